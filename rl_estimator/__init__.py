@@ -1,0 +1,37 @@
+"""Reinforcement learning on TensorFlow's Estimator.
+
+The names in `__all__` are the public interface. They load on first use, so that `--help`, reports and
+ONNX policies never import TensorFlow.
+"""
+
+import importlib
+from typing import Any, List
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Config": "config",
+    "load_config": "config",
+    "UserError": "errors",
+    "Experiment": "experiment",
+    "Policy": "acting.policy",
+    "load_policy": "loading",
+    "RunningNormalization": "networks.normalizer",
+    "Field": "storage.table",
+    "ReplayMemory": "estimator.memory",
+    "IndexedMemory": "estimator.memory",
+    "sample_categorical": "ops.stochastic",
+    "sample_gaussian": "ops.stochastic",
+    "surrogate_loss": "ops.stochastic",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> List[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Policies, exploration, collection and rollouts. No TensorFlow."""

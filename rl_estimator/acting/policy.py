@@ -1,0 +1,97 @@
+"""A trained policy, the same over a checkpoint, a SavedModel or an ONNX file."""
+
+from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple
+
+import numpy as np
+
+from rl_estimator.errors import UserError, suggest
+from rl_estimator.specs import Arrays, EnvSpec, Input
+
+# Takes checked batches by input name and the names of the wanted outputs; gives those outputs by name.
+Predictor = Callable[[Arrays, Sequence[str]], Arrays]
+
+
+class Policy:
+    """Acts greedily, on one observation or a batch. It keeps no state: the caller carries that.
+
+    `description` is the content of an export's policy.json; see docs/deployment.md.
+    """
+
+    def __init__(self, predictor: Predictor, description: Dict[str, Any]) -> None:
+        self.description = description
+        self._predictor = predictor
+        self._spec = EnvSpec.from_json(description["spaces"])
+        self._state = Input("state", "box", (description["state_size"],), "float32")
+        self._inputs = [*self._spec.inputs, *([self._state] if self.state_size else [])]
+
+    @property
+    def state_size(self) -> int:
+        return self._state.shape[0]
+
+    @property
+    def output_names(self) -> List[str]:
+        return list(self.description["outputs"])
+
+    def initial_state(self, batch_size: Optional[int] = None) -> np.ndarray:
+        """The state that starts an episode: zeros, and empty for a policy without memory."""
+        return np.zeros((self.state_size,) if batch_size is None else (batch_size, self.state_size), np.float32)
+
+    def act(self, observation: Any, state: Any = None, action_mask: Any = None) -> Tuple[Any, np.ndarray]:
+        """The action for `env.step`, and the state for the next call."""
+        names = ["action", "next_state"] if self.state_size else ["action"]
+        outputs = self.predict(observation, state, action_mask, names)
+        action = outputs["action"]
+        next_state = outputs["next_state"] if self.state_size else self._empty_state(action)
+        return (action.item() if action.ndim == 0 else action), next_state
+
+    def predict(
+        self, observation: Any, state: Any = None, action_mask: Any = None, outputs: Optional[Sequence[str]] = None
+    ) -> Arrays:
+        """The named `outputs`, or all of `output_names`, for one observation or a batch."""
+        first = self._spec.observations[0]
+        shape = np.shape(first.pick(observation))
+        batched = len(shape) == len(first.shape) + 1
+        inputs = self._spec.flatten(observation, action_mask, batched)
+        if self.state_size:
+            inputs["state"] = self._checked_state(state, shape[0] if batched else None)
+        if batched:
+            return self._run(inputs, outputs)
+        results = self._run({name: array[None] for name, array in inputs.items()}, outputs)
+        return {name: array[0] for name, array in results.items()}
+
+    def predict_inputs(self, inputs: Dict[str, Any], outputs: Optional[Sequence[str]] = None) -> Arrays:
+        """As `predict`, for batches keyed by the export's input names."""
+        names = [field.name for field in self._inputs]
+        for name in inputs:
+            if name not in names:
+                raise UserError(f"{name!r:.80} is not an input.{suggest(str(name)[:80], names)}")
+        for name in names:
+            if name not in inputs:
+                raise UserError(f"The input {name} is missing. This policy takes: {', '.join(names)}.")
+        checked = {field.name: field.convert(inputs[field.name], batched=True) for field in self._inputs}
+        return self._run(checked, outputs)
+
+    def _run(self, inputs: Arrays, outputs: Optional[Sequence[str]]) -> Arrays:
+        sizes = {name: len(array) for name, array in inputs.items()}
+        if len(set(sizes.values())) > 1 or not all(sizes.values()):
+            raise UserError(f"The inputs must have one batch size of at least 1, and have {sizes}.")
+        mask = self._spec.mask
+        if mask is not None and not inputs[mask.name].any(axis=1).all():
+            raise UserError("action_mask allows no action. At least one must be true.")
+        for name in outputs or ():
+            if name not in self.description["outputs"]:
+                raise UserError(f"{name!r} is not an output of this policy.{suggest(name, self.output_names)}")
+        return self._predictor(inputs, outputs or self.output_names)
+
+    def _checked_state(self, state: Any, batch_size: Optional[int]) -> np.ndarray:
+        wanted = self.initial_state(batch_size).shape
+        if state is None or np.shape(state) != wanted:
+            found = "is missing" if state is None else f"has shape {list(np.shape(state))}"
+            raise UserError(
+                f"This policy has memory, and state {found}. It must be float32 {list(wanted)}: start each "
+                f"episode with policy.initial_state({batch_size or ''}), then pass on what act() returns."
+            )
+        return self._state.convert(state, batched=batch_size is not None)
+
+    def _empty_state(self, action: np.ndarray) -> np.ndarray:
+        return self.initial_state(len(action) if action.ndim > len(self._spec.actions.shape) else None)

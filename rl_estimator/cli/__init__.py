@@ -1,0 +1,1 @@
+"""Flags and one call each. The only readers of flags."""

@@ -1,0 +1,144 @@
+"""YAML as people save it, within stated limits, with the line of each value kept for error messages."""
+
+import codecs
+import re
+from pathlib import Path
+from typing import Any, Dict, Tuple
+
+import yaml
+
+from rl_estimator.errors import UserError
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 16
+MAX_VALUES = 10_000  # Counted with aliases expanded.
+
+Lines = Dict[str, int]
+
+_INTEGER = re.compile(r"[-+]?\d+(_\d+)*")
+_FLOAT = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_WORDS = {"": None, "~": None, "null": None, "true": True, "yes": True, "false": False, "no": False}
+
+
+def read_file(path: Path) -> Tuple[Any, Lines]:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UserError(f"Cannot read the config {path}: {error.strerror}.") from None
+    if len(data) > MAX_BYTES:
+        raise UserError(f"{path} is larger than the limit for a config, {MAX_BYTES:,} bytes.")
+    return parse(_decode(data, path), str(path))
+
+
+def _decode(data: bytes, path: Path) -> str:
+    encoding = "utf-8-sig"
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif b"\0" in data[:2]:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    try:
+        return data.decode(encoding).rstrip("\x1a")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UserError(f"{path}, line {line}: this is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+
+
+def parse(text: str, origin: str) -> Tuple[Any, Lines]:
+    """The value of a YAML text, and the line of each dotted path in it."""
+    try:
+        _check_depth(text, origin)
+        root = yaml.compose(text, yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        number = mark.line if mark else 0
+        has_tab = "\t" in "".join(text.splitlines()[number : number + 1])
+        cause = "YAML allows no tab here. Use spaces" if has_tab else f"{error.context or ''} {error.problem}"
+        raise UserError(f"{origin}, line {number + 1}: {cause.strip()}.") from None
+    except yaml.YAMLError as error:
+        raise UserError(f"{origin} is not YAML text: {' '.join(str(error).split())}") from None
+    builder = _Builder(origin)
+    return (None if root is None else builder.build(root, "", 0)), builder.lines
+
+
+def _check_depth(text: str, origin: str) -> None:
+    depth = 0
+    for count, event in enumerate(yaml.parse(text, yaml.BaseLoader)):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        _check_limits(depth, count // 2, origin, event.start_mark.line + 1)
+
+
+def _check_limits(depth: int, count: int, origin: str, line: int) -> None:
+    if depth > MAX_DEPTH:
+        raise UserError(f"{origin}, line {line}: nested deeper than the limit of {MAX_DEPTH} levels.")
+    if count > MAX_VALUES:
+        raise UserError(f"{origin}, line {line}: more than {MAX_VALUES:,} values, with aliases expanded.")
+
+
+class _Builder:
+    def __init__(self, origin: str) -> None:
+        self.lines: Lines = {}
+        self._origin = origin
+        self._count = 0
+
+    def build(self, node: Any, path: str, depth: int) -> Any:
+        self._count += 1
+        _check_limits(depth, self._count, self._origin, node.start_mark.line + 1)
+        if isinstance(node, yaml.ScalarNode):
+            return node.value if node.style else _scalar(node.value)
+        if isinstance(node, yaml.SequenceNode):
+            return [self.build(item, f"{path}[{i}].", depth + 1) for i, item in enumerate(node.value)]
+        return self._mapping(node, path, depth)
+
+    def _mapping(self, node: Any, path: str, depth: int) -> Dict[str, Any]:
+        merged: Dict[str, Any] = {}
+        own: Dict[str, Any] = {}
+        previous = None
+        for key_node, value_node in node.value:
+            where = f"{self._origin}, line {key_node.start_mark.line + 1}"
+            if not isinstance(key_node, yaml.ScalarNode):
+                raise UserError(f"{where}: a key must be plain text.")
+            key = key_node.value
+            if key in own:
+                raise UserError(f"{where}: {path}{key} is repeated from line {self.lines[path + key]}. Keep one.")
+            # In {discount: 0,99} the comma ends the value, and 99 becomes a key.
+            if previous is not None and key_node.start_mark.index == previous.end_mark.index + 1:
+                if key[:1].isdigit() and value_node.value == "":
+                    raise UserError(f"{where}: {previous.value},{key} has a comma. Write decimals as 0.99.")
+            previous = value_node
+            if key == "<<":
+                bases = self.build(value_node, f"{path}<<.", depth + 1)
+                for base in bases if isinstance(bases, list) else [bases]:
+                    if not isinstance(base, dict):
+                        raise UserError(f"{where}: << takes a mapping.")
+                    merged = {**base, **merged}
+            else:
+                self.lines[path + key] = key_node.start_mark.line + 1
+                own[key] = self.build(value_node, f"{path}{key}.", depth + 1)
+        return {**merged, **own}
+
+
+def _scalar(text: str) -> Any:
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    if len(text) < 100 and _INTEGER.fullmatch(text):
+        return int(text)
+    return float(text) if _FLOAT.fullmatch(text) else text
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def _represent_text(dumper: yaml.SafeDumper, text: str) -> Any:
+    # PyYAML would leave the text "1e3" bare, and `_scalar` would read it back as a number.
+    style = None if isinstance(_scalar(text), str) else "'"
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style=style)
+
+
+_Dumper.add_representer(str, _represent_text)
+
+
+def dump(value: Any) -> str:
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True)

@@ -1,0 +1,113 @@
+"""Completes a Config once the environment is known, and rejects what makes no sense before a graph is built."""
+
+from typing import Iterator, Tuple
+
+from rl_estimator.config.loading import build, chosen_settings
+from rl_estimator.config.schema import Config, is_fixed
+from rl_estimator.errors import UserError
+from rl_estimator.specs import DiscreteActions, EnvSpec
+
+EXPLORATION_BY_ALGO = {
+    "dqn": ("epsilon_greedy", "parameter_noise", "noisy_net"),
+    "ddpg": ("gaussian", "ornstein_uhlenbeck", "parameter_noise"),
+    "td3": ("gaussian", "ornstein_uhlenbeck", "parameter_noise"),
+    "sac": ("policy",),
+    "reinforce": ("policy",),
+}
+MAX_ENVS = 1024
+MAX_LAYERS = 64
+MAX_THREADS = 256
+
+
+def resolve(config: Config, spec: EnvSpec) -> Config:
+    """Fills in the algorithm and the schedules' lengths, which then stay as they are when the run grows."""
+    chosen = chosen_settings(config)
+    discrete = isinstance(spec.actions, DiscreteActions)
+    chosen["agent.algo"] = config.agent.algo or ("dqn" if discrete else "td3")
+    total = config.train.env_steps
+    chosen["agent.schedule_steps"] = config.agent.schedule_steps or total
+    chosen["exploration.decay_steps"] = config.exploration.decay_steps or max(1, total // 5)
+    resolved = build(chosen, images=spec.has_images)
+    for broken, message in _rules(resolved, discrete):
+        if broken:
+            raise UserError(message)
+    return resolved
+
+
+def resume_with(stored: Config, requested: Config) -> Config:
+    """The stored settings, with the new choices laid over them."""
+    before = stored.flat()
+    changes = chosen_settings(requested)
+    for key in ("agent.algo", "agent.schedule_steps", "exploration.decay_steps"):
+        if changes.get(key, "") is None:
+            del changes[key]
+    refused = [
+        f"\n  {key}: {before[key]!r} in the run, {value!r} now"
+        for key, value in changes.items()
+        if is_fixed(key) and value != before[key]
+    ]
+    if refused:
+        raise UserError(
+            f"This run cannot go on with these changes:{''.join(refused)}\n"
+            "Leave them out to resume, or give a new --model_dir."
+        )
+    return build({**before, **changes})
+
+
+def _rules(config: Config, discrete: bool) -> Iterator[Tuple[bool, str]]:
+    agent, network, replay, train = config.agent, config.network, config.replay, config.train
+    algo = agent.algo or ""
+    kinds = EXPLORATION_BY_ALGO[algo]
+    yield algo == "dqn" and not discrete, "dqn needs discrete actions, and these are continuous. Use --algo=td3."
+    yield (
+        algo in ("ddpg", "td3", "sac") and discrete,
+        f"{algo} needs continuous actions, and these are discrete. Use --algo=dqn.",
+    )
+    yield (
+        config.exploration.kind not in kinds,
+        f"{algo} cannot explore by {config.exploration.kind}. Set exploration.kind to {' or '.join(kinds)}.",
+    )
+    for key, used in (
+        ("dueling", agent.dueling),
+        ("munchausen", agent.munchausen),
+        ("distribution", agent.distribution != "none"),
+    ):
+        yield used and algo != "dqn", f"agent.{key} belongs to dqn, not to {algo}. Leave it out."
+    yield (
+        agent.value_rescaling and (agent.distribution != "none" or config.on_policy),
+        "agent.value_rescaling needs one bootstrapped value, which distributions and reinforce lack. Turn it off.",
+    )
+    yield (
+        agent.distribution == "c51" and (agent.atoms < 2 or agent.value_min >= agent.value_max),
+        "C51 needs at least 2 agent.atoms, and agent.value_min below agent.value_max.",
+    )
+    yield (
+        network.core == "gtrxl" and network.core_size % network.attention_heads != 0,
+        "network.core_size must be a multiple of network.attention_heads.",
+    )
+    yield (
+        network.residual and len(set(network.hidden)) != 1,
+        "network.residual needs hidden layers of one width, such as network.hidden=[128, 128].",
+    )
+    yield (
+        max(len(network.hidden), len(network.before_core), network.attention_layers) > MAX_LAYERS,
+        f"A network may have at most {MAX_LAYERS} layers in each part.",
+    )
+    yield (
+        max(config.env.num_envs, config.eval.num_envs or 1) > MAX_ENVS,
+        f"env.num_envs and eval.num_envs may be at most {MAX_ENVS}.",
+    )
+    yield train.threads > MAX_THREADS, f"train.threads may be at most {MAX_THREADS}."
+    if config.on_policy:
+        fresh = "reinforce learns from its own fresh episodes, each once, so"
+        yield replay.prioritized, f"{fresh} it cannot use replay.prioritized. Turn that off."
+        yield bool(replay.prefill), f"{fresh} it cannot use logged data. Leave out replay.prefill."
+        yield train.updates != 1, f"{fresh} train.updates must be 1."
+        yield train.warmup_steps != 0, f"{fresh} train.warmup_steps must be 0."
+        yield config.distributed.actors > 0, f"{fresh} it cannot use the stale weights of distributed.actors."
+        yield train.xla == "true", "reinforce's batches change size, so XLA would compile each. Set train.xla=auto."
+        return
+    span = config.env.frame_stack + agent.n_step
+    span += 2 * replay.sequence_length + replay.burn_in if config.has_memory else 0
+    needed = span * config.env.num_envs * max(1, config.distributed.actors)
+    yield replay.capacity < needed, f"replay.capacity cannot hold one window a stream. Set it to {needed} or more."

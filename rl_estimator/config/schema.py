@@ -1,0 +1,217 @@
+"""Every setting, with its type, base default and meaning. docs/config.md is generated from this."""
+
+from typing import Any, Dict, List, Optional, Union
+
+from pydantic import Field, PrivateAttr
+from typing_extensions import Annotated
+
+from rl_estimator.config.types import (
+    AS_LIST,
+    Arguments,
+    Count,
+    Flag,
+    Float,
+    Fraction,
+    NonNegative,
+    Positive,
+    Section,
+    Size,
+    setting,
+)
+
+Widths = Annotated[List[Size], AS_LIST]
+
+
+class EnvConfig(Section):
+    id: Optional[str] = setting(None, "A registered id, or `module:callable`.", fixed=True)
+    kwargs: Arguments = setting({}, "Arguments for the environment.", fixed=True)
+    wrappers: Annotated[List[Union[str, Dict[str, Arguments]]], AS_LIST] = setting(
+        [], "Innermost first: `module:callable`, or `{module:callable: {argument: value}}`.", fixed=True
+    )
+    num_envs: Size = setting(1, "Environments stepped together.", fixed=True)
+    workers: Flag = setting(False, "Run each environment in a process of its own.")
+    max_episode_steps: Optional[Size] = setting(
+        None, "A time limit, in place of the registered one.", fixed=True
+    )
+    frame_stack: Size = setting(1, "How many recent observations the network sees.", fixed=True)
+
+
+class AgentConfig(Section):
+    algo: Optional[str] = setting(
+        None,
+        "Unset: `dqn` for discrete actions, `td3` for continuous ones.",
+        choices="dqn ddpg td3 sac reinforce",
+        fixed=True,
+    )
+    discount: Fraction = setting(0.99, "Discount for each step.")
+    n_step: Size = setting(3, "Rewards summed before a target bootstraps.")
+    learning_rate: Positive = setting(1e-3, "Adam's step size.")
+    actor_learning_rate: Optional[Positive] = setting(None, "The actor's own step size (DDPG, TD3, SAC).")
+    learning_rate_schedule: str = setting(
+        "linear", "How both step sizes decay.", choices="constant linear cosine"
+    )
+    final_learning_rate_fraction: Fraction = setting(0.1, "Where the decay ends, as a share of the start.")
+    schedule_steps: Optional[Size] = setting(
+        None, "Length of the step-size and importance schedules. Unset: the run's first `train.env_steps`."
+    )
+    adam_epsilon: Positive = setting(1e-7, "Added to Adam's denominator.")
+    max_gradient_norm: Optional[Positive] = setting(10.0, "Clips each objective's gradient. `null` is off.")
+    loss: str = setting("squared", "Loss on the TD error.", choices="squared huber")
+    reward_scale: Positive = setting(1.0, "Multiplies rewards, in training only.", fixed=True)
+    reward_clip: Optional[Positive] = setting(None, "Clips rewards to ± this before scaling, in training only.")
+    value_rescaling: Flag = setting(False, "Learn values squashed by R2D2's square-root rule.", fixed=True)
+    target_rate: Fraction = setting(1.0, "Share of the online weights that a target update mixes in.")
+    target_every_updates: Size = setting(100, "Updates between target updates.")
+    double_q: Flag = setting(True, "DQN: the online network picks the next action.")
+    dueling: Flag = setting(False, "DQN: separate value and advantage outputs.", fixed=True)
+    distribution: str = setting(
+        "none", "DQN: how a value is represented.", choices="none c51 quantile", fixed=True
+    )
+    atoms: Size = setting(51, "DQN: atoms or quantiles in a distribution.", fixed=True)
+    value_min: Float = setting(-10.0, "C51: the lowest atom, in scaled reward.", fixed=True)
+    value_max: Float = setting(10.0, "C51: the highest atom, in scaled reward.", fixed=True)
+    munchausen: Flag = setting(False, "DQN: Munchausen targets, which replace double Q.")
+    munchausen_scale: Fraction = setting(0.9, "Weight of the log-policy bonus.")
+    munchausen_temperature: Positive = setting(0.03, "Temperature of the implied policy.")
+    twin_critics: Flag = setting(False, "DDPG, TD3, SAC: targets take the lower of two critics.", fixed=True)
+    actor_every_updates: Size = setting(1, "DDPG, TD3, SAC: updates between actor steps.")
+    target_noise: NonNegative = setting(0.0, "DDPG, TD3: noise on the target's action, on the ±1 scale.")
+    target_noise_clip: NonNegative = setting(0.5, "Bound on that noise.")
+    initial_temperature: Positive = setting(1.0, "SAC: the entropy weight at the start.")
+    target_entropy: Optional[Float] = setting(None, "SAC: the entropy aimed at. Unset: -1 a dimension.")
+    baseline: str = setting(
+        "value", "REINFORCE: what is taken from returns.", choices="none standardize value", fixed=True
+    )
+    entropy_bonus: NonNegative = setting(0.0, "REINFORCE: weight of the policy's entropy.")
+
+
+class NetworkConfig(Section):
+    hidden: Widths = setting([64, 64], "Dense layers of the head; each actor and critic has its own.")
+    layer_norm: Flag = setting(False, "LayerNorm in each dense layer.")
+    residual: Flag = setting(False, "Make each hidden layer after the first a pre-norm residual block.")
+    torso: Optional[str] = setting(None, "`module:callable` that returns a `tf.keras.Model`.")
+    torso_kwargs: Arguments = setting({}, "Arguments for that callable.")
+    cnn: str = setting(
+        "auto", "Torso for images. `auto` is `nature` from 36 pixels a side.", choices="auto nature small"
+    )
+    image_channels: str = setting(
+        "auto", "Where images keep channels. `auto` takes the shorter end.", choices="auto first last"
+    )
+    normalize_observations: Flag = setting(True, "Standardise Box inputs, but not images, as training goes.")
+    observation_clip: Positive = setting(10.0, "Bound on a standardised input.")
+    core: str = setting("none", "The policy's memory.", choices="none lstm gru gtrxl")
+    before_core: Widths = setting([64], "Dense layers before a core.")
+    core_size: Size = setting(64, "Width of the core.")
+    attention_layers: Size = setting(1, "GTrXL: blocks.")
+    attention_heads: Size = setting(2, "GTrXL: heads in a block.")
+    memory_length: Size = setting(16, "GTrXL: earlier steps that each block sees.")
+    gate_bias: Float = setting(2.0, "GTrXL: how firmly the gates start closed.")
+
+
+class ExplorationConfig(Section):
+    kind: str = setting(
+        "epsilon_greedy",
+        "`policy` samples from SAC's or REINFORCE's own distribution.",
+        choices="epsilon_greedy gaussian ornstein_uhlenbeck parameter_noise noisy_net policy",
+        fixed=True,
+    )
+    initial_epsilon: Fraction = setting(1.0, "Chance of a random action at the start.")
+    final_epsilon: Fraction = setting(0.05, "That chance after the decay.")
+    decay_steps: Optional[Size] = setting(
+        None, "Length of the decay. Unset: a fifth of the run's first `train.env_steps`."
+    )
+    noise_scale: NonNegative = setting(0.2, "Deviation of action noise, on the ±1 scale.")
+    final_noise_scale: Optional[NonNegative] = setting(None, "That deviation after the decay. Unset: no decay.")
+    mean_reversion: Fraction = setting(0.15, "Ornstein-Uhlenbeck: pull towards zero in each step.")
+    parameter_distance: Positive = setting(0.2, "Parameter noise: the goal distance between actions.")
+    initial_parameter_scale: Positive = setting(0.1, "Parameter noise: its deviation at the start.")
+    noisy_scale: Positive = setting(0.5, "Noisy layers: initial deviation, times the root of the fan-in.")
+
+
+class ReplayConfig(Section):
+    capacity: Size = setting(100_000, "Steps kept. An episode's last observation takes one.", fixed=True)
+    prioritized: Flag = setting(False, "Sample in proportion to TD error.", fixed=True)
+    priority_exponent: NonNegative = setting(0.6, "Power that errors are raised to.")
+    importance_exponent: Fraction = setting(0.4, "Strength of importance weights at the start; it grows to 1.")
+    sequence_length: Size = setting(20, "With a core: steps that a sequence learns from.", fixed=True)
+    burn_in: Count = setting(4, "With a core: earlier steps that only warm the state.", fixed=True)
+    prefill: Annotated[List[str], AS_LIST] = setting([], "Episode files put into replay before training.")
+
+
+class TrainConfig(Section):
+    env_steps: Size = setting(100_000, "The run's total.")
+    warmup_steps: Count = setting(1000, "Random steps before the first round.")
+    collect_steps: Size = setting(128, "Steps collected in a round, all environments together.")
+    updates: Size = setting(64, "Gradient updates in a round.")
+    batch_size: Size = setting(64, "Transitions, or with a core sequences, in an update.")
+    threads: Size = setting(1, "Threads inside an operation. Results depend on it.")
+    xla: str = setting("auto", "Compile the round. `auto` does where that pays.", choices="auto true false")
+    log_every_steps: Size = setting(1000, "Steps between lines of metrics.")
+
+
+class EvalConfig(Section):
+    every_steps: Count = setting(5000, "Steps between evaluations in training. 0 is off.")
+    episodes: Size = setting(10, "Episodes in each of them.")
+    num_envs: Optional[Size] = setting(None, "Episodes played at once. Unset: `env.num_envs`.")
+    max_episode_steps: Size = setting(10_000, "Cuts the episodes of an environment that has no time limit.")
+
+
+class CheckpointConfig(Section):
+    every_steps: Count = setting(5000, "Steps between checkpoints. With 0, only the best and last are saved.")
+    keep: Size = setting(3, "Recent checkpoints kept, beside the best.")
+    save_replay: Flag = setting(True, "Without it, a resumed run warms up again.")
+    rebuild_episodes: Flag = setting(True, "On resume, replay the actions of episodes in progress.")
+    rebuild_limit_steps: Count = setting(10_000, "Longer episodes are cut on resume instead.")
+    export_best_to: Optional[str] = setting(None, "A folder that gets an export of each new best checkpoint.")
+
+
+class DistributedConfig(Section):
+    actors: Count = setting(0, "Ray actors that collect. 0 collects in the trainer.", fixed=True)
+    address: Optional[str] = setting(None, "A Ray cluster to join. Unset: start one on loopback.")
+    refresh_updates: Size = setting(64, "Updates between sending weights to the actors.")
+    parallel_seeds: Flag = setting(False, "Run `--seeds` as Ray tasks.")
+
+
+class Config(Section):
+    """A run's settings. It is immutable: `load_config(config, {...})` makes a changed copy."""
+
+    seed: Count = setting(0, "Seeds the weights, the environments, exploration and sampling.", fixed=True)
+    env: EnvConfig = Field(default_factory=EnvConfig)
+    agent: AgentConfig = Field(default_factory=AgentConfig)
+    network: NetworkConfig = Field(default_factory=NetworkConfig)
+    exploration: ExplorationConfig = Field(default_factory=ExplorationConfig)
+    replay: ReplayConfig = Field(default_factory=ReplayConfig)
+    train: TrainConfig = Field(default_factory=TrainConfig)
+    eval: EvalConfig = Field(default_factory=EvalConfig)
+    checkpoint: CheckpointConfig = Field(default_factory=CheckpointConfig)
+    distributed: DistributedConfig = Field(default_factory=DistributedConfig)
+
+    # What the user chose, by dotted key. Everything else is a default, and may follow later choices.
+    _chosen: Dict[str, Any] = PrivateAttr(default_factory=dict)
+
+    def flat(self) -> Dict[str, Any]:
+        """Every value, by dotted key."""
+        values = self.model_dump()
+        return {
+            key: values[key] if "." not in key else values[key.split(".")[0]][key.split(".")[1]] for key in KEYS
+        }
+
+    @property
+    def has_memory(self) -> bool:
+        return self.network.core != "none"
+
+    @property
+    def on_policy(self) -> bool:
+        return self.agent.algo == "reinforce"
+
+
+SECTIONS: Dict[str, Any] = {
+    name: field.annotation for name, field in Config.model_fields.items() if name != "seed"
+}
+KEYS = ["seed"] + [f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields]
+
+
+def is_fixed(key: str) -> bool:
+    """True if a resumed run could not honour a new value for this key."""
+    section, _, name = key.rpartition(".")
+    return section == "network" or SECTIONS.get(section, Config).traits(name)["fixed"]

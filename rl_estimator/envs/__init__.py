@@ -1,0 +1,1 @@
+"""Gym adapters and small built-in tasks. No TensorFlow."""

@@ -1,0 +1,1 @@
+"""The model_fn, its inputs, hooks, checkpoints and exports."""

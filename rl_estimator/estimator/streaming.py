@@ -1,0 +1,46 @@
+"""A Python generator as an `input_fn`, without losing the generator's exceptions."""
+
+from typing import Any, Callable, Iterable, Iterator, Mapping, Optional
+
+from rl_estimator.compat import plain_dataset_options, tf
+from rl_estimator.specs import Arrays
+from rl_estimator.storage.table import Field
+
+
+class Stream:
+    """Feeds one yielded dict to each step. A `None` in a field's shape is an axis of any length.
+
+    Nothing is prefetched, so the generator sees all that hooks wrote after the step before.
+    """
+
+    def __init__(self, generate: Callable[[], Iterable[Arrays]], fields: Mapping[str, Field]) -> None:
+        self._generate = generate
+        self._fields = fields
+        self._error: Optional[BaseException] = None
+
+    def input_fn(self) -> Any:
+        names = list(self._fields)
+
+        def tuples() -> Iterator[Any]:
+            try:
+                for arrays in self._generate():
+                    yield tuple(arrays[name] for name in names)
+            except GeneratorExit:
+                raise
+            except BaseException as error:
+                # TensorFlow would turn it into text. Ending the data instead lets it be raised whole.
+                self._error = error
+
+        dataset = tf.data.Dataset.from_generator(
+            tuples,
+            tuple(tf.as_dtype(self._fields[name].dtype) for name in names),
+            tuple(tf.TensorShape(self._fields[name].shape) for name in names),
+        )
+        iterator = tf.data.make_one_shot_iterator(dataset.with_options(plain_dataset_options()))
+        return dict(zip(names, iterator.get_next()))
+
+    def raise_error(self) -> None:
+        """Raises what the generator raised, if anything. Call it before saving at the end of the data."""
+        error, self._error = self._error, None
+        if error is not None:
+            raise error

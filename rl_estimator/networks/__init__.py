@@ -1,0 +1,1 @@
+"""Encoders, torsos and cores."""

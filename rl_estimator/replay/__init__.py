@@ -1,0 +1,1 @@
+"""The store of raw steps, windows over it, and samplers. No TensorFlow."""

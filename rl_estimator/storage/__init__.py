@@ -1,0 +1,1 @@
+"""Durable files: atomic writes, plain-data state and incrementally saved tables."""
