@@ -1,0 +1,42 @@
+# Every target builds the environments that it needs. See docs/install.md.
+#   TF=1|2       TensorFlow 1.15 in .venv, or 2.15 in .venv-tf2. Unset: 1.15 where it runs, in .venv.
+#   EXTRAS=a,b   extras beyond those that the tests need
+#   ARGS=...     more arguments for pytest, the benchmark or the locking
+PYTHON ?= python3
+TF ?= auto
+VENV := $(if $(filter 2,$(TF)),.venv-tf2,.venv)
+BIN := $(VENV)/bin
+ENVIRONMENTS := $(PYTHON) tools/environments.py
+
+.PHONY: train test test-long check bench setup setup-current setup-peers lock
+
+train: setup
+	$(BIN)/python scripts/train.py --config=dqn_cartpole --model_dir=runs/dqn_cartpole
+	$(BIN)/python scripts/evaluate.py --model_dir=runs/dqn_cartpole
+	$(BIN)/python scripts/export.py --model_dir=runs/dqn_cartpole --export_dir=exports/dqn_cartpole
+
+test: setup
+	$(BIN)/python -m pytest -n auto $(ARGS)
+
+test-long: setup setup-current
+	RLE_CURRENT_PYTHON="$(CURDIR)/.venv-current/bin/python" $(BIN)/python -m pytest -n auto -m long $(ARGS)
+
+check: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/python -m mypy rl_estimator
+
+bench: setup setup-peers
+	$(BIN)/python benchmarks/speed.py $(ARGS)
+
+setup:
+	@$(ENVIRONMENTS) project $(VENV) --tensorflow=$(TF) --extras="$(EXTRAS)"
+
+setup-current:
+	@$(ENVIRONMENTS) other .venv-current current
+
+setup-peers:
+	@$(ENVIRONMENTS) other .venv-peers peers
+
+lock:
+	$(ENVIRONMENTS) lock $(ARGS)
