@@ -3,7 +3,7 @@
 import logging
 import os
 import warnings
-from typing import Any, Callable, List, Sequence
+from typing import Any, Callable, Dict, List, Sequence
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 if os.environ.get("CUDA_VISIBLE_DEVICES") is None and not os.path.exists("/dev/nvidiactl"):
@@ -34,6 +34,9 @@ with warnings.catch_warnings():
 
 if tf.logging.get_verbosity() in (logging.NOTSET, logging.INFO):
     tf.logging.set_verbosity(tf.logging.WARN)
+
+Tensor = Any
+Tensors = Dict[str, Any]
 
 IS_TF1 = tf.__version__.startswith("1.")
 

@@ -31,7 +31,9 @@ def import_extra(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise UserError(f"This needs {module}, which did not import ({error}). {install_hint(extra)}") from None
+        raise UserError(
+            f"This needs {module}, which did not import ({error}). {install_hint(extra)}"
+        ) from None
 
 
 def import_callable(path: str, setting: str) -> Any:

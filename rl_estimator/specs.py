@@ -1,5 +1,7 @@
 """What an environment gives and takes, as plain data: enough to check, store and serve it without gym."""
 
+import functools
+import operator
 import re
 from dataclasses import asdict, dataclass
 from typing import Any, Dict, List, Optional, Tuple, Union
@@ -52,6 +54,11 @@ class Input:
 
     def convert(self, value: Any, batched: bool = False) -> np.ndarray:
         """A checked copy of one value, or of a batch of them."""
+        if self.kind == "box" and not batched and type(value) is np.ndarray and value.dtype == self.dtype:
+            if (
+                value.shape == self.shape and np.vdot(value, value) < 1e30
+            ):  # The usual case, in a microsecond.
+                return value.copy()
         array = to_array(value, self.dtype, self.name)
         shape = (array.shape[:1] or (1,)) + self.shape if batched else self.shape
         if array.shape != shape:
@@ -99,7 +106,7 @@ class DiscreteActions:
 
     @property
     def count(self) -> int:
-        return int(np.prod(self.sizes))
+        return functools.reduce(operator.mul, self.sizes)
 
     def table(self) -> np.ndarray:
         """Row i is the environment's action for index i."""
@@ -159,7 +166,9 @@ class BoxActions:
         low, high = np.array(self.low), np.array(self.high)
         unit = 2 * (values.reshape(-1, len(low)) - low) / np.where(high > low, high - low, 1) - 1
         if (np.abs(unit) > 1.001).any():
-            raise UserError(f"action holds {values.ravel()[np.abs(unit).argmax()]}, outside the action bounds.")
+            raise UserError(
+                f"action holds {values.ravel()[np.abs(unit).argmax()]}, outside the action bounds."
+            )
         return np.clip(unit, -1, 1).astype(np.float32)
 
 
@@ -200,7 +209,10 @@ class EnvSpec:
 
     def to_json(self) -> Dict[str, Any]:
         kind = "discrete" if isinstance(self.actions, DiscreteActions) else "box"
-        return {"inputs": [asdict(field) for field in self.inputs], "actions": {"kind": kind, **asdict(self.actions)}}
+        return {
+            "inputs": [asdict(field) for field in self.inputs],
+            "actions": {"kind": kind, **asdict(self.actions)},
+        }
 
     @classmethod
     def from_json(cls, data: Dict[str, Any]) -> "EnvSpec":

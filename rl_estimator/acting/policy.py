@@ -34,7 +34,9 @@ class Policy:
 
     def initial_state(self, batch_size: Optional[int] = None) -> np.ndarray:
         """The state that starts an episode: zeros, and empty for a policy without memory."""
-        return np.zeros((self.state_size,) if batch_size is None else (batch_size, self.state_size), np.float32)
+        return np.zeros(
+            (self.state_size,) if batch_size is None else (batch_size, self.state_size), np.float32
+        )
 
     def act(self, observation: Any, state: Any = None, action_mask: Any = None) -> Tuple[Any, np.ndarray]:
         """The action for `env.step`, and the state for the next call."""
@@ -45,7 +47,11 @@ class Policy:
         return (action.item() if action.ndim == 0 else action), next_state
 
     def predict(
-        self, observation: Any, state: Any = None, action_mask: Any = None, outputs: Optional[Sequence[str]] = None
+        self,
+        observation: Any,
+        state: Any = None,
+        action_mask: Any = None,
+        outputs: Optional[Sequence[str]] = None,
     ) -> Arrays:
         """The named `outputs`, or all of `output_names`, for one observation or a batch."""
         first = self._spec.observations[0]
@@ -80,7 +86,9 @@ class Policy:
             raise UserError("action_mask allows no action. At least one must be true.")
         for name in outputs or ():
             if name not in self.description["outputs"]:
-                raise UserError(f"{name!r} is not an output of this policy.{suggest(name, self.output_names)}")
+                raise UserError(
+                    f"{name!r} is not an output of this policy.{suggest(name, self.output_names)}"
+                )
         return self._predictor(inputs, outputs or self.output_names)
 
     def _checked_state(self, state: Any, batch_size: Optional[int]) -> np.ndarray:

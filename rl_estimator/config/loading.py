@@ -107,7 +107,9 @@ def _merge(chosen: Settings, values: Mapping[str, Any], prefix: str, places: Dic
             chosen[parent] = {**(chosen.get(parent) or {}), argument: _plain(value, key)}
         else:
             elsewhere = [known for known in KEYS if known.rpartition(".")[2] == argument]
-            hint = f" Did you mean {' or '.join(elsewhere)}?" if elsewhere else suggest(key, KEYS + [*SECTIONS])
+            hint = (
+                f" Did you mean {' or '.join(elsewhere)}?" if elsewhere else suggest(key, KEYS + [*SECTIONS])
+            )
             raise UserError(f"{place}{key} is not a setting.{hint or ' See docs/config.md.'}")
 
 

@@ -100,7 +100,9 @@ class _Builder:
                 raise UserError(f"{where}: a key must be plain text.")
             key = key_node.value
             if key in own:
-                raise UserError(f"{where}: {path}{key} is repeated from line {self.lines[path + key]}. Keep one.")
+                raise UserError(
+                    f"{where}: {path}{key} is repeated from line {self.lines[path + key]}. Keep one."
+                )
             # In {discount: 0,99} the comma ends the value, and 99 becomes a key.
             if previous is not None and key_node.start_mark.index == previous.end_mark.index + 1:
                 if key[:1].isdigit() and value_node.value == "":

@@ -58,7 +58,10 @@ def _rules(config: Config, discrete: bool) -> Iterator[Tuple[bool, str]]:
     agent, network, replay, train = config.agent, config.network, config.replay, config.train
     algo = agent.algo or ""
     kinds = EXPLORATION_BY_ALGO[algo]
-    yield algo == "dqn" and not discrete, "dqn needs discrete actions, and these are continuous. Use --algo=td3."
+    yield (
+        algo == "dqn" and not discrete,
+        "dqn needs discrete actions, and these are continuous. Use --algo=td3.",
+    )
     yield (
         algo in ("ddpg", "td3", "sac") and discrete,
         f"{algo} needs continuous actions, and these are discrete. Use --algo=dqn.",
@@ -105,9 +108,15 @@ def _rules(config: Config, discrete: bool) -> Iterator[Tuple[bool, str]]:
         yield train.updates != 1, f"{fresh} train.updates must be 1."
         yield train.warmup_steps != 0, f"{fresh} train.warmup_steps must be 0."
         yield config.distributed.actors > 0, f"{fresh} it cannot use the stale weights of distributed.actors."
-        yield train.xla == "true", "reinforce's batches change size, so XLA would compile each. Set train.xla=auto."
+        yield (
+            train.xla == "true",
+            "reinforce's batches change size, so XLA would compile each. Set train.xla=auto.",
+        )
         return
     span = config.env.frame_stack + agent.n_step
     span += 2 * replay.sequence_length + replay.burn_in if config.has_memory else 0
     needed = span * config.env.num_envs * max(1, config.distributed.actors)
-    yield replay.capacity < needed, f"replay.capacity cannot hold one window a stream. Set it to {needed} or more."
+    yield (
+        replay.capacity < needed,
+        f"replay.capacity cannot hold one window a stream. Set it to {needed} or more.",
+    )

@@ -58,7 +58,9 @@ class AgentConfig(Section):
     max_gradient_norm: Optional[Positive] = setting(10.0, "Clips each objective's gradient. `null` is off.")
     loss: str = setting("squared", "Loss on the TD error.", choices="squared huber")
     reward_scale: Positive = setting(1.0, "Multiplies rewards, in training only.", fixed=True)
-    reward_clip: Optional[Positive] = setting(None, "Clips rewards to ± this before scaling, in training only.")
+    reward_clip: Optional[Positive] = setting(
+        None, "Clips rewards to ± this before scaling, in training only."
+    )
     value_rescaling: Flag = setting(False, "Learn values squashed by R2D2's square-root rule.", fixed=True)
     target_rate: Fraction = setting(1.0, "Share of the online weights that a target update mixes in.")
     target_every_updates: Size = setting(100, "Updates between target updates.")
@@ -121,7 +123,9 @@ class ExplorationConfig(Section):
         None, "Length of the decay. Unset: a fifth of the run's first `train.env_steps`."
     )
     noise_scale: NonNegative = setting(0.2, "Deviation of action noise, on the ±1 scale.")
-    final_noise_scale: Optional[NonNegative] = setting(None, "That deviation after the decay. Unset: no decay.")
+    final_noise_scale: Optional[NonNegative] = setting(
+        None, "That deviation after the decay. Unset: no decay."
+    )
     mean_reversion: Fraction = setting(0.15, "Ornstein-Uhlenbeck: pull towards zero in each step.")
     parameter_distance: Positive = setting(0.2, "Parameter noise: the goal distance between actions.")
     initial_parameter_scale: Positive = setting(0.1, "Parameter noise: its deviation at the start.")
@@ -132,7 +136,9 @@ class ReplayConfig(Section):
     capacity: Size = setting(100_000, "Steps kept. An episode's last observation takes one.", fixed=True)
     prioritized: Flag = setting(False, "Sample in proportion to TD error.", fixed=True)
     priority_exponent: NonNegative = setting(0.6, "Power that errors are raised to.")
-    importance_exponent: Fraction = setting(0.4, "Strength of importance weights at the start; it grows to 1.")
+    importance_exponent: Fraction = setting(
+        0.4, "Strength of importance weights at the start; it grows to 1."
+    )
     sequence_length: Size = setting(20, "With a core: steps that a sequence learns from.", fixed=True)
     burn_in: Count = setting(4, "With a core: earlier steps that only warm the state.", fixed=True)
     prefill: Annotated[List[str], AS_LIST] = setting([], "Episode files put into replay before training.")
@@ -193,7 +199,8 @@ class Config(Section):
         """Every value, by dotted key."""
         values = self.model_dump()
         return {
-            key: values[key] if "." not in key else values[key.split(".")[0]][key.split(".")[1]] for key in KEYS
+            key: values[key] if "." not in key else values[key.split(".")[0]][key.split(".")[1]]
+            for key in KEYS
         }
 
     @property

@@ -28,7 +28,11 @@ class SumTree:
         for level in range(self._depth - 1, -1, -1):
             first = 1 << level
             if first <= 8 * len(leaves):  # A whole level is quicker than that many scattered nodes.
-                np.add(nodes[2 * first : 4 * first : 2], nodes[2 * first + 1 : 4 * first : 2], nodes[first : 2 * first])
+                np.add(
+                    nodes[2 * first : 4 * first : 2],
+                    nodes[2 * first + 1 : 4 * first : 2],
+                    nodes[first : 2 * first],
+                )
             else:
                 index >>= 1
                 left = index << 1

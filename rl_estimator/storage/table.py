@@ -18,7 +18,7 @@ _NEVER_SAVED = -1
 class Field(NamedTuple):
     """The shape and type of one item's value."""
 
-    shape: Tuple[int, ...] = ()
+    shape: Tuple[Any, ...] = ()
     dtype: Any = np.float32
 
     @property
@@ -130,3 +130,10 @@ def _read_column(member: IO[bytes], column: np.ndarray, rows: np.ndarray) -> Non
     for block in _blocks(column, rows):  # The archive checks its CRC as the last byte is read.
         data = member.read(len(block) * column[:1].nbytes)
         column[block] = np.frombuffer(data, dtype).reshape((len(block), *column.shape[1:]))
+
+
+def parts_in(state: Any) -> List[str]:
+    """Every part that a saved state names, under keys called `parts`."""
+    if not isinstance(state, dict):
+        return []
+    return [*state.get("parts", []), *(name for value in state.values() for name in parts_in(value))]

@@ -1,0 +1,30 @@
+"""The network as collectors see it."""
+
+from typing import Any, List, Optional, Sequence, Tuple
+
+import numpy as np
+from typing_extensions import Protocol
+
+from rl_estimator.specs import Arrays
+
+Decisions = Tuple[Sequence[Any], Sequence[np.ndarray]]
+
+
+class Actor(Protocol):
+    """Takes one observation and one state for each environment. Gives actions, in the agent's units, and states."""
+
+    state_size: int
+    core_state_size: int  # The core's part comes first in a state; stacked frames follow.
+
+    def greedy(self, observations: List[Arrays], states: List[np.ndarray]) -> Decisions: ...
+
+    def sample(self, observations: List[Arrays], states: List[np.ndarray], seed: int) -> Decisions:
+        """From the head's own distribution, or through its noisy layers."""
+
+    def perturb(self, env: int, seed: int) -> None:
+        """Draws this environment's noisy copy of the weights anew."""
+
+    def perturbed(self, env: int, observation: Arrays, state: np.ndarray) -> Decisions: ...
+
+    def value(self, observation: Arrays, state: np.ndarray) -> Optional[float]:
+        """What the head expects from here on, in units of reward, if it has such a notion."""

@@ -1,0 +1,196 @@
+"""Steps the training environments, and gives back rows for the store."""
+
+import time
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
+
+import numpy as np
+from typing_extensions import Protocol
+
+from rl_estimator import randomness
+from rl_estimator.acting.actor import Actor
+from rl_estimator.acting.exploration import EXPLORERS
+from rl_estimator.config.schema import Config
+from rl_estimator.envs.groups import EnvGroup
+from rl_estimator.errors import UserError
+from rl_estimator.replay.store import row_fields
+from rl_estimator.specs import Arrays, EnvSpec
+
+
+class Request(NamedTuple):
+    env_steps: int  # How many the run has so far.
+    until: int  # Stop at this count or just past it, since environments step together...
+    limit: int  # ...but never go past this one.
+    random_until: int  # Actions are random below this count.
+    finish_episodes: bool  # Step only the environments that are inside an episode, until none is.
+    interrupted: Callable[[], bool]
+
+
+class Collected(NamedTuple):
+    env_steps: int  # How many were taken.
+    rows: List[Tuple[int, Arrays]]  # By stream, oldest first.
+    episodes: List[Tuple[float, int]]  # The return and length of each that ended.
+    seconds_acting: float
+    seconds_environment: float
+
+
+class Collector(Protocol):
+    """What training needs from a source of experience, local or remote."""
+
+    @property
+    def inside_episode(self) -> bool: ...
+
+    def collect(self, actor: Actor, request: Request) -> Collected: ...
+
+    def metrics(self, env_steps: int) -> Dict[str, float]: ...
+
+    def state(self) -> Dict[str, Any]: ...
+
+    def restore(self, state: Dict[str, Any], rebuild: bool) -> Optional[str]:
+        """Takes up a saved state. Returns why the resume is not exact, if it is not."""
+
+    def close(self) -> None: ...
+
+
+class _Playing:
+    """An episode in progress."""
+
+    def __init__(self, observation: Arrays, state: np.ndarray) -> None:
+        self.observation = observation
+        self.state = state
+        self.age = 0
+        self.total_reward = 0.0
+        self.actions: List[Any] = []
+
+
+class LocalCollector:
+    """Each episode has a seed of its own, so that it can be rebuilt from that and its actions."""
+
+    def __init__(self, config: Config, spec: EnvSpec, envs: EnvGroup) -> None:
+        self._config = config
+        self._spec = spec
+        self._envs = envs
+        self._fields = row_fields(spec)
+        self._no_action = np.zeros(spec.actions.agent_shape, spec.actions.agent_dtype).tolist()
+        random = randomness.generator(config.seed, "exploration")
+        self._explorer = EXPLORERS[config.exploration.kind](config.exploration, spec, envs.count, random)
+        self._begun = [0] * envs.count
+        self._playing: Dict[int, _Playing] = {}
+        self._rows: List[List[Tuple[Any, ...]]] = [[] for _ in range(envs.count)]
+
+    @property
+    def inside_episode(self) -> bool:
+        return any(episode.age for episode in self._playing.values())
+
+    def collect(self, actor: Actor, request: Request) -> Collected:
+        everyone = range(self._envs.count)
+        for env in everyone:
+            if env not in self._playing:
+                self._begin(actor, env)
+        env_steps, ended, acting = request.env_steps, [], 0.0
+        to_env, clock = self._spec.actions.to_env, time.perf_counter
+        started = clock()
+        while env_steps < request.until and not request.interrupted():
+            envs: Sequence[int] = everyone
+            if request.finish_episodes:
+                envs = [env for env in envs if self._playing[env].age]
+                if not envs:
+                    break
+            envs = envs[: request.limit - env_steps]
+            observations = [self._playing[env].observation for env in envs]
+            states = [self._playing[env].state for env in envs]
+            before = clock()
+            if env_steps < request.random_until:
+                actions, next_states = self._explorer.act_at_random(actor, observations, states)
+            else:
+                actions, next_states = self._explorer.act(actor, envs, observations, states, env_steps)
+            acting += clock() - before
+            try:
+                steps = self._envs.step(envs, [to_env(action) for action in actions])
+            except UserError as error:
+                raise UserError(f"Training stopped at step {env_steps + 1:,}. {error}") from None
+            env_steps += len(envs)
+            for env, action, state, step in zip(envs, actions, next_states, steps):
+                episode = self._playing[env]
+                episode.observation, episode.state = step.observation, state
+                episode.age += 1
+                episode.total_reward += step.reward
+                if episode.age <= self._config.checkpoint.rebuild_limit_steps:
+                    episode.actions.append(action)
+                self._rows[env].append(
+                    (step.observation, state, action, step.reward, episode.age, step.terminated)
+                )
+                if step.terminated or step.truncated:
+                    ended.append((episode.total_reward, episode.age))
+                    self._begin(actor, env)
+        rows = [(env, self._take_rows(actor, env)) for env in everyone if self._rows[env]]
+        return Collected(env_steps - request.env_steps, rows, ended, acting, clock() - started - acting)
+
+    def metrics(self, env_steps: int) -> Dict[str, float]:
+        return self._explorer.metrics(env_steps)
+
+    def state(self) -> Dict[str, Any]:
+        action_type = self._spec.actions.agent_dtype
+        playing = [
+            {**vars(episode), "env": env, "actions": np.array(episode.actions, action_type)}
+            for env, episode in self._playing.items()
+        ]
+        return {"begun": list(self._begun), "playing": playing, "explorer": self._explorer.state()}
+
+    def restore(self, state: Dict[str, Any], rebuild: bool) -> Optional[str]:
+        self._begun = list(state["begun"])
+        self._explorer.restore(state["explorer"])
+        if not rebuild:
+            return "episodes in progress are not rebuilt, and were cut" if state["playing"] else None
+        reasons = [self._rebuild(saved) for saved in state["playing"]]
+        return next((reason for reason in reasons if reason), None)
+
+    def close(self) -> None:
+        self._envs.close()
+
+    def _episode_seed(self, env: int) -> int:
+        return randomness.derive_seed(self._config.seed, "training episode", env, self._begun[env])
+
+    def _begin(self, actor: Actor, env: int) -> None:
+        self._begun[env] += 1
+        episode = _Playing(
+            self._envs.reset(env, self._episode_seed(env)), np.zeros(actor.state_size, np.float32)
+        )
+        self._playing[env] = episode
+        self._explorer.begin_episode(actor, env)
+        self._rows[env].append((episode.observation, episode.state, self._no_action, 0.0, 0, False))
+
+    def _take_rows(self, actor: Actor, env: int) -> Arrays:
+        observations, states, *rest = zip(*self._rows[env])
+        self._rows[env] = []
+        columns = dict(zip(("action", "reward", "age", "terminated"), rest))
+        columns.update(
+            {name: [observation[name] for observation in observations] for name in observations[0]}
+        )
+        rows = {name: np.array(column, self._fields[name].dtype) for name, column in columns.items()}
+        if actor.core_state_size:
+            rows["state"] = np.array([state[: actor.core_state_size] for state in states])
+        return rows
+
+    def _rebuild(self, saved: Dict[str, Any]) -> Optional[str]:
+        env = saved["env"]
+        if len(saved["actions"]) < saved["age"]:
+            return "an episode in progress was longer than checkpoint.rebuild_limit_steps, and was cut"
+        differs = "an episode in progress did not come out the same from its seed and actions, and was cut"
+        episode = _Playing(self._envs.reset(env, self._episode_seed(env)), saved["state"])
+        for action in saved["actions"]:
+            mask = episode.observation.get("action_mask")
+            if mask is not None and action not in self._spec.actions.allowed(mask):  # type: ignore[union-attr]
+                return differs
+            step = self._envs.step([env], [self._spec.actions.to_env(action)])[0]
+            if step.terminated or step.truncated:
+                return differs
+            episode.observation = step.observation
+            episode.total_reward += step.reward
+        same = all(
+            np.array_equal(array, saved["observation"][name]) for name, array in episode.observation.items()
+        )
+        if not same or episode.total_reward != saved["total_reward"]:
+            return differs
+        episode.age, episode.actions = saved["age"], list(saved["actions"])
+        self._playing[env] = episode
+        return None

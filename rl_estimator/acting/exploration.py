@@ -1,0 +1,154 @@
+"""How training actions differ from greedy ones."""
+
+from typing import Any, Dict, List, Sequence
+
+import numpy as np
+
+from rl_estimator import schedules
+from rl_estimator.acting.actor import Actor, Decisions
+from rl_estimator.config.schema import ExplorationConfig
+from rl_estimator.specs import ACTION_MASK, Arrays, DiscreteActions, EnvSpec
+
+
+class Explorer:
+    """Leaves exploring to the head: its policy's distribution, or its noisy layers."""
+
+    def __init__(
+        self, config: ExplorationConfig, spec: EnvSpec, envs: int, random: np.random.Generator
+    ) -> None:
+        self._config = config
+        self._actions = spec.actions
+        self._random = random
+        self._drift = np.zeros((envs, *spec.actions.agent_shape))  # Only Ornstein-Uhlenbeck noise moves it.
+
+    def begin_episode(self, actor: Actor, env: int) -> None:
+        self._drift[env] = 0
+
+    def act(
+        self,
+        actor: Actor,
+        envs: Sequence[int],
+        observations: List[Arrays],
+        states: List[np.ndarray],
+        env_steps: int,
+    ) -> Decisions:
+        return actor.sample(observations, states, self._new_seed())
+
+    def act_at_random(self, actor: Actor, observations: List[Arrays], states: List[np.ndarray]) -> Decisions:
+        next_states = actor.greedy(observations, states)[1] if actor.state_size else states
+        return [self._random_action(observation) for observation in observations], next_states
+
+    def metrics(self, env_steps: int) -> Dict[str, float]:
+        return {}
+
+    def state(self) -> Dict[str, Any]:
+        return {"random": self._random.bit_generator.state, "drift": self._drift.copy()}
+
+    def restore(self, state: Dict[str, Any]) -> None:
+        self._random.bit_generator.state = state["random"]
+        self._drift = np.array(state["drift"])
+
+    def _new_seed(self) -> int:
+        return int(self._random.random() * 2**53)
+
+    def _random_action(self, observation: Arrays) -> Any:
+        if not isinstance(self._actions, DiscreteActions):
+            return self._random.uniform(-1, 1, self._actions.agent_shape).astype(np.float32)
+        if ACTION_MASK not in observation:
+            return int(self._random.random() * self._actions.count)
+        allowed = self._actions.allowed(observation[ACTION_MASK])
+        return allowed[int(self._random.random() * len(allowed))]
+
+
+class EpsilonGreedy(Explorer):
+    def act(
+        self,
+        actor: Actor,
+        envs: Sequence[int],
+        observations: List[Arrays],
+        states: List[np.ndarray],
+        env_steps: int,
+    ) -> Decisions:
+        epsilon = self._epsilon(env_steps)
+        at_random = [self._random.random() < epsilon for _ in envs]
+        if all(at_random):
+            return self.act_at_random(actor, observations, states)
+        actions, next_states = actor.greedy(observations, states)
+        if any(at_random):
+            choices = zip(at_random, observations, actions)
+            actions = [self._random_action(seen) if random else greedy for random, seen, greedy in choices]
+        return actions, next_states
+
+    def metrics(self, env_steps: int) -> Dict[str, float]:
+        return {"epsilon": self._epsilon(env_steps)}
+
+    def _epsilon(self, env_steps: int) -> float:
+        config = self._config
+        return schedules.linear(
+            config.initial_epsilon, config.final_epsilon, config.decay_steps or 0, env_steps
+        )
+
+
+class GaussianNoise(Explorer):
+    def act(
+        self,
+        actor: Actor,
+        envs: Sequence[int],
+        observations: List[Arrays],
+        states: List[np.ndarray],
+        env_steps: int,
+    ) -> Decisions:
+        actions, next_states = actor.greedy(observations, states)
+        noisy = actions + self._scale(env_steps) * self._noise(envs)
+        return np.minimum(np.maximum(noisy, -1), 1).astype(np.float32), next_states
+
+    def metrics(self, env_steps: int) -> Dict[str, float]:
+        return {"noise_scale": self._scale(env_steps)}
+
+    def _noise(self, envs: Sequence[int]) -> np.ndarray:
+        return self._random.standard_normal((len(envs), *self._actions.agent_shape))
+
+    def _scale(self, env_steps: int) -> float:
+        start, end = self._config.noise_scale, self._config.final_noise_scale
+        return (
+            start if end is None else schedules.linear(start, end, self._config.decay_steps or 0, env_steps)
+        )
+
+
+class OrnsteinUhlenbeckNoise(GaussianNoise):
+    """x <- (1 - mean_reversion) x + N(0, 1), one process for each environment, from zero in each episode."""
+
+    def _noise(self, envs: Sequence[int]) -> np.ndarray:
+        rows = list(envs)
+        self._drift[rows] = drift = (1 - self._config.mean_reversion) * self._drift[rows] + super()._noise(
+            envs
+        )
+        return drift
+
+
+class ParameterNoise(Explorer):
+    """Each episode is played greedily by a noisy copy of the weights (Plappert et al., 2018)."""
+
+    def begin_episode(self, actor: Actor, env: int) -> None:
+        actor.perturb(env, self._new_seed())
+
+    def act(
+        self,
+        actor: Actor,
+        envs: Sequence[int],
+        observations: List[Arrays],
+        states: List[np.ndarray],
+        env_steps: int,
+    ) -> Decisions:
+        decisions = [actor.perturbed(*arguments) for arguments in zip(envs, observations, states)]
+        return [actions[0] for actions, _ in decisions], [next_states[0] for _, next_states in decisions]
+
+
+EXPLORERS = {
+    "epsilon_greedy": EpsilonGreedy,
+    "gaussian": GaussianNoise,
+    "ornstein_uhlenbeck": OrnsteinUhlenbeckNoise,
+    "parameter_noise": ParameterNoise,
+    "noisy_net": Explorer,
+    "policy": Explorer,
+}

@@ -1,0 +1,193 @@
+"""Greedy episodes, and their statistics."""
+
+from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Sequence
+
+import numpy as np
+
+from rl_estimator.acting.actor import Actor
+from rl_estimator.envs.groups import EnvGroup
+from rl_estimator.replay.episodes import Episode
+from rl_estimator.specs import Arrays, EnvSpec
+
+# Two-sided 95% points of Student's t, for 1 to 30 degrees of freedom.
+_T_95 = (
+    *(
+        12.706,
+        4.303,
+        3.182,
+        2.776,
+        2.571,
+        2.447,
+        2.365,
+        2.306,
+        2.262,
+        2.228,
+        2.201,
+        2.179,
+        2.160,
+        2.145,
+        2.131,
+    ),
+    *(
+        2.120,
+        2.110,
+        2.101,
+        2.093,
+        2.086,
+        2.080,
+        2.074,
+        2.069,
+        2.064,
+        2.060,
+        2.056,
+        2.052,
+        2.048,
+        2.045,
+        2.042,
+    ),
+)
+
+
+class Outcome(NamedTuple):
+    number: int
+    total_reward: float
+    length: int
+    discounted_return: float
+    cut: bool = False  # Stopped at the cap, not by the environment.
+    success: Optional[bool] = None
+    first_value: Optional[float] = None
+    episode: Optional[Episode] = None
+
+    @classmethod
+    def of(cls, number: int, rewards: np.ndarray, discount: float, **rest: Any) -> "Outcome":
+        discounted = float((rewards * discount ** np.arange(len(rewards))).sum())
+        return cls(number, float(rewards.sum()), len(rewards), discounted, **rest)
+
+
+class Rollouts:
+    """Plays one episode for each seed. Environment i takes seeds i, i + n, ..., so short episodes get no favour."""
+
+    def __init__(self, envs: EnvGroup, spec: EnvSpec, cap: int, discount: float) -> None:
+        self.envs = envs
+        self._spec = spec
+        self._cap = cap
+        self._discount = discount
+
+    def play(
+        self,
+        actor: Actor,
+        seeds: Sequence[int],
+        keep_episodes: bool = False,
+        interrupted: Callable[[], bool] = bool,
+        on_observation: Optional[Callable[[int, int], None]] = None,
+    ) -> Iterator[Outcome]:
+        """Yields episodes as they end. `on_observation` gets the environment's index and the episode's number."""
+
+        def begin(env: int, number: int) -> _Rollout:
+            observation = self.envs.reset(env, seeds[number])
+            if on_observation:
+                on_observation(env, number)
+            return _Rollout(actor, number, observation, keep_episodes)
+
+        playing = {env: begin(env, env) for env in range(min(self.envs.count, len(seeds)))}
+        while playing and not interrupted():
+            envs, rollouts = list(playing), list(playing.values())
+            actions, states = actor.greedy([r.observation for r in rollouts], [r.state for r in rollouts])
+            steps = self.envs.step(envs, [self._spec.actions.to_env(action) for action in actions])
+            for env, rollout, action, state, step in zip(envs, rollouts, actions, states, steps):
+                rollout.advance(action, step.reward, step.observation, state, step.success)
+                if on_observation:
+                    on_observation(env, rollout.number)
+                ended = step.terminated or step.truncated
+                if ended or len(rollout.rewards) >= self._cap:
+                    yield rollout.outcome(step.terminated, not ended, self._discount)
+                    del playing[env]
+                    if rollout.number + self.envs.count < len(seeds):
+                        playing[env] = begin(env, rollout.number + self.envs.count)
+
+
+class _Rollout:
+    def __init__(self, actor: Actor, number: int, observation: Arrays, keep: bool) -> None:
+        self.number = number
+        self.observation = observation
+        self.state = np.zeros(actor.state_size, np.float32)
+        self.rewards: List[float] = []
+        self._success: Optional[bool] = None
+        self._first_value = actor.value(observation, self.state)
+        self._core_size = actor.core_state_size
+        self._keep = keep
+        self._actions: List[Any] = []
+        self._observations = [observation]
+        self._states = [self.state[: self._core_size]]
+
+    def advance(
+        self, action: Any, reward: float, observation: Arrays, state: np.ndarray, success: Any
+    ) -> None:
+        self.observation, self.state = observation, state
+        self.rewards.append(reward)
+        if success is not None:
+            self._success = success
+        if self._keep:
+            self._actions.append(action)
+            self._observations.append(observation)
+            self._states.append(state[: self._core_size].copy())
+
+    def outcome(self, terminated: bool, cut: bool, discount: float) -> Outcome:
+        rewards = np.array(self.rewards)
+        episode = None
+        if self._keep:
+            observations = {
+                name: np.array([seen[name] for seen in self._observations]) for name in self.observation
+            }
+            episode = Episode(
+                observations, np.array(self._actions), rewards, terminated, np.array(self._states)
+            )
+        return Outcome.of(
+            self.number,
+            rewards,
+            discount,
+            cut=cut,
+            success=self._success,
+            first_value=self._first_value,
+            episode=episode,
+        )
+
+
+def with_states(actor: Actor, episode: Episode) -> Episode:
+    """A logged episode, with the states that this actor's core passes through on it."""
+    if not actor.core_state_size:
+        return episode
+    states = [np.zeros(actor.state_size, np.float32)]
+    for step in range(len(episode.rewards)):
+        observation = {name: column[step] for name, column in episode.observations.items()}
+        states.append(actor.greedy([observation], states[-1:])[1][0])
+    return episode._replace(states=np.array([state[: actor.core_state_size] for state in states]))
+
+
+def confidence_interval(values: Sequence[float]) -> List[float]:
+    """95%, for the mean, from Student's t. One value gives an interval of no width."""
+    mean, freedom = float(np.mean(values)), len(values) - 1
+    if not freedom:
+        return [mean, mean]
+    t = _T_95[freedom - 1] if freedom <= len(_T_95) else 1.96 + 2.45 / freedom
+    half = t * float(np.std(values, ddof=1)) / len(values) ** 0.5
+    return [mean - half, mean + half]
+
+
+def summarize(outcomes: Sequence[Outcome]) -> Dict[str, Any]:
+    outcomes = sorted(outcomes, key=lambda outcome: outcome.number)
+    returns = [outcome.total_reward for outcome in outcomes]
+    summary = {
+        "episodes": len(outcomes),
+        "return_mean": float(np.mean(returns)),
+        "return_std": float(np.std(returns)),
+        "return_ci95": confidence_interval(returns),
+        "length_mean": float(np.mean([outcome.length for outcome in outcomes])),
+        "episodes_cut": sum(outcome.cut for outcome in outcomes),
+        "discounted_return": float(np.mean([outcome.discounted_return for outcome in outcomes])),
+    }
+    if outcomes[0].first_value is not None:
+        summary["predicted_value"] = float(np.mean([outcome.first_value for outcome in outcomes]))
+    if any(outcome.success is not None for outcome in outcomes):
+        summary["success_rate"] = float(np.mean([bool(outcome.success) for outcome in outcomes]))
+    return summary

@@ -1,0 +1,193 @@
+"""Acting, and the loss of a batch, for every head and core."""
+
+from typing import Any, List, NamedTuple, Optional, Tuple
+
+import numpy as np
+
+from rl_estimator.agent.network import Network, core_state_size
+from rl_estimator.compat import Tensor, Tensors, tf
+from rl_estimator.config.schema import Config
+from rl_estimator.heads.base import Loss, Rows
+from rl_estimator.networks.encoder import Encoder
+from rl_estimator.networks.keras_torso import TorsoFn
+from rl_estimator.networks.layers import Named, Noise
+from rl_estimator.networks.torsos import SideEffects
+from rl_estimator.networks.weights import assign_values
+from rl_estimator.ops.losses import require_rows
+from rl_estimator.specs import ACTION_MASK, DiscreteActions, EnvSpec
+
+_SHARE_OF_LARGEST_ERROR = 0.9  # In a sequence's priority; the mean error has the rest (R2D2).
+
+
+class Assessment(NamedTuple):
+    rows: Rows
+    by_row: Loss
+    effects: SideEffects
+    weights: Tensor  # For each row: its importance weight, and 0 for padding. None where all are 1.
+    priorities: Tensor  # For each item of the batch.
+
+    def mean(self, by_row: Tensor) -> Tensor:
+        """Weighted by importance, over the rows that are not padding."""
+        if self.weights is None:
+            return tf.reduce_mean(by_row)
+        require_rows(by_row, self.weights)
+        if self.rows.valid is None:
+            return tf.reduce_mean(by_row * self.weights)
+        return tf.reduce_sum(by_row * self.weights) / tf.maximum(tf.reduce_sum(self.rows.valid), 1.0)
+
+    def loss(self) -> Tensor:
+        return tf.add_n([self.mean(self.by_row.loss), *self.effects.penalties])
+
+
+def _merge_time(x: Tensor) -> Tensor:
+    return tf.reshape(x, [-1, *x.shape.as_list()[2:]])
+
+
+class Agent:
+    def __init__(
+        self, config: Config, spec: EnvSpec, torso_fn: Optional[TorsoFn] = None, learns: bool = True
+    ) -> None:
+        self.config = config
+        self.spec = spec
+        self.encoder = Encoder(config, spec)
+        self.core_state_size = core_state_size(config)
+        self.state_size = self.core_state_size + self.encoder.state_size
+        self._torso_fn = torso_fn
+        self._example = self.encoder.example()
+        self._copies: List[Network] = []
+        # First in every mode, since Keras numbers its names in the order of building.
+        self.online = Network("online", config, spec, self._example, torso_fn)
+        self.target = self.copy("target") if learns and self.online.head.has_target else None
+
+    def copy(self, scope: str, share_trunk: bool = False) -> Network:
+        """Another set of weights, equal to the online ones at the start."""
+        trunk = self.online.trunk if share_trunk else None
+        self._copies.append(Network(scope, self.config, self.spec, self._example, self._torso_fn, trunk))
+        return self._copies[-1]
+
+    def initialize(self, session: Any) -> None:
+        """Sets the weights of a fresh run."""
+        given = [entry for entry in self.online.weights.entries if entry.initial_value]
+        assign_values(
+            session, [entry.variable for entry in given], [entry.initial_value() for entry in given]
+        )  # type: ignore[misc]
+        values = session.run(self.online.weights.variables)
+        for network in self._copies:
+            variables = network.weights.variables
+            assign_values(session, variables, values[-len(variables) :])  # The head's come last.
+
+    def act(
+        self,
+        inputs: Tensors,
+        network: Optional[Network] = None,
+        seed: Optional[Tensor] = None,
+        named: Named = None,
+    ) -> Tensors:
+        """One step, from the export's inputs. `action` is in the agent's units."""
+        network = network or self.online
+        observations, states = inputs, []
+        if self.encoder.state_size:
+            observations, frames = self.encoder.stack_frames(
+                inputs, inputs["state"][:, self.core_state_size :]
+            )
+            states.append(frames)
+        encoded = self.encoder(observations)
+        if self.core_state_size:
+            state = inputs["state"][:, : self.core_state_size] if states else inputs["state"]
+            features, state = network.trunk.unroll(encoded, tf.zeros_like(state[:, :1]), state, named=named)
+            features = _merge_time(features)
+            states.insert(0, state)
+        else:
+            features = network.trunk.torso(encoded, named=named)
+            if named is not None:
+                named["torso"] = features
+        outputs = network.head.act(features, self.encoder.action_mask(inputs.get(ACTION_MASK)), seed, named)
+        return {**outputs, "next_state": tf.concat(states, axis=1)} if states else outputs
+
+    def env_action(self, action: Tensor) -> Tensor:
+        """From the agent's units to the environment's."""
+        actions = self.spec.actions
+        if isinstance(actions, DiscreteActions):
+            return tf.gather(actions.table(), action)
+        low, high = np.array(actions.low), np.array(actions.high)
+        # In float64 and in the order of BoxActions.to_env, so that both round alike.
+        scaled = (tf.cast(action, tf.float64) + 1) * (high - low) / 2 + low
+        scaled = tf.minimum(tf.maximum(scaled, low), high)
+        if not actions.dtype.startswith("float"):
+            scaled = tf.round(scaled)
+        return tf.reshape(tf.cast(scaled, actions.dtype), [-1, *actions.shape])
+
+    def noise_size(self, batch_size: Tensor, steps: int) -> Tensor:
+        return self.online.head.noise_size(batch_size * steps)
+
+    def assess(self, batch: Tensors, training: bool) -> Assessment:
+        """The loss of a [B, T, ...] batch."""
+        steps = int(batch["reward"].shape[1])
+        effects = SideEffects(training)
+        features, next_features = self.features(self.online, batch, effects)
+        rows = Rows(
+            features,
+            *(_merge_time(batch[name]) for name in ("action", "reward", "discount")),
+            next_features=tf.stop_gradient(next_features),
+            discounted_return=_merge_time(batch["return"]) if "return" in batch else None,
+            valid=_merge_time(tf.cast(batch["valid"], tf.float32)) if "valid" in batch else None,
+            noise=Noise(batch["noise"]) if "noise" in batch else None,
+            training=training,
+        )
+        if self.target is not None:
+            now, following = map(tf.stop_gradient, self.features(self.target, batch))
+            rows = rows._replace(target_features=now, target_next_features=following)
+        if ACTION_MASK in batch:
+            masks = batch[ACTION_MASK], batch["next_" + ACTION_MASK]
+            if self.core_state_size:
+                masks = self._align(tf.cast(tf.concat(masks, axis=1), tf.float32), batch)
+            now, following = (self.encoder.action_mask(_merge_time(mask)) for mask in masks)
+            rows = rows._replace(action_mask=now, next_action_mask=following)
+        by_row = self.online.head.loss(rows, self.target and self.target.head)
+        weights = rows.valid
+        if "weight" in batch:
+            importance = _merge_time(tf.tile(batch["weight"][:, None], [1, steps]))
+            weights = importance if weights is None else weights * importance
+        return Assessment(rows, by_row, effects, weights, self._priorities(by_row.error, rows.valid, steps))
+
+    def features(
+        self, network: Network, batch: Tensors, effects: Optional[SideEffects] = None
+    ) -> Tuple[Tensor, Tensor]:
+        """Features of the rows to learn from, and of the rows that their targets bootstrap from."""
+        names = [field.name for field in self.spec.observations]
+        if not self.core_state_size:
+            now, following = (
+                self.encoder({name: _merge_time(batch[prefix + name]) for name in names})
+                for prefix in ("", "next_")
+            )
+            return network.trunk.torso(now, effects), network.trunk.torso(following)
+        whole = {name: tf.concat([batch[name], batch["next_" + name]], axis=1) for name in names}
+        burn_in = int(batch[names[0]].shape[1]) - int(batch["reward"].shape[1])
+
+        def unroll(part: slice, state: Tensor, effects: Optional[SideEffects]) -> Tuple[Tensor, Tensor]:
+            encoded = self.encoder({name: _merge_time(x[:, part]) for name, x in whole.items()})
+            return network.trunk.unroll(encoded, batch["is_first"][:, part], state, effects)
+
+        state = batch["state"]
+        if burn_in:
+            state = tf.stop_gradient(unroll(slice(burn_in), state, None)[1])
+        now, following = self._align(unroll(slice(burn_in, None), state, effects)[0], batch)
+        return _merge_time(now), _merge_time(following)
+
+    def _align(self, sequence: Tensor, batch: Tensors) -> Tuple[Tensor, Tensor]:
+        """From [B, any + T + n, D], the T rows to learn from and, for each, the row `steps_ahead` later."""
+        steps, reach = int(batch["reward"].shape[1]), self.config.agent.n_step
+        start = int(sequence.shape[1]) - steps - reach
+        shifted = [sequence[:, start + ahead : start + ahead + steps] for ahead in range(reach + 1)]
+        if reach == 1:
+            return shifted[0], shifted[1]
+        choices = tf.unstack(tf.one_hot(batch["steps_ahead"], reach + 1)[:, :, None], axis=3)
+        return shifted[0], tf.add_n([rows * chosen for rows, chosen in zip(shifted[1:], choices[1:])])
+
+    @staticmethod
+    def _priorities(errors: Tensor, valid: Optional[Tensor], steps: int) -> Tensor:
+        if valid is None:
+            return errors
+        errors, valid = tf.reshape(errors * valid, [-1, steps]), tf.reshape(valid, [-1, steps])
+        mean = tf.reduce_sum(errors, axis=1) / tf.maximum(tf.reduce_sum(valid, axis=1), 1.0)
+        return _SHARE_OF_LARGEST_ERROR * tf.reduce_max(errors, axis=1) + (1 - _SHARE_OF_LARGEST_ERROR) * mean

@@ -1,0 +1,68 @@
+"""`rl-estimator COMMAND`. Each command's module has `define_flags(flags)` and `run(flags, arguments)`."""
+
+import importlib
+import logging
+import sys
+from typing import List, Optional
+
+from absl import flags as absl_flags
+
+from rl_estimator import __version__
+from rl_estimator.errors import UserError, suggest
+
+COMMANDS = {
+    "train": "Train an agent, or resume its run.",
+    "evaluate": "Score a run's checkpoints.",
+    "export": "Write a checkpoint as a SavedModel or as ONNX.",
+    "serve": "Answer TensorFlow Serving's REST calls from an export.",
+    "report": "Compare runs in one HTML page.",
+}
+_HELP = {"-h", "--help", "-help", "--helpshort", "--helpfull"}
+
+
+def main(arguments: Optional[List[str]] = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    _log_to_stderr()
+    try:
+        _dispatch(arguments)
+    except UserError as error:
+        sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _dispatch(arguments: List[str]) -> None:
+    if not arguments or arguments[0] in _HELP:
+        lines = [f"  {name:10}{summary}" for name, summary in COMMANDS.items()]
+        print("usage: rl-estimator COMMAND [--help]\n", *lines, sep="\n")
+        return
+    name, *rest = arguments
+    if name == "--version":
+        print(__version__)
+        return
+    if name not in COMMANDS:
+        raise UserError(f"{name} is not a command.{suggest(name, COMMANDS)}")
+    command = importlib.import_module(f"rl_estimator.cli.{name}")
+    flags = absl_flags.FlagValues()
+    flags.set_gnu_getopt(True)
+    command.define_flags(flags)
+    if _HELP & set(rest):
+        print(command.__doc__, flags.get_help(include_special_flags=False).split(":\n", 1)[1], sep="\n")
+        return
+    try:
+        positional = flags([name, *rest])[1:]
+    except absl_flags.UnrecognizedFlagError as error:
+        hint = suggest(f"--{error.flagname}", [f"--{known}" for known in flags])
+        raise UserError(f"{name} has no flag --{error.flagname}.{hint}") from None
+    except absl_flags.Error as error:
+        raise UserError(f"{error} See {name} --help.") from None
+    if positional and not getattr(command, "TAKES_ARGUMENTS", False):
+        raise UserError(f"{name} takes only flags, and got {positional[0]!r}. See {name} --help.")
+    command.run(flags, positional)
+
+
+def _log_to_stderr() -> None:
+    logger = logging.getLogger("rl_estimator")
+    logger.handlers = [logging.StreamHandler()]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False

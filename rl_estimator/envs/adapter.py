@@ -1,0 +1,138 @@
+"""One checked interface over old gym, gym 0.26 and gymnasium environments."""
+
+import inspect
+from typing import Any, Dict, NamedTuple, Optional, Tuple
+
+import numpy as np
+
+from rl_estimator.envs.spaces import describe
+from rl_estimator.errors import UserError
+from rl_estimator.specs import ACTION_MASK, Arrays, EnvSpec
+
+_MAX_REWARD = float(np.finfo(np.float32).max)
+
+
+class Step(NamedTuple):
+    observation: Arrays
+    reward: float
+    terminated: bool
+    truncated: bool
+    success: Optional[bool]
+
+
+class Env:
+    """Gives checked copies of all that the user's environment returns, and applies the time limit."""
+
+    def __init__(self, env: Any, time_limit: Optional[int] = None, spec: Optional[EnvSpec] = None) -> None:
+        for needed in ("observation_space", "action_space", "reset", "step"):
+            if getattr(env, needed, None) is None:
+                raise UserError(
+                    f"The environment, a {type(env).__name__}, has no {needed}. Return a gym.Env."
+                )
+        self._env = env
+        self._time_limit = time_limit
+        self._reset_takes_seed = _takes_seed(env)
+        self._age = 0
+        self.spec = spec or describe(env.observation_space, env.action_space, self._reset(0)[1])
+        self._mask = self.spec.mask
+
+    @property
+    def time_limit(self) -> Optional[int]:
+        """The longest that an episode can be, where that is known."""
+        return self._time_limit or getattr(getattr(self._env, "spec", None), "max_episode_steps", None)
+
+    def reset(self, seed: int) -> Arrays:
+        self._age = 0
+        observation, info = self._reset(seed)
+        return self._checked(observation, info, ended=False)
+
+    def step(self, action: Any) -> Step:
+        """`action` is in the environment's own units."""
+        self._age += 1
+        try:
+            result = self._env.step(action)
+        except StopIteration as error:  # The Estimator would take it for the normal end of training.
+            raise RuntimeError("The environment's step() raised StopIteration.") from error
+        length = len(result) if isinstance(result, (tuple, list)) else 0
+        if length == 5:
+            observation, given_reward, terminated, truncated, info = result
+        elif length == 4:
+            observation, given_reward, done, info = result
+            truncated = done and (info or {}).get("TimeLimit.truncated", False)
+            terminated = done and not truncated
+        else:
+            raise self._fault(
+                f"step() returned {result!r:.80}, not (observation, reward, terminated, truncated, info)."
+            )
+        try:
+            reward = float(given_reward)
+        except (TypeError, ValueError):
+            reward = float(given_reward[0]) if np.shape(given_reward) == (1,) else np.nan
+        if not abs(reward) <= _MAX_REWARD:
+            raise self._fault(f"reward is {given_reward!r:.80}. It must be one finite number.")
+        terminated = bool(terminated)
+        truncated = not terminated and (bool(truncated) or self._age == self._time_limit)
+        info = info or {}
+        success = bool(info["is_success"]) if "is_success" in info else None
+        return Step(
+            self._checked(observation, info, terminated or truncated), reward, terminated, truncated, success
+        )
+
+    def render(self) -> Any:
+        old_style = "mode" in inspect.signature(getattr(self._env, "unwrapped", self._env).render).parameters
+        return self._env.render(mode="rgb_array") if old_style else self._env.render()
+
+    @property
+    def frames_per_second(self) -> float:
+        metadata = getattr(self._env, "metadata", None) or {}
+        return metadata.get("render_fps") or metadata.get("video.frames_per_second") or 30
+
+    def close(self) -> None:
+        if hasattr(self._env, "close"):
+            self._env.close()
+
+    def _reset(self, seed: int) -> Tuple[Any, Dict[str, Any]]:
+        try:
+            if not self._reset_takes_seed and hasattr(self._env, "seed"):
+                self._env.seed(seed)
+            result = self._env.reset(seed=seed) if self._reset_takes_seed else self._env.reset()
+        except StopIteration as error:
+            raise RuntimeError("The environment's reset() raised StopIteration.") from error
+        if isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], (dict, type(None))):
+            parts = getattr(self._env.observation_space, "spaces", None)
+            observation_is_such_a_pair = (
+                isinstance(parts, tuple) and len(parts) == 2 and hasattr(parts[1], "keys")
+            )
+            if self._reset_takes_seed or not observation_is_such_a_pair:
+                return result[0], result[1] or {}
+        return result, {}
+
+    def _checked(self, observation: Any, info: Dict[str, Any], ended: bool) -> Arrays:
+        mask = None
+        if self._mask is not None and not self._mask.path:
+            mask = info.get(ACTION_MASK, np.ones(self._mask.shape, bool) if ended else None)
+        elif self._mask is None and ACTION_MASK in info:
+            raise self._fault("info has an action_mask, and reset() gave none. It must come with both.")
+        try:
+            arrays = self.spec.flatten(observation, mask)
+        except UserError as error:
+            raise self._fault(str(error)) from None
+        if self._mask is not None and not ended:
+            if not len(self.spec.actions.allowed(arrays[ACTION_MASK])):  # type: ignore[union-attr]
+                raise self._fault("action_mask allows no action, though the episode goes on.")
+        return arrays
+
+    def _fault(self, cause: str) -> UserError:
+        moment = f"At step {self._age} of an episode" if self._age else "At reset"
+        return UserError(f"{moment}, {cause} Correct the environment or its declared spaces.")
+
+
+def _takes_seed(env: Any) -> bool:
+    """Whether `reset(seed=)` is how this environment is seeded. A wrapper's **kwargs say nothing of that."""
+    parameters = inspect.signature(env.reset).parameters
+    if "seed" in parameters:
+        return True
+    if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return False
+    inner = vars(env).get("env")
+    return _takes_seed(inner) if hasattr(inner, "reset") else not hasattr(env, "seed")

@@ -1,0 +1,108 @@
+"""Makes the environment that a config names."""
+
+import importlib
+import importlib.util
+import inspect
+import re
+import warnings
+from typing import Any, Callable, Dict, Optional, Tuple
+
+from rl_estimator.config.schema import EnvConfig
+from rl_estimator.envs.adapter import Env
+from rl_estimator.errors import UserError, import_callable, install_hint, suggest
+from rl_estimator.specs import EnvSpec
+
+EnvFn = Callable[..., Any]
+
+_EXTRA_BY_WORD = {"box2d": "box2d", "mujoco": "mujoco", "pygame": "video", "opencv": "atari"}
+
+
+def import_gym(name: str = "gym") -> Any:
+    """Imports gym or gymnasium without its notices."""
+    if importlib.util.find_spec(f"{name}_notices"):
+        importlib.import_module(f"{name}_notices.notices").notices.clear()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return importlib.import_module(name)
+
+
+def make_env(
+    config: EnvConfig, env_fn: Optional[EnvFn] = None, spec: Optional[EnvSpec] = None, render: bool = False
+) -> Env:
+    """Without `spec`, the environment is reset once to find it."""
+    import_gym()
+    limit = config.max_episode_steps
+    if env_fn is not None:
+        if not callable(env_fn):
+            raise UserError(
+                "env_fn is an environment. Pass a function that makes one, since several are needed."
+            )
+        env = _call(env_fn, config.kwargs, render)
+    elif config.id is None:
+        raise UserError(
+            "No environment is set. Give --env=ID or --env=module:callable, or env_fn= in Python."
+        )
+    elif ":" in config.id and not re.search(r"-v\d+$", config.id):
+        env = _call(import_callable(config.id, "env.id"), config.kwargs, render)
+    else:
+        env, limit = _make_registered(config.id, config, render)
+    for wrapper in config.wrappers:
+        for path, arguments in {wrapper: {}}.items() if isinstance(wrapper, str) else wrapper.items():
+            env = import_callable(path, "env.wrappers")(env, **arguments)
+    return Env(env, limit, spec)
+
+
+def _call(make: EnvFn, arguments: Dict[str, Any], render: bool) -> Any:
+    signature = inspect.signature(make)
+    if render and "render_mode" in signature.parameters:
+        arguments = {**arguments, "render_mode": "rgb_array"}
+    try:
+        signature.bind(**arguments)
+    except TypeError as error:
+        raise UserError(
+            f"env.kwargs do not fit {getattr(make, '__name__', make)}{signature}: {error}."
+        ) from None
+    return make(**arguments)
+
+
+def _make_registered(name: str, config: EnvConfig, render: bool) -> Tuple[Any, Optional[int]]:
+    module, _, name = name.rpartition(":")
+    if module:
+        import_callable(f"{module}:__class__", "env.id")  # Importing it registers the id.
+    library = _library_of(name)
+    arguments = {**config.kwargs, **({"render_mode": "rgb_array"} if render else {})}
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=".*(out of date|deprecat).*")
+            env = library.make(name, disable_env_checker=True, **arguments)
+    except (library.error.DependencyNotInstalled, ImportError) as error:
+        words = f"{error} {library.spec(name).entry_point}".lower()
+        extra = next((extra for word, extra in _EXTRA_BY_WORD.items() if word in words), None)
+        if extra is None:
+            raise
+        raise UserError(f"{name} needs the {extra} extra. {install_hint(extra)}") from None
+    except TypeError as error:
+        if "unexpected keyword argument" not in str(error):
+            raise
+        raise UserError(f"env.kwargs do not fit {name}: {error}.") from None
+    limit = config.max_episode_steps
+    if config.wrappers and limit is None:
+        return env, None  # The registered limit counts the steps inside the wrappers.
+    # The adapter does these two jobs itself: faster, and for environments of the old style too.
+    while type(env).__name__ in ("TimeLimit", "OrderEnforcing"):
+        limit = limit or vars(env).get("_max_episode_steps")
+        env = env.env
+    return env, limit
+
+
+def _library_of(name: str) -> Any:
+    known = []
+    for library_name in ("gym", "gymnasium"):
+        if importlib.util.find_spec(library_name):
+            library = import_gym(library_name)
+            if name in library.envs.registry:
+                return library
+            known += list(library.envs.registry)
+    raise UserError(
+        f"{name} is not a registered environment.{suggest(name, known)} For your own, use --env=module:callable."
+    )

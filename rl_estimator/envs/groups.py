@@ -1,0 +1,134 @@
+"""Several environments behind one call: in this process, or in a worker process each."""
+
+import os
+import signal
+import subprocess
+import sys
+import traceback
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from typing import Any, Callable, List, Sequence, Tuple
+
+from rl_estimator.envs.adapter import Env, Step
+from rl_estimator.errors import UserError
+from rl_estimator.specs import Arrays
+
+_EXIT_SECONDS = 2
+
+
+class EnvGroup:
+    def __init__(self, make: Callable[[], Env], count: int) -> None:
+        self.count = count
+        self.envs = [make() for _ in range(count)]
+
+    def reset(self, index: int, seed: int) -> Arrays:
+        return self.envs[index].reset(seed)
+
+    def step(self, indices: Sequence[int], actions: Sequence[Any]) -> List[Step]:
+        return [self.envs[index].step(action) for index, action in zip(indices, actions)]
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()
+
+
+class WorkerGroup(EnvGroup):
+    """Workers are new interpreters, not forks, and exit when their pipe closes, however the trainer ends."""
+
+    def __init__(self, make: Callable[[], Env], count: int) -> None:
+        import cloudpickle
+
+        self.count = count
+        try:
+            recipe = cloudpickle.dumps(make)
+        except TypeError as error:
+            raise UserError(
+                f"env_fn cannot be sent to a worker ({error}). Name it as module:callable."
+            ) from None
+        self._workers = [_spawn() for _ in range(count)]
+        for _, pipe in self._workers:
+            pipe.send_bytes(recipe)
+
+    def reset(self, index: int, seed: int) -> Arrays:
+        self._send(index, "reset", seed)
+        return self._receive(index)
+
+    def step(self, indices: Sequence[int], actions: Sequence[Any]) -> List[Step]:
+        for index, action in zip(indices, actions):
+            self._send(index, "step", action)
+        return [self._receive(index) for index in indices]
+
+    def close(self) -> None:
+        for _, pipe in self._workers:
+            pipe.close()
+        for process, _ in self._workers:
+            try:
+                process.wait(_EXIT_SECONDS / self.count + 0.5)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
+
+    def _send(self, index: int, method: str, argument: Any) -> None:
+        try:
+            self._workers[index][1].send((method, argument))
+        except ConnectionError:
+            pass  # `_receive` reports why the worker left.
+
+    def _receive(self, index: int) -> Any:
+        process, pipe = self._workers[index]
+        try:
+            outcome, value = pipe.recv()
+        except (EOFError, ConnectionError):
+            raise UserError(
+                f"The worker of environment {index} died with exit code {process.wait()}. "
+                "Set env.workers=false to see the fault in one process."
+            ) from None
+        if outcome == "refused":
+            raise UserError(value)
+        if outcome == "failed":
+            raise RuntimeError(f"Environment {index} failed in its worker:\n{value}")
+        return value
+
+
+def _spawn() -> Tuple["subprocess.Popen[bytes]", Connection]:
+    ours, theirs = Pipe()
+    process = subprocess.Popen(
+        [sys.executable, "-c", f"from {__name__} import _serve; _serve({theirs.fileno()})"],
+        pass_fds=[theirs.fileno()],
+        stdin=subprocess.DEVNULL,
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(path or os.getcwd() for path in sys.path)},
+        start_new_session=True,
+    )
+    theirs.close()
+    return process, ours
+
+
+def _serve(descriptor: int) -> None:
+    signal.signal(
+        signal.SIGTERM, signal.SIG_IGN
+    )  # On preemption the trainer needs its workers until it has saved.
+    pipe = Connection(descriptor)
+    env = None
+    try:
+        env = pipe.recv()()
+        while True:
+            try:
+                method, argument = pipe.recv()
+            except (EOFError, ConnectionError):
+                return
+            pipe.send(("done", getattr(env, method)(argument)))
+    except Exception as error:
+        report = (
+            ("refused", str(error)) if isinstance(error, UserError) else ("failed", traceback.format_exc())
+        )
+        try:
+            pipe.send(report)
+        except ConnectionError:
+            pass  # The trainer is gone.
+    finally:
+        if env is not None:
+            env.close()
+
+
+def make_group(make: Callable[[], Env], count: int, workers: bool) -> EnvGroup:
+    return (WorkerGroup if workers else EnvGroup)(make, count)

@@ -1,0 +1,76 @@
+"""Small tasks that test memory and exploration. Name one as `rl_estimator.envs.tasks:RepeatToken`."""
+
+from typing import Any, Dict, List, Optional, Tuple
+
+import numpy as np
+
+from rl_estimator.envs.factory import import_gym
+
+gym = import_gym()
+
+StepResult = Tuple[Any, float, bool, bool, Dict[str, Any]]
+
+
+class RepeatToken(gym.Env):  # type: ignore[name-defined]
+    """Pays +1 for naming the binary token seen `delay` steps ago, and -1 otherwise. Before the start it is 0."""
+
+    observation_space = gym.spaces.Discrete(2)
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, delay: int = 2, length: int = 100) -> None:
+        self._delay = delay
+        self._length = length
+        self._tokens: List[int] = []
+
+    def reset(self, *, seed: Optional[int] = None, options: Any = None) -> Tuple[int, Dict[str, Any]]:
+        super().reset(seed=seed)
+        self._tokens = [0] * self._delay
+        return self._show(), {}
+
+    def step(self, action: int) -> StepResult:
+        reward = 1.0 if action == self._tokens[-1 - self._delay] else -1.0
+        ended = len(self._tokens) - self._delay >= self._length
+        return self._show(), reward, False, ended, {}
+
+    def _show(self) -> int:
+        self._tokens.append(int(self.np_random.integers(2)))
+        return self._tokens[-1]
+
+
+class Chain(gym.Env):  # type: ignore[name-defined]
+    """States in a row, as in Plappert et al. (2018): staying at the near end pays 0.001, at the far end 1.
+
+    An episode starts in the second state and lasts `states + 9` steps, so the best return is 11.
+    """
+
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, states: int = 20) -> None:
+        self.observation_space = gym.spaces.MultiBinary(states)
+        self._states = states
+        self._position = self._age = 0
+
+    def reset(self, *, seed: Optional[int] = None, options: Any = None) -> Tuple[np.ndarray, Dict[str, Any]]:
+        self._position, self._age = 1, 0
+        return np.arange(self._states) <= self._position, {}
+
+    def step(self, action: int) -> StepResult:
+        before = self._position
+        self._position = min(max(before + (1 if action else -1), 0), self._states - 1)
+        self._age += 1
+        reward = 0.0 if self._position != before else 1.0 if action else 0.001
+        info = {"is_success": self._position == self._states - 1}
+        return np.arange(self._states) <= self._position, reward, False, self._age >= self._states + 9, info
+
+
+class KeepFeatures(gym.ObservationWrapper):  # type: ignore[name-defined]
+    """Hides all but these entries of a vector, such as the positions without the velocities."""
+
+    def __init__(self, env: Any, indices: List[int]) -> None:
+        super().__init__(env)
+        self._indices = np.array(indices)
+        space = env.observation_space
+        self.observation_space = gym.spaces.Box(space.low[indices], space.high[indices], dtype=space.dtype)
+
+    def observation(self, observation: np.ndarray) -> np.ndarray:
+        return observation[self._indices]

@@ -1,0 +1,125 @@
+"""Acting inside a live session, through placeholders of its own, so that no batch is consumed."""
+
+from typing import Any, Dict, List, Optional
+
+import numpy as np
+
+from rl_estimator.acting.actor import Decisions
+from rl_estimator.agent.agent import Agent
+from rl_estimator.agent.parameter_noise import ParameterNoise
+from rl_estimator.compat import Tensors, fast_callable, tf
+from rl_estimator.estimator import endpoints
+from rl_estimator.networks.weights import assign_values
+from rl_estimator.ops.losses import masked
+from rl_estimator.specs import ACTION_MASK, Arrays, EnvSpec
+
+
+def input_placeholders(spec: EnvSpec, state_size: int) -> Tensors:
+    """The export's inputs."""
+    inputs = {
+        field.name: tf.placeholder(field.dtype, [None, *field.shape], field.name) for field in spec.inputs
+    }
+    if state_size:
+        inputs["state"] = tf.placeholder(tf.float32, [None, state_size], "state")
+    return inputs
+
+
+def build_acting(agent: Agent, explores: bool) -> Optional[ParameterNoise]:
+    """Adds what GraphActor runs to the default graph."""
+    kind = agent.config.exploration.kind if explores else None
+    noise = ParameterNoise(agent) if kind == "parameter_noise" else None
+    copies = [noise.copy(f"perturbed_{env}") for env in range(agent.config.env.num_envs)] if noise else []
+
+    def decisions(outputs: Tensors) -> List[Any]:
+        return [outputs[name] for name in ("action", "next_state") if name in outputs]
+
+    with tf.name_scope("acting"):
+        inputs = input_placeholders(agent.spec, agent.state_size)
+        seed = tf.placeholder(tf.int64, [], "seed")
+        greedy = agent.act(inputs)
+        acting = {
+            "inputs": inputs,
+            "seed": seed,
+            "greedy": decisions(greedy),
+            "core_size": agent.core_state_size,
+        }
+        if "q_values" in greedy:
+            mask = agent.encoder.action_mask(inputs.get(ACTION_MASK))
+            acting["value"] = [tf.reduce_max(masked(greedy["q_values"], mask), axis=1)]
+        elif "value" in greedy:
+            acting["value"] = [greedy["value"]]
+        if kind in ("noisy_net", "policy"):
+            acting["sample"] = decisions(agent.act(inputs, seed=tf.stack([seed, 0])))
+        for env, copy in enumerate(copies):
+            acting[f"perturbed_{env}"] = decisions(agent.act(inputs, copy))
+            with tf.control_dependencies([noise and noise.perturb(copy, seed)]):
+                acting[f"perturb_{env}"] = [tf.identity(seed)]
+    shared = [*agent.encoder.variables, *agent.online.weights.variables, *([noise.scale] if noise else [])]
+    endpoints.publish("acting", {**acting, "weights": [variable.handle for variable in shared]})
+    return noise
+
+
+class GraphActor:
+    """An Actor. `session` is a plain tf.Session, as hooks are given."""
+
+    def __init__(self, session: Any) -> None:
+        self._session = session
+        self._endpoints = endpoints.lookup(session.graph, "acting")
+        inputs = dict(self._endpoints["inputs"])
+        state = inputs.pop("state", None)
+        self.state_size = 0 if state is None else int(state.shape[1])
+        self.core_state_size: int = self._endpoints["core_size"]
+        self._names = list(inputs)
+        self._feeds = [*inputs.values(), *([] if state is None else [state])]
+        self._callables: Dict[str, Any] = {}
+
+    def greedy(self, observations: List[Arrays], states: List[np.ndarray]) -> Decisions:
+        return self._decide("greedy", observations, states)
+
+    def sample(self, observations: List[Arrays], states: List[np.ndarray], seed: int) -> Decisions:
+        return self._decide("sample", observations, states, np.array(seed, np.int64))
+
+    def perturb(self, env: int, seed: int) -> None:
+        self._callable(f"perturb_{env}", [self._endpoints["seed"]])(np.array(seed, np.int64))
+
+    def perturbed(self, env: int, observation: Arrays, state: np.ndarray) -> Decisions:
+        return self._decide(f"perturbed_{env}", [observation], [state])
+
+    def value(self, observation: Arrays, state: np.ndarray) -> Optional[float]:
+        return float(self._run("value", [observation], [state])[0][0]) if "value" in self._endpoints else None
+
+    def get_weights(self) -> List[np.ndarray]:
+        """All that another process needs to act as this one does."""
+        return self._session.run(self._variables())
+
+    def set_weights(self, values: List[np.ndarray]) -> None:
+        assign_values(self._session, self._variables(), values)
+
+    def _variables(self) -> List[Any]:
+        by_name = {variable.name: variable for variable in self._session.graph.get_collection("variables")}
+        return [by_name[handle.name] for handle in self._endpoints["weights"]]
+
+    def _decide(
+        self, name: str, observations: List[Arrays], states: List[np.ndarray], *seed: np.ndarray
+    ) -> Decisions:
+        outputs = self._run(name, observations, states, *seed)
+        return outputs[0], (outputs[1] if self.state_size else states)
+
+    def _run(
+        self, name: str, observations: List[Arrays], states: List[np.ndarray], *seed: np.ndarray
+    ) -> List[Any]:
+        if len(observations) == 1:
+            arrays = [observations[0][key][None] for key in self._names]
+        else:
+            arrays = [np.array([observation[key] for observation in observations]) for key in self._names]
+        if self.state_size:
+            arrays.append(np.array(states))
+        run = self._callables.get(name) or self._callable(
+            name, self._feeds + [self._endpoints["seed"]] * len(seed)
+        )
+        return run(*arrays, *seed)
+
+    def _callable(self, name: str, feeds: List[Any]) -> Any:
+        if name not in self._callables:
+            self._callables[name] = fast_callable(self._session, feeds, self._endpoints[name])
+        return self._callables[name]

@@ -1,0 +1,105 @@
+"""Batches for EVAL and PREDICT, from whole episodes or a user's arrays."""
+
+from typing import Any, Callable, Dict, Iterator, Mapping, Optional
+
+import numpy as np
+
+from rl_estimator.agent.network import core_state_size
+from rl_estimator.compat import tf
+from rl_estimator.config.schema import Config
+from rl_estimator.errors import UserError, suggest
+from rl_estimator.estimator.streaming import Stream
+from rl_estimator.networks.encoder import frames_state_size
+from rl_estimator.replay.samplers import sweep, sweep_fields
+from rl_estimator.replay.windows import make_windows
+from rl_estimator.specs import ACTION_MASK, Arrays, EnvSpec, Input
+from rl_estimator.storage.table import Field
+
+_TRANSITION = ("observation", "action", "reward", "next_observation", "terminated")
+_OPTIONAL = ("state", ACTION_MASK, "next_" + ACTION_MASK)
+
+
+def batched(fields: Mapping[str, Field]) -> Dict[str, Field]:
+    return {name: Field((None, *field.shape), field.dtype) for name, field in fields.items()}
+
+
+def state_size(config: Config, spec: EnvSpec) -> int:
+    return core_state_size(config) + frames_state_size(config, spec)
+
+
+def evaluation_fields(config: Config, spec: EnvSpec) -> Dict[str, Field]:
+    return batched(sweep_fields(make_windows(config, spec, core_state_size(config), 1, 1)))
+
+
+def evaluation_batches(
+    config: Config, spec: EnvSpec, rows: Arrays, steps_at_once: int = 256
+) -> Iterator[Arrays]:
+    """Every step of these rows once, cut as training would cut them."""
+    windows = make_windows(config, spec, core_state_size(config), len(rows["age"]), 1)
+    windows.store.write(0, rows)
+    return sweep(windows, 0, 0, steps_at_once)
+
+
+def array_input_fn(
+    config: Config, spec: EnvSpec, arrays: Mapping[str, Any], batch_size: int
+) -> Callable[[str], Any]:
+    """See Experiment.input_fn."""
+    if batch_size < 1:
+        raise UserError("batch_size must be at least 1.")
+    for name in arrays:
+        if name not in _TRANSITION + _OPTIONAL:
+            raise UserError(f"{name} is not a part of experience.{suggest(name, _TRANSITION + _OPTIONAL)}")
+
+    def input_fn(mode: str) -> Any:
+        if mode == tf.estimator.ModeKeys.TRAIN:
+            raise UserError("To train on your own experience, write an episode file and set replay.prefill.")
+        predicts = mode == tf.estimator.ModeKeys.PREDICT
+        missing = [name for name in (_TRANSITION[:1] if predicts else _TRANSITION) if name not in arrays]
+        if missing:
+            raise UserError(f"This mode needs {', '.join(missing)} among the arrays.")
+        inputs = spec.flatten(arrays["observation"], arrays.get(ACTION_MASK), batched=True)
+        if not predicts:
+            rows = _one_step_episodes(config, spec, inputs, arrays)
+            fields = evaluation_fields(config, spec)
+            return Stream(lambda: evaluation_batches(config, spec, rows, batch_size), fields).input_fn()
+        inputs.update(_state(config, spec, arrays.get("state"), len(inputs[spec.inputs[0].name])))
+        starts = range(0, _row_count(inputs), batch_size)
+        return Stream(
+            lambda: ({name: x[start : start + batch_size] for name, x in inputs.items()} for start in starts),
+            batched({name: Field(x.shape[1:], x.dtype) for name, x in inputs.items()}),
+        ).input_fn()
+
+    return input_fn
+
+
+def _row_count(arrays: Arrays) -> int:
+    counts = {name: len(array) for name, array in arrays.items()}
+    if len(set(counts.values())) != 1 or not all(counts.values()):
+        raise UserError(f"The arrays must have one length of at least 1, and have {counts}.")
+    return max(counts.values())
+
+
+def _state(config: Config, spec: EnvSpec, given: Optional[Any], count: int) -> Arrays:
+    size = state_size(config, spec)
+    if not size:
+        return {}
+    state = np.zeros((count, size)) if given is None else given
+    return {"state": Input("state", "box", (size,), "float32").convert(state, batched=True)}
+
+
+def _one_step_episodes(config: Config, spec: EnvSpec, inputs: Arrays, arrays: Mapping[str, Any]) -> Arrays:
+    if "state" in arrays:
+        raise UserError(
+            "EVAL starts each transition with an empty memory. For whole episodes, use evaluate(data=)."
+        )
+    after = spec.flatten(arrays["next_observation"], arrays.get("next_" + ACTION_MASK), batched=True)
+    after["action"] = spec.actions.from_env(arrays["action"])
+    for name, dtype in (("reward", "float32"), ("terminated", "bool")):
+        after[name] = Input(name, "box", (), dtype).convert(arrays[name], batched=True)
+    count = _row_count(
+        {**inputs, **{f"next_{name}" if name in inputs else name: x for name, x in after.items()}}
+    )
+    after["age"] = np.ones(count, np.int32)
+    after["state"] = np.zeros((count, core_state_size(config)), np.float32)
+    pairs = {name: np.stack([inputs.get(name, np.zeros_like(x)), x], axis=1) for name, x in after.items()}
+    return {name: x.reshape((2 * count, *x.shape[2:])) for name, x in pairs.items()}

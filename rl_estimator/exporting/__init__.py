@@ -1,0 +1,1 @@
+"""Writing exports, and opening them again."""

@@ -1,0 +1,46 @@
+"""DDPG (Lillicrap et al., 2016) and TD3 (Fujimoto et al., 2018), which adds three settings to it."""
+
+from typing import Optional
+
+from rl_estimator.compat import Tensor, Tensors, tf
+from rl_estimator.config.schema import Config
+from rl_estimator.heads.base import Head, Loss, Rows
+from rl_estimator.heads.critics import Critics
+from rl_estimator.networks.layers import Mlp, Named, Noise
+from rl_estimator.networks.weights import Weights
+from rl_estimator.specs import Actions
+
+
+class DeterministicHead(Head):
+    def __init__(self, weights: Weights, config: Config, actions: Actions, features: int) -> None:
+        super().__init__(weights, config, actions, features)
+        self._dimensions = actions.agent_shape[0]  # type: ignore[misc]
+        actor_weights = weights.within("actor")
+        self._actor = Mlp(actor_weights, config.network, features, self._dimensions, output_gain=0.1)
+        self.actor_variables = actor_weights.trainable
+        self.critics = Critics(weights, config, features + self._dimensions)
+
+    def act(
+        self, features: Tensor, action_mask: Tensor, seed: Optional[Tensor] = None, named: Named = None
+    ) -> Tensors:
+        action = self.action(features, named)
+        return {"action": action, "value": self.critics.first(features, action) / self.agent.reward_scale}
+
+    def action(self, features: Tensor, named: Named = None) -> Tensor:
+        return tf.tanh(self._actor(features, named=named))
+
+    def loss(self, rows: Rows, target: "DeterministicHead") -> Loss:
+        next_action = target.action(rows.target_next_features)
+        if self.agent.target_noise:
+            bound = self.agent.target_noise_clip
+            smoothing = tf.clip_by_value(
+                self.agent.target_noise * rows.noise.like(next_action), -bound, bound
+            )
+            next_action = tf.clip_by_value(next_action + smoothing, -1.0, 1.0)
+        return self.critics.loss(rows, target.critics.lowest(rows.target_next_features, next_action))
+
+    def actor_loss(self, features: Tensor, noise: Noise) -> Tensor:
+        return -self.critics.first(features, self.action(features))
+
+    def noise_size(self, rows: Tensor) -> Tensor:
+        return rows * self._dimensions if self.agent.target_noise else 0

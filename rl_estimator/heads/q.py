@@ -1,0 +1,71 @@
+"""DQN (Mnih et al., 2015), with double Q, dueling, noisy layers, distributions and Munchausen targets."""
+
+from typing import Any, Optional
+
+from rl_estimator.compat import Tensor, Tensors, tf
+from rl_estimator.config.schema import Config
+from rl_estimator.heads.base import Head, Loss, Rows
+from rl_estimator.heads.values import REPRESENTATIONS
+from rl_estimator.networks.layers import Mlp, Named, Noise
+from rl_estimator.networks.weights import Weights
+from rl_estimator.ops import losses
+
+_PASSES = 3  # At most: online now, target next, and either online next or target now.
+
+
+class QHead(Head):
+    def __init__(self, weights: Weights, config: Config, actions: Any, features: int) -> None:
+        super().__init__(weights, config, actions, features)
+        self._count = actions.count
+        self._values = REPRESENTATIONS[self.agent.distribution](self.agent)
+        noisy_scale = config.exploration.noisy_scale if config.exploration.kind == "noisy_net" else 0
+        outputs = (self._count + self.agent.dueling) * (self._values.shape or (1,))[0]
+        self._network = Mlp(weights.within("q"), config.network, features, outputs, noisy_scale=noisy_scale)
+
+    def act(
+        self, features: Tensor, action_mask: Tensor, seed: Optional[Tensor] = None, named: Named = None
+    ) -> Tensors:
+        noise = None if seed is None else Noise(tf.random.stateless_normal([self._network.noise_size], seed))
+        values = self._values.mean(self.outputs(features, noise, named))
+        action = tf.argmax(losses.masked(values, action_mask), axis=1, output_type=tf.int32)
+        return {"action": action, "q_values": values / self.agent.reward_scale}
+
+    def outputs(self, features: Tensor, noise: Optional[Noise], named: Named = None) -> Tensor:
+        """[N, A], or [N, A, Z] for a distribution."""
+        outputs = self._network(features, noise, named)
+        if self._values.shape:
+            outputs = tf.reshape(outputs, [-1, self._count + self.agent.dueling, *self._values.shape])
+        if not self.agent.dueling:
+            return outputs
+        value, advantages = tf.split(outputs, [1, self._count], axis=1)
+        return value + (advantages - tf.reduce_mean(advantages, axis=1, keepdims=True))
+
+    def loss(self, rows: Rows, target: "QHead") -> Loss:
+        agent, mean = self.agent, self._values.mean
+        noise = rows.noise if rows.training else None
+        taken = tf.one_hot(rows.action, self._count)
+        outputs = self._mix(taken, self.outputs(rows.features, noise))
+        following = target.outputs(rows.target_next_features, noise)
+        reward = rows.reward
+        if agent.munchausen:
+            next_policy, extra_reward = losses.munchausen_terms(
+                losses.masked(mean(target.outputs(rows.target_features, noise)), rows.action_mask),
+                taken,
+                losses.masked(mean(following), rows.next_action_mask),
+                rows.discount,
+                agent.munchausen_scale,
+                agent.munchausen_temperature,
+            )
+            reward += extra_reward
+        else:
+            judged = self.outputs(rows.next_features, noise) if agent.double_q else following
+            best = tf.argmax(losses.masked(mean(judged), rows.next_action_mask), axis=1, output_type=tf.int32)
+            next_policy = tf.one_hot(best, self._count)
+        following = self._mix(next_policy, self._values.mixable(following))
+        return Loss(*self._values.loss(outputs, reward, rows.discount, following), mean(outputs))
+
+    def noise_size(self, rows: Tensor) -> Tensor:
+        return _PASSES * self._network.noise_size
+
+    def _mix(self, policy: Tensor, by_action: Tensor) -> Tensor:
+        return tf.reduce_sum((policy[:, :, None] if self._values.shape else policy) * by_action, axis=1)

@@ -1,0 +1,69 @@
+"""Soft actor-critic, with a learned temperature (Haarnoja et al., 2018)."""
+
+import math
+from typing import Optional, Tuple
+
+from rl_estimator.compat import Tensor, Tensors, tf
+from rl_estimator.config.schema import Config
+from rl_estimator.heads.base import Head, Loss, Rows
+from rl_estimator.heads.critics import Critics
+from rl_estimator.networks.layers import Mlp, Named, Noise
+from rl_estimator.networks.weights import Weights, constant
+from rl_estimator.ops import losses
+from rl_estimator.ops.distributions import squashed_gaussian_sample
+from rl_estimator.specs import Actions
+
+_LOG_DEVIATION_RANGE = (-20.0, 2.0)
+
+
+class SacHead(Head):
+    def __init__(self, weights: Weights, config: Config, actions: Actions, features: int) -> None:
+        super().__init__(weights, config, actions, features)
+        self._dimensions = actions.agent_shape[0]  # type: ignore[misc]
+        actor_weights = weights.within("actor")
+        self._actor = Mlp(actor_weights, config.network, features, 2 * self._dimensions, output_gain=0.1)
+        self._log_temperature = actor_weights.new(
+            "log_temperature", [], constant(math.log(self.agent.initial_temperature))
+        )
+        self.actor_variables = actor_weights.trainable
+        self.critics = Critics(weights, config, features + self._dimensions)
+
+    def act(
+        self, features: Tensor, action_mask: Tensor, seed: Optional[Tensor] = None, named: Named = None
+    ) -> Tensors:
+        mean, log_deviation = self._policy(features, named)
+        if seed is None:
+            action = tf.tanh(mean)
+        else:
+            action, _ = squashed_gaussian_sample(
+                mean, log_deviation, tf.random.stateless_normal(tf.shape(mean), seed)
+            )
+        return {"action": action, "value": self.critics.lowest(features, action) / self.agent.reward_scale}
+
+    def loss(self, rows: Rows, target: "SacHead") -> Loss:
+        action, log_probability = self._sample(rows.next_features, rows.noise)
+        next_value = target.critics.lowest(rows.target_next_features, action)
+        return self.critics.loss(rows, next_value - tf.exp(self._log_temperature) * log_probability)
+
+    def actor_loss(self, features: Tensor, noise: Noise) -> Tensor:
+        action, log_probability = self._sample(features, noise)
+        log_temperature = tf.convert_to_tensor(self._log_temperature)
+        target_entropy = -self._dimensions if self.agent.target_entropy is None else self.agent.target_entropy
+        policy_loss = tf.stop_gradient(tf.exp(log_temperature)) * log_probability - self.critics.lowest(
+            features, action
+        )
+        return policy_loss + losses.temperature_loss(log_temperature, log_probability, target_entropy)
+
+    def noise_size(self, rows: Tensor) -> Tensor:
+        return 2 * rows * self._dimensions
+
+    def gauges(self) -> Tensors:
+        return {"temperature": tf.exp(self._log_temperature)}
+
+    def _policy(self, features: Tensor, named: Named = None) -> Tuple[Tensor, Tensor]:
+        mean, log_deviation = tf.split(self._actor(features, named=named), 2, axis=1)
+        return mean, tf.clip_by_value(log_deviation, *_LOG_DEVIATION_RANGE)
+
+    def _sample(self, features: Tensor, noise: Noise) -> Tuple[Tensor, Tensor]:
+        mean, log_deviation = self._policy(features)
+        return squashed_gaussian_sample(mean, log_deviation, noise.like(mean))

@@ -1,0 +1,34 @@
+"""Turns SIGTERM and Ctrl-C into a request to save and stop."""
+
+import signal
+import threading
+from typing import Any, Dict
+
+_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+class Interrupts:
+    """Inside `with`, a signal is only noted. On leaving it takes effect, as KeyboardInterrupt or SystemExit."""
+
+    def __init__(self) -> None:
+        self._received = 0
+        self._earlier: Dict[int, Any] = {}
+
+    def pending(self) -> bool:
+        return self._received != 0
+
+    def __enter__(self) -> "Interrupts":
+        if threading.current_thread() is threading.main_thread():
+            self._earlier = {number: signal.signal(number, self._note) for number in _SIGNALS}
+        return self
+
+    def __exit__(self, error_type: Any, *_: Any) -> None:
+        for number, handler in self._earlier.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        if self._received and error_type is None:
+            raise KeyboardInterrupt if self._received == signal.SIGINT else SystemExit(128 + self._received)
+
+    def _note(self, number: int, frame: Any) -> None:
+        if self._received == number == signal.SIGINT:
+            raise KeyboardInterrupt  # A second Ctrl-C does not wait, say for an environment that hangs.
+        self._received = number

@@ -1,0 +1,106 @@
+"""From raw observations to floats: one-hot codes, scaled images, standardised numbers and stacked frames."""
+
+from typing import Any, Dict, List, Optional, Tuple
+
+import numpy as np
+
+from rl_estimator.compat import Tensor, Tensors, tf
+from rl_estimator.config.schema import Config
+from rl_estimator.networks.normalizer import RunningNormalization
+from rl_estimator.specs import DiscreteActions, EnvSpec, Input
+
+
+def normalized_inputs(config: Config, spec: EnvSpec) -> List[Input]:
+    return [field for field in spec.inputs if field.kind == "box" and config.network.normalize_observations]
+
+
+def _size(field: Input) -> int:
+    return int(np.prod(field.shape, dtype=np.int64))
+
+
+def _state_parts(stack: int, spec: EnvSpec) -> List[int]:
+    """A flag that the episode has begun, then each input's earlier frames."""
+    return [1] + [(stack - 1) * _size(field) for field in spec.observations]
+
+
+def frames_state_size(config: Config, spec: EnvSpec) -> int:
+    return sum(_state_parts(config.env.frame_stack, spec)) if config.env.frame_stack > 1 else 0
+
+
+class Encoder:
+    """One encoder serves every copy of the network."""
+
+    def __init__(self, config: Config, spec: EnvSpec) -> None:
+        self._spec = spec
+        self._stack = config.env.frame_stack
+        self._channels = config.network.image_channels
+        self.normalizers: Dict[str, Any] = {}
+        for field in normalized_inputs(config, spec):
+            with tf.name_scope(f"statistics/{field.name}/"):
+                self.normalizers[field.name] = RunningNormalization(config.network.observation_clip)
+                self.normalizers[field.name].build((None, *field.shape))
+        self.state_size = frames_state_size(config, spec)
+
+    @property
+    def variables(self) -> List[Any]:
+        return [variable for normalizer in self.normalizers.values() for variable in normalizer.weights]
+
+    def example(self) -> Tensors:
+        """One encoded row of zeros, for building layers."""
+        frames = [self._stack] if self._stack > 1 else []
+        return self({f.name: tf.zeros([1, *frames, *f.shape], f.dtype) for f in self._spec.observations})
+
+    def __call__(self, raw: Tensors) -> Tensors:
+        """Takes [N, ...], or [N, stack, ...]. Images come out channels last; frames join along the last axis."""
+        return {field.name: self._encode(field, raw[field.name]) for field in self._spec.observations}
+
+    def action_mask(self, raw: Optional[Tensor]) -> Optional[Tensor]:
+        """0 or 1 for each of the agent's actions."""
+        actions = self._spec.actions
+        if raw is None or not isinstance(actions, DiscreteActions):
+            return None
+        mask = tf.cast(raw, tf.float32)
+        columns = actions.mask_columns(int(raw.shape[1]))
+        return mask if columns is None else tf.reduce_min(tf.gather(mask, columns, axis=1), axis=2)
+
+    def stack_frames(self, raw: Tensors, state: Tensor) -> Tuple[Tensors, Tensor]:
+        """For acting: joins an observation to the frames in `state`. At an episode's start it repeats."""
+        begun, *remembered = tf.split(state, _state_parts(self._stack, self._spec), axis=1)
+        stacks, kept = {}, [tf.ones_like(begun)]
+        for field, earlier in zip(self._spec.observations, remembered):
+            dtype = tf.float64 if field.dtype == "float64" else tf.float32
+            frame = tf.reshape(tf.cast(raw[field.name], dtype), [-1, _size(field)])
+            flag = tf.cast(begun, dtype)
+            earlier = flag * tf.cast(earlier, dtype) + (1 - flag) * tf.tile(frame, [1, self._stack - 1])
+            frames = tf.concat([earlier, frame], axis=1)
+            stacks[field.name] = tf.reshape(frames, [-1, self._stack, *field.shape])
+            kept.append(tf.cast(frames[:, _size(field) :], tf.float32))
+        return stacks, tf.concat(kept, axis=1)
+
+    def _encode(self, field: Input, x: Tensor) -> Tensor:
+        if field.kind == "categorical":
+            offsets = tf.reshape(tf.cast(x, tf.int32), [-1, len(field.sizes)]) - np.int32(field.start)
+            codes = [tf.one_hot(offsets[:, column], size) for column, size in enumerate(field.sizes)]
+            return tf.reshape(tf.concat(codes, axis=1), [-1, self._stack * sum(field.sizes)])
+        shape = list(field.shape) or [1]
+        if field.kind == "image" and len(shape) == 2:
+            shape.append(1)
+        if field.name in self.normalizers:
+            x = self.normalizers[field.name].normalize(x)
+        axes = list(range(2, len(shape) + 2))
+        if field.kind == "image" and len(field.shape) == 3 and self._channels_first(field):
+            axes = [3, 4, 2]
+        order = [0, *axes[:-1], 1, axes[-1]]
+        final = [shape[axis - 2] for axis in axes]
+        final[-1] *= self._stack
+        if axes != sorted(axes) or (self._stack > 1 and len(shape) > 1):
+            x = tf.transpose(tf.reshape(x, [-1, self._stack, *shape]), order)
+        if x.shape.as_list()[1:] != final:
+            x = tf.reshape(x, [-1, *final])
+        x = tf.cast(x, tf.float32)
+        return x if field.scale == 1 else x * (1 / field.scale)
+
+    def _channels_first(self, field: Input) -> bool:
+        if self._channels != "auto":
+            return self._channels == "first"
+        return field.shape[0] < field.shape[2] and field.shape[0] <= field.shape[1] and field.shape[1] > 1

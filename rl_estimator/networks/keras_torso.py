@@ -1,0 +1,110 @@
+"""A user's Keras model as the torso."""
+
+from typing import Any, Callable, Dict, Iterator, List, Optional
+
+from rl_estimator.compat import Tensor, Tensors, session_config, tf, was_set_by_keras
+from rl_estimator.config.schema import Config
+from rl_estimator.errors import UserError
+from rl_estimator.networks.layers import Named
+from rl_estimator.networks.torsos import SideEffects, flatten, join
+from rl_estimator.networks.weights import Weight, Weights
+
+TorsoFn = Callable[..., Any]
+
+_RANDOM_OPS = ("Random", "TruncatedNormal", "Multinomial")
+_SLOW_OR_MISSING_IN_XLA = ("Conv", "Depthwise", "PyFunc", "EagerPyFunc")
+
+
+def require_factory(torso_fn: Any) -> None:
+    if isinstance(torso_fn, tf.keras.layers.Layer) or not callable(torso_fn):
+        raise UserError(
+            f"The torso is a {type(torso_fn).__name__} object. Give a function that builds and returns a new "
+            "tf.keras.Model each time: a model belongs to one graph, and each mode and copy needs its own."
+        )
+
+
+class KerasTorso:
+    def __init__(self, weights: Weights, config: Config, torso_fn: TorsoFn, example: Tensors) -> None:
+        graph = tf.get_default_graph()
+        # Keras puts pretrained weights into the default session, so one is lent to it and then read.
+        with tf.Session(config=session_config(config.train.threads)) as session, tf.name_scope(
+            f"{weights.scope}/"
+        ):
+            self._model = torso_fn(**config.network.torso_kwargs)
+            self._require_new_model(graph)
+            self._arrange = self._arrangement(example)
+            self.width = int(self(example).shape[1])
+            preset = [variable for variable in self._model.weights if was_set_by_keras(variable)]
+            values = dict(zip(map(id, preset), session.run(preset) if preset else []))
+        self._register(weights, values)
+        ops_before = len(graph.get_operations())
+        self(example, SideEffects(training=True))
+        kinds = {op.type for op in graph.get_operations()[ops_before:]}
+        self.is_stateful = any(kind.startswith(_RANDOM_OPS) for kind in kinds)
+        self.suits_xla = not self.is_stateful and not any(
+            kind.startswith(_SLOW_OR_MISSING_IN_XLA) for kind in kinds
+        )
+
+    def __call__(
+        self, encoded: Tensors, effects: Optional[SideEffects] = None, named: Named = None
+    ) -> Tensor:
+        model, inputs = self._model, self._arrange(encoded)
+        calls_before = {id(layer): len(layer.inbound_nodes) for layer in _layers(model)}
+        earlier = {id(item) for item in (*model.updates, *model.losses)} if effects else set()
+        output = model(inputs, training=effects is not None and effects.training)
+        if not tf.is_tensor(output) or len(output.shape) < 2 or not output.shape[1:].is_fully_defined():
+            raise UserError(
+                f"The torso must return one tensor of known width, [batch, ...], not {output!r:.120}."
+            )
+        if effects is not None:
+            # Keras keeps the updates and penalties of every call, and makes weight penalties anew when asked.
+            effects.updates += [update for update in model.updates if id(update) not in earlier]
+            effects.penalties += [penalty for penalty in model.losses if id(penalty) not in earlier]
+        if named is not None:
+            for layer in _layers(model):
+                calls = len(layer.inbound_nodes)
+                if calls > calls_before.get(id(layer), 0) and tf.is_tensor(layer.get_output_at(calls - 1)):
+                    named[layer.name] = layer.get_output_at(calls - 1)
+        return flatten(tf.cast(output, tf.float32))
+
+    def _require_new_model(self, graph: Any) -> None:
+        model = self._model
+        if not isinstance(model, tf.keras.Model):
+            raise UserError(
+                f"The torso's function returned a {type(model).__name__}. Return a tf.keras.Model."
+            )
+        if getattr(model, "_serves_as_torso", False) or (
+            model.built and any(getattr(variable, "graph", None) is not graph for variable in model.weights)
+        ):
+            raise UserError("The torso's function returned a model made earlier. Build a new one inside it.")
+        model._serves_as_torso = True
+
+    def _arrangement(self, example: Tensors) -> Callable[[Tensors], Any]:
+        """One part goes in as it is. Several go in joined, if the model has one input, and else by name."""
+        names: List[str] = list(getattr(self._model, "input_names", None) or []) if self._model.built else []
+        if len(example) == 1:
+            return lambda encoded: next(iter(encoded.values()))
+        if isinstance(self._model, tf.keras.Sequential) or (len(names) == 1 and names[0] not in example):
+            return lambda encoded: join(list(encoded.values()))
+        if not names:
+            return dict
+        if not set(names) <= set(example):
+            raise UserError(
+                f"The torso's inputs are {names}. Name them after the observation's: {list(example)}."
+            )
+        structure = self._model.input
+        return lambda encoded: tf.nest.pack_sequence_as(structure, [encoded[name] for name in names])
+
+    def _register(self, weights: Weights, values: Dict[int, Any]) -> None:
+        trainable = set(map(id, self._model.trainable_weights))
+        norms = [layer for layer in _layers(self._model) if "Normalization" in type(layer).__name__]
+        in_norms = {id(variable) for layer in norms for variable in layer.weights}
+        for key, variable in {id(variable): variable for variable in self._model.weights}.items():
+            initial_value = (lambda value=values[key]: value) if key in values else None
+            weights.add(
+                Weight(variable, key in trainable, key in trainable and key not in in_norms, initial_value)
+            )
+
+
+def _layers(model: Any) -> Iterator[Any]:
+    return (module for module in model.submodules if isinstance(module, tf.keras.layers.Layer))

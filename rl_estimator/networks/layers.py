@@ -1,0 +1,141 @@
+"""Layers over [N, width] tensors. They make their variables when constructed, never inside a loop."""
+
+from typing import Dict, List, Optional, Sequence
+
+from rl_estimator.compat import Tensor, tf
+from rl_estimator.config.schema import NetworkConfig
+from rl_estimator.networks.weights import Weights, constant, uniform
+
+Named = Optional[Dict[str, Tensor]]  # Where given, it collects layers' outputs by name.
+
+
+class Noise:
+    """Hands out a vector of standard normal numbers piece by piece.
+
+    They are drawn outside the round's loop, so that compiled and plain rounds see the same ones.
+    """
+
+    def __init__(self, numbers: Tensor) -> None:
+        self._numbers = numbers
+        self._used = 0
+
+    def take(self, count: Tensor) -> Tensor:
+        start, self._used = self._used, self._used + count
+        return tf.slice(self._numbers, [start], [count])
+
+    def like(self, tensor: Tensor) -> Tensor:
+        count = tensor.shape.num_elements()
+        return tf.reshape(self.take(tf.size(tensor) if count is None else count), tf.shape(tensor))
+
+
+class Dense:
+    """With `noisy_scale`, a noisy layer with factorised noise (Fortunato et al., 2018)."""
+
+    def __init__(
+        self,
+        weights: Weights,
+        inputs: int,
+        outputs: int,
+        gain: float = 1.0,
+        bias: bool = True,
+        noisy_scale: float = 0,
+    ) -> None:
+        self._shape = (inputs, outputs)
+        self._kernel = weights.new("kernel", self._shape, uniform(gain / inputs**0.5))
+        self._bias = weights.new("bias", [outputs], uniform(gain / inputs**0.5)) if bias else None
+        self.noise_size = inputs + outputs if noisy_scale else 0
+        if noisy_scale:
+            self._kernel_deviation = weights.new(
+                "kernel_deviation", self._shape, constant(noisy_scale / inputs**0.5)
+            )
+            self._bias_deviation = weights.new(
+                "bias_deviation", [outputs], constant(noisy_scale / inputs**0.5)
+            )
+
+    def __call__(self, x: Tensor, noise: Optional[Noise] = None) -> Tensor:
+        kernel, bias = self._kernel, self._bias
+        if self.noise_size and noise is not None:
+            numbers = noise.take(self.noise_size)
+            by_input, by_output = tf.split(tf.sign(numbers) * tf.sqrt(tf.abs(numbers)), self._shape)
+            kernel = kernel + self._kernel_deviation * (by_input[:, None] * by_output)
+            bias = bias + self._bias_deviation * by_output
+        y = tf.matmul(x, kernel)
+        return y if bias is None else tf.nn.bias_add(y, bias)
+
+
+class LayerNorm:
+    def __init__(self, weights: Weights, width: int) -> None:
+        self._gain = weights.new("gain", [width], constant(1.0), perturbable=False)
+        self._offset = weights.new("offset", [width], constant(0.0), perturbable=False)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        centred = x - tf.reduce_mean(x, axis=-1, keepdims=True)
+        variance = tf.reduce_mean(tf.square(centred), axis=-1, keepdims=True)
+        return centred * tf.rsqrt(variance + 1e-5) * self._gain + self._offset
+
+
+class _Plain:
+    def __init__(
+        self, weights: Weights, inputs: int, width: int, layer_norm: bool, noisy_scale: float
+    ) -> None:
+        self._dense = Dense(weights, inputs, width, noisy_scale=noisy_scale)
+        self._norm = LayerNorm(weights, width) if layer_norm else None
+        self.noise_size = self._dense.noise_size
+
+    def __call__(self, x: Tensor, noise: Optional[Noise]) -> Tensor:
+        y = self._dense(x, noise)
+        return tf.nn.relu(self._norm(y) if self._norm else y)
+
+
+class _Residual:
+    """x + Dense(ReLU(Dense(LayerNorm(x)))), after SimBa (Lee et al., 2025), but no wider inside."""
+
+    def __init__(self, weights: Weights, width: int, noisy_scale: float) -> None:
+        self._norm = LayerNorm(weights, width)
+        self._inner = Dense(weights.within("inner"), width, width, noisy_scale=noisy_scale)
+        self._outer = Dense(weights.within("outer"), width, width, noisy_scale=noisy_scale)
+        self.noise_size = 2 * self._inner.noise_size
+
+    def __call__(self, x: Tensor, noise: Optional[Noise]) -> Tensor:
+        return x + self._outer(tf.nn.relu(self._inner(self._norm(x), noise)), noise)
+
+
+class Mlp:
+    """Hidden layers, then a linear one if `outputs` is given."""
+
+    def __init__(
+        self,
+        weights: Weights,
+        network: NetworkConfig,
+        inputs: int,
+        outputs: Optional[int],
+        widths: Optional[Sequence[int]] = None,
+        output_gain: float = 1.0,
+        noisy_scale: float = 0,
+    ) -> None:
+        residual = network.residual and widths is None
+        self._layers: List = []
+        for index, width in enumerate(network.hidden if widths is None else widths):
+            part = weights.within(f"hidden_{index}")
+            if residual and index:
+                self._layers.append(_Residual(part, width, noisy_scale))
+            else:
+                self._layers.append(_Plain(part, inputs, width, network.layer_norm, noisy_scale))
+            inputs = width
+        self._norm = LayerNorm(weights, inputs) if residual else None
+        self._output = None
+        if outputs:
+            self._output = Dense(
+                weights.within("output"), inputs, outputs, output_gain, noisy_scale=noisy_scale
+            )
+        self.width = outputs or inputs
+        self.noise_size = sum(layer.noise_size for layer in (*self._layers, self._output) if layer)
+
+    def __call__(self, x: Tensor, noise: Optional[Noise] = None, named: Named = None) -> Tensor:
+        for index, layer in enumerate(self._layers):
+            x = layer(x, noise)
+            if named is not None:
+                named[f"hidden_{index}"] = x
+        if self._norm:
+            x = self._norm(x)
+        return self._output(x, noise) if self._output else x

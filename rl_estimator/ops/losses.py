@@ -1,0 +1,117 @@
+"""Losses and targets, one value a row. N counts rows, A actions and Z atoms. No gradient reaches a target."""
+
+from typing import Tuple
+
+import numpy as np
+
+from rl_estimator.compat import Tensor, tf
+
+_RESCALING_EPSILON = 1e-3
+_MUNCHAUSEN_FLOOR = -1.0
+_FORBIDDEN = -1e20  # Finite, so that a row with nothing allowed gives no NaN.
+
+
+def require_rows(*tensors: Tensor) -> None:
+    """[N] - [N, 1] would broadcast and train quietly on nonsense."""
+    for tensor in tensors:
+        tensor.shape.assert_has_rank(1)
+        tensor.shape.assert_is_compatible_with(tensors[0].shape)
+
+
+def masked(scores: Tensor, mask: Tensor) -> Tensor:
+    """[N, A] scores in which forbidden actions lose every comparison. `mask` is 0 or 1, or None."""
+    return scores if mask is None else scores + (1 - mask) * _FORBIDDEN
+
+
+def huber(errors: Tensor) -> Tensor:
+    """e^2 / 2 within ±1, and |e| - 1/2 beyond."""
+    inner = tf.stop_gradient(tf.clip_by_value(errors, -1.0, 1.0))
+    return inner * (errors - 0.5 * inner)
+
+
+def squared(errors: Tensor) -> Tensor:
+    return 0.5 * tf.square(errors)
+
+
+def rescale(values: Tensor) -> Tensor:
+    """h(x) = sign(x) (sqrt(|x| + 1) - 1) + x / 1000 (Pohlen et al., 2018)."""
+    return values / (tf.sqrt(tf.abs(values) + 1) + 1) + _RESCALING_EPSILON * values
+
+
+def unrescale(values: Tensor) -> Tensor:
+    """The inverse of `rescale`, arranged so that float32 loses no digits to cancellation."""
+    slope = 1 + 2 * _RESCALING_EPSILON
+    root = 2 * values / (slope + tf.sqrt(slope**2 + 4 * _RESCALING_EPSILON * tf.abs(values)))
+    return root * (tf.abs(root) + 2)
+
+
+def td_error(
+    value: Tensor, reward: Tensor, discount: Tensor, next_value: Tensor, rescaled: bool = False
+) -> Tensor:
+    """r + discount * next_value - value, all [N]. If `rescaled`, `value` and the error are on `rescale`'s scale."""
+    require_rows(value, reward, discount, next_value)
+    target = reward + discount * next_value
+    return tf.stop_gradient(rescale(target) if rescaled else target) - value
+
+
+def categorical_loss(
+    logits: Tensor, reward: Tensor, discount: Tensor, next_probabilities: Tensor, atoms: np.ndarray
+) -> Tuple[Tensor, Tensor]:
+    """C51 (Bellemare et al., 2017): cross-entropy to the target, projected onto the evenly spaced `atoms`.
+
+    `logits` and `next_probabilities` are [N, Z]. Also returns the KL divergence, which Rainbow prioritises by.
+    """
+    require_rows(reward, discount, logits[:, 0], next_probabilities[:, 0])
+    moved = tf.clip_by_value(reward[:, None] + discount[:, None] * atoms, atoms[0], atoms[-1])
+    shares = tf.nn.relu(1 - tf.abs(moved[:, None, :] - atoms[:, None]) * (1 / (atoms[1] - atoms[0])))
+    target = tf.stop_gradient(tf.reduce_sum(shares * next_probabilities[:, None, :], axis=2))
+    cross_entropy = -tf.reduce_sum(target * tf.nn.log_softmax(logits), axis=1)
+    return cross_entropy, cross_entropy + tf.reduce_sum(target * tf.log(target + 1e-20), axis=1)
+
+
+def quantile_loss(quantiles: Tensor, reward: Tensor, discount: Tensor, next_quantiles: Tensor) -> Tensor:
+    """QR-DQN (Dabney et al., 2018): sum over i, mean over j, of |tau_i - [u_ij < 0]| huber(u_ij).
+
+    u_ij is target j less quantile i, tau_i = (i + 1/2) / Z, and both inputs are [N, Z].
+    """
+    require_rows(reward, discount, quantiles[:, 0], next_quantiles[:, 0])
+    count = int(quantiles.shape[1])
+    levels = ((np.arange(count) + 0.5) / count).astype(np.float32)[:, None]
+    target = tf.stop_gradient(reward[:, None] + discount[:, None] * next_quantiles)
+    errors = target[:, None, :] - quantiles[:, :, None]
+    weights = tf.abs(levels - tf.cast(errors < 0, tf.float32))
+    return tf.reduce_sum(weights * huber(errors), axis=[1, 2]) / count
+
+
+def munchausen_terms(
+    values: Tensor, taken: Tensor, next_values: Tensor, discount: Tensor, scale: float, temperature: float
+) -> Tuple[Tensor, Tensor]:
+    """Vieillard et al. (2020). With pi = softmax(target values / temperature), returns pi(.|s') and
+
+    scale * clip(temperature * log pi(a|s), -1, 0) + discount * temperature * entropy(pi(.|s')),
+
+    to be added to the reward. `values`, `next_values` and the one-hot `taken` are [N, A].
+    """
+    log_policy = tf.reduce_sum(taken * tf.nn.log_softmax(values / temperature), axis=1)
+    next_logits = next_values / temperature
+    bonus = scale * tf.maximum(temperature * log_policy, _MUNCHAUSEN_FLOOR)
+    extra = bonus + discount * temperature * categorical_entropy(next_logits)
+    return tf.stop_gradient(tf.nn.softmax(next_logits)), tf.stop_gradient(extra)
+
+
+def categorical_entropy(logits: Tensor) -> Tensor:
+    return -tf.reduce_sum(tf.nn.softmax(logits) * tf.nn.log_softmax(logits), axis=-1)
+
+
+def temperature_loss(log_temperature: Tensor, log_probability: Tensor, target_entropy: float) -> Tensor:
+    """SAC (Haarnoja et al., 2018): the temperature rises while the entropy is below its target."""
+    require_rows(log_probability)
+    return -log_temperature * tf.stop_gradient(log_probability + target_entropy)
+
+
+def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
+    """The mean over the rows whose weight is 1. `weights` may be None."""
+    if weights is None:
+        return tf.reduce_mean(values)
+    require_rows(values, weights)
+    return tf.reduce_sum(values * weights) / tf.maximum(tf.reduce_sum(weights), 1.0)

@@ -1,0 +1,188 @@
+"""Which windows a round learns from. A sampler draws a whole round at once, as [updates, batch, ...]."""
+
+from pathlib import Path
+from typing import Any, Dict, Iterator, Optional, Tuple
+
+import numpy as np
+
+from rl_estimator import schedules
+from rl_estimator.config.schema import Config
+from rl_estimator.errors import UserError
+from rl_estimator.replay.priorities import Priorities
+from rl_estimator.replay.windows import Transitions, training_rewards
+from rl_estimator.specs import Arrays
+from rl_estimator.storage.table import Field
+
+
+class UniformSampler:
+    def __init__(self, windows: Transitions, config: Config, random: np.random.Generator) -> None:
+        self._windows = windows
+        self._config = config
+        self._random = random
+        self._shape: Tuple[Any, ...] = (config.train.updates, config.train.batch_size)
+
+    def fields(self) -> Dict[str, Field]:
+        return {
+            name: Field(self._shape + field.shape, field.dtype) for name, field in self._item_fields().items()
+        }
+
+    def is_ready(self) -> bool:
+        """Whether there is anything to learn from."""
+        first, end = self._windows.span()
+        if (end - first).max() > 2:  # Only every second row can be an episode's last, bar cuts on resume.
+            return True
+        return any(
+            self._windows.usable(np.full(end[s] - first[s], s), np.arange(first[s], end[s])).any()
+            for s in range(len(first))
+        )
+
+    def sample(self, env_steps: int) -> Arrays:
+        first, end = self._windows.span()
+        ends = np.cumsum(end - first)
+        streams, items = np.zeros((2, self._shape[0] * self._shape[1]), np.int64)
+        pending = np.arange(len(items))
+        while len(pending):
+            draws = (self._random.random(len(pending)) * ends[-1]).astype(np.int64)
+            streams[pending] = drawn = ends.searchsorted(draws, side="right")
+            items[pending] = draws = draws + (end - ends)[drawn]
+            pending = pending[~self._windows.usable(drawn, draws)]
+        return self._gather(streams, items)
+
+    def update(self, errors: np.ndarray) -> None:
+        """Takes the errors of the round that was sampled last."""
+
+    def save(self, folder: Path) -> Dict[str, Any]:
+        return {"random": self._random.bit_generator.state}
+
+    def load(self, folder: Path, state: Dict[str, Any]) -> None:
+        self._random.bit_generator.state = state["random"]
+
+    def _item_fields(self) -> Dict[str, Field]:
+        return self._windows.fields()
+
+    def _gather(self, streams: np.ndarray, items: np.ndarray) -> Arrays:
+        batch = self._windows.gather(streams, items)
+        return {name: array.reshape(self._shape + array.shape[1:]) for name, array in batch.items()}
+
+
+class PrioritizedSampler(UniformSampler):
+    """Errors come back before the store is written again, so none can reach an item that was evicted."""
+
+    def __init__(self, windows: Transitions, config: Config, random: np.random.Generator) -> None:
+        super().__init__(windows, config, random)
+        streams = windows.store.streams
+        self._ring = windows.store.length // windows.stride + 1
+        self._priorities = Priorities(streams * self._ring, config.replay.priority_exponent)
+        self._first, self._end = np.zeros((2, streams), np.int64)
+        self._drawn = np.zeros(0, np.int64)
+
+    def sample(self, env_steps: int) -> Arrays:
+        self._follow_store()
+        config = self._config
+        exponent = schedules.linear(
+            config.replay.importance_exponent, 1, config.agent.schedule_steps or 0, env_steps
+        )
+        slots, weights = self._priorities.draw(self._shape, exponent, self._random)
+        self._drawn = slots.ravel()
+        streams = self._drawn // self._ring
+        first = self._first[streams]
+        return {**self._gather(streams, first + (self._drawn - first) % self._ring), "weight": weights}
+
+    def update(self, errors: np.ndarray) -> None:
+        self._priorities.update(self._drawn, errors.ravel())
+
+    def save(self, folder: Path) -> Dict[str, Any]:
+        span = np.stack([self._first, self._end])
+        return {**super().save(folder), "span": span, "priorities": self._priorities.save(folder)}
+
+    def load(self, folder: Path, state: Dict[str, Any]) -> None:
+        super().load(folder, state)
+        self._first, self._end = state["span"]
+        self._priorities.load(folder, state["priorities"])
+
+    def _item_fields(self) -> Dict[str, Field]:
+        return {**super()._item_fields(), "weight": Field()}
+
+    def _follow_store(self) -> None:
+        """Evicted items lose their priority, and new ones get the highest."""
+        first, end = self._windows.span()
+        for stream in range(len(first)):
+            evicted = np.arange(self._first[stream], min(first[stream], self._end[stream]))
+            if len(evicted):
+                self._priorities.renew(stream * self._ring + evicted % self._ring, False)
+            new = np.arange(max(first[stream], self._end[stream]), end[stream])
+            if len(new):
+                usable = self._windows.usable(np.full(len(new), stream), new)
+                self._priorities.renew(stream * self._ring + new % self._ring, usable)
+        self._first, self._end = first, end
+
+
+class FreshSampler(UniformSampler):
+    """Every step since the last round, once, with its return. Rounds must end where episodes end."""
+
+    def __init__(self, windows: Transitions, config: Config, random: np.random.Generator) -> None:
+        super().__init__(windows, config, random)
+        self._shape = (1, None)
+        self._since = np.zeros(windows.store.streams, np.int64)
+
+    def sample(self, env_steps: int) -> Arrays:
+        store = self._windows.store
+        lookback = self._windows.length + self._windows.burn_in + self._config.env.frame_stack
+        if (np.maximum(self._since - lookback, 0) < store.oldest).any():
+            raise UserError(
+                "A round's episodes do not fit in replay. Raise replay.capacity, or lower "
+                "train.collect_steps or env.max_episode_steps."
+            )
+        parts = [part for s in range(store.streams) for part in sweep(self._windows, s, self._since[s])]
+        self._since = store.written - 1
+        return {name: np.concatenate([part[name] for part in parts])[None] for name in parts[0]}
+
+    def save(self, folder: Path) -> Dict[str, Any]:
+        return {"since": self._since}
+
+    def load(self, folder: Path, state: Dict[str, Any]) -> None:
+        self._since = state["since"]
+
+    def _item_fields(self) -> Dict[str, Field]:
+        return sweep_fields(self._windows)
+
+
+def make_sampler(windows: Transitions, config: Config, random: np.random.Generator) -> UniformSampler:
+    kind = (
+        FreshSampler
+        if config.on_policy
+        else PrioritizedSampler
+        if config.replay.prioritized
+        else UniformSampler
+    )
+    return kind(windows, config, random)
+
+
+def sweep_fields(windows: Transitions) -> Dict[str, Field]:
+    return {
+        **windows.fields(),
+        "valid": Field((windows.length,), np.bool_),
+        "return": Field((windows.length,)),
+    }
+
+
+def sweep(
+    windows: Transitions, stream: int, since: int, rows_at_once: Optional[int] = None
+) -> Iterator[Arrays]:
+    """Batches in which each step from position `since` on is valid once, with its discounted return."""
+    store = windows.store
+    slots = store.slots(stream, np.arange(since, store.written[stream]))
+    is_step = np.append(store.columns["age"][slots[1:]] > 0, False)
+    rewards = training_rewards(store.columns["reward"][slots[1:]], windows.agent).tolist()
+    returns = [0.0] * len(slots)
+    for row in np.flatnonzero(is_step)[::-1].tolist():
+        returns[row] = rewards[row] + windows.agent.discount * returns[row + 1]
+    all_returns = np.array(returns, np.float32)
+    items = np.unique((since + np.flatnonzero(is_step)) // windows.stride)
+    size = max(1, len(items) if rows_at_once is None else rows_at_once // windows.length)
+    for start in range(0, len(items), size):
+        chosen = items[start : start + size]
+        offsets = windows.positions(chosen) - since
+        rows = offsets.clip(0, len(slots) - 1)
+        batch = windows.gather(np.full(len(chosen), stream), chosen)
+        yield {**batch, "valid": is_step[rows] & (offsets >= 0), "return": all_returns[rows]}

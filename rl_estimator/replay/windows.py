@@ -1,0 +1,143 @@
+"""Batches cut from the store: frame stacks, n-step transitions and sequences.
+
+Every batch is one flat dict of arrays shaped [batch, time, ...]. docs/architecture.md lists its keys.
+"""
+
+from typing import Dict, Tuple
+
+import numpy as np
+
+from rl_estimator.config.schema import AgentConfig, Config
+from rl_estimator.replay.store import Store
+from rl_estimator.specs import Arrays, EnvSpec
+from rl_estimator.storage.table import Field
+
+
+def training_rewards(rewards: np.ndarray, agent: AgentConfig) -> np.ndarray:
+    if agent.reward_clip is not None:
+        rewards = np.clip(rewards, -agent.reward_clip, agent.reward_clip)
+    return rewards if agent.reward_scale == 1 else rewards * np.float32(agent.reward_scale)
+
+
+class Transitions:
+    """Item i of a stream is the step from its row i, with the rewards of up to n steps."""
+
+    length = 1  # Steps that an item learns from.
+    stride = 1  # Rows from one item to the next.
+    burn_in = 0
+
+    def __init__(self, config: Config, spec: EnvSpec, store: Store) -> None:
+        self.store = store
+        self.agent = config.agent
+        self._spec = spec
+        self._stack = config.env.frame_stack
+        self._ahead = np.arange(config.agent.n_step + 1)
+        self._discounts = (config.agent.discount**self._ahead).astype(np.float32)
+
+    def span(self) -> Tuple[np.ndarray, np.ndarray]:
+        """For each stream, the first item whose rows are all kept, and one past the last that is complete."""
+        oldest = self.store.oldest
+        first = np.where(oldest > 0, oldest + (self._stack - 1), 0)
+        return first, np.maximum(first, self.store.written - 1)
+
+    def usable(self, streams: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """An episode's last row begins no step."""
+        return self.store.columns["age"].take(self.store.slots(streams, items + 1)) > 0
+
+    def positions(self, items: np.ndarray) -> np.ndarray:
+        """The rows that these items learn from, [batch, time]."""
+        return items[:, None] * self.stride + np.arange(self.length)
+
+    def gather(self, streams: np.ndarray, items: np.ndarray) -> Arrays:
+        streams, positions = streams[:, None], items[:, None]
+        batch, steps_ahead = self._steps(streams, positions)
+        batch.update(self._observations(streams, positions, ""))
+        batch.update(self._observations(streams, positions + steps_ahead, "next_"))
+        return batch
+
+    def fields(self) -> Dict[str, Field]:
+        """What `gather` gives for one item."""
+        one = np.zeros(1, np.int64)
+        return {name: Field(array.shape[1:], array.dtype) for name, array in self.gather(one, one).items()}
+
+    def _steps(self, streams: np.ndarray, positions: np.ndarray) -> Tuple[Arrays, np.ndarray]:
+        columns = self.store.columns
+        # Steps ahead come first, so that NumPy's inner loops run over the batch.
+        ahead = self._ahead[:, None, None]
+        window = positions + ahead
+        slots = self.store.slots(streams, window)
+        ages = columns["age"].take(slots)
+        in_episode = (ages[1:] == ages[0] + ahead[1:]) & (window[1:] < self.store.written[streams])
+        steps_ahead = in_episode.sum(axis=0)
+        rewards = training_rewards(columns["reward"].take(slots[1:]), self.agent)
+        terminated = columns["terminated"].take(self.store.slots(streams, positions + steps_ahead))
+        return {
+            "action": columns["action"].take(slots[1], axis=0),
+            "reward": (rewards * in_episode * self._discounts[:-1, None, None]).sum(axis=0),
+            "discount": self._discounts.take(steps_ahead) * ~terminated,
+        }, steps_ahead
+
+    def _observations(self, streams: np.ndarray, positions: np.ndarray, prefix: str) -> Arrays:
+        slots = frames = self.store.slots(streams, positions)
+        if self._stack > 1:  # Oldest first. Early in an episode its first frame repeats.
+            back = np.minimum(self.store.columns["age"].take(slots)[..., None], np.arange(self._stack)[::-1])
+            frames = self.store.slots(streams[..., None], positions[..., None] - back)
+        return {
+            prefix + field.name: self.store.columns[field.name].take(
+                slots if field.kind == "mask" else frames, axis=0
+            )
+            for field in self._spec.inputs
+        }
+
+
+class Sequences(Transitions):
+    """Item i learns from `length` rows, from row `i * stride` on (Kapturowski et al., 2019).
+
+    A sequence runs on through the end of an episode, with `is_first` to reset the core, so short episodes
+    waste no room on padding.
+    """
+
+    def __init__(self, config: Config, spec: EnvSpec, store: Store, stride: int) -> None:
+        super().__init__(config, spec, store)
+        self.length = config.replay.sequence_length
+        self.burn_in = config.replay.burn_in
+        self.stride = stride
+
+    def span(self) -> Tuple[np.ndarray, np.ndarray]:
+        first_row = super().span()[0]
+        first = np.where(first_row > 0, -(-(first_row + self.burn_in) // self.stride), 0)
+        complete = (self.store.written - self.length - self.agent.n_step) // self.stride + 1
+        return first, np.maximum(first, complete)
+
+    def usable(self, streams: np.ndarray, items: np.ndarray) -> np.ndarray:
+        slots = self.store.slots(streams[:, None], self.positions(items) + 1)
+        return self.store.columns["age"].take(slots).any(axis=1)
+
+    def gather(self, streams: np.ndarray, items: np.ndarray) -> Arrays:
+        begins = items * self.stride - self.burn_in
+        state = self.store.states(streams, begins)
+        streams = streams[:, None]
+        batch, steps_ahead = self._steps(streams, self.positions(items))
+        seen = self.burn_in + self.length
+        # Rows before a stream's first or past its last repeat those, and nothing is learned from them.
+        rows = begins[:, None] + np.arange(seen + self.agent.n_step)
+        rows = np.maximum(np.minimum(rows, self.store.written[streams] - 1), 0)
+        batch.update(self._observations(streams, rows[:, :seen], ""))
+        batch.update(self._observations(streams, rows[:, seen:], "next_"))
+        batch["is_first"] = self.store.columns["age"].take(self.store.slots(streams, rows)) == 0
+        batch["steps_ahead"] = steps_ahead.astype(np.int32)
+        batch["valid"] = steps_ahead > 0
+        batch["state"] = state
+        return batch
+
+
+def make_windows(
+    config: Config, spec: EnvSpec, state_size: int, capacity: int, streams: int, overlap: bool = False
+) -> Transitions:
+    """An empty store with the windows that this config learns from. With `overlap`, sequences share a half."""
+    if not config.has_memory:
+        return Transitions(config, spec, Store(spec, capacity, streams))
+    stride = (config.replay.sequence_length + 1) // 2 if overlap else config.replay.sequence_length
+    return Sequences(
+        config, spec, Store(spec, capacity, streams, state_size, stride, config.replay.burn_in), stride
+    )

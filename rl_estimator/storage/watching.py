@@ -1,0 +1,52 @@
+"""Goes through the checkpoints of a run that may be pruning them."""
+
+import logging
+import time
+from typing import Callable, Iterator, Optional, Set, TypeVar
+
+from rl_estimator.errors import UserError
+from rl_estimator.storage.checkpoints import Checkpoints
+from rl_estimator.storage.run_folder import PathLike, RunFolder
+
+_POLL_SECONDS = 0.5
+_SECONDS_TO_WAIT_FOR_A_RUN = 15  # A trainer started at the same moment needs a few to make its folder.
+
+Result = TypeVar("Result")
+
+logger = logging.getLogger(__name__)
+
+
+def each_checkpoint(
+    model_dir: PathLike, use: Callable[[int], Result], seen: Optional[Set[int]] = None
+) -> Iterator[Result]:
+    """Calls `use` with each step count, oldest first, leaving out and adding to `seen`."""
+    folder = RunFolder(model_dir)
+    folder.identity()
+    checkpoints = Checkpoints(folder.path)
+    if seen is None and not checkpoints.steps():
+        raise UserError(f"{folder.path} has no checkpoint. Train there first, or wait for the first save.")
+    seen = set() if seen is None else seen
+    for step in sorted(set(checkpoints.steps()) - seen):
+        seen.add(step)
+        try:
+            yield use(step)
+        except UserError:
+            if step in checkpoints.steps():
+                raise
+            logger.info("The checkpoint at step %s was pruned before its turn.", f"{step:,}")
+
+
+def follow(model_dir: PathLike, use: Callable[[int], Result]) -> Iterator[Result]:
+    """As `each_checkpoint`, and waits for more until the run has reached its total."""
+    folder = RunFolder(model_dir)
+    deadline = time.monotonic() + _SECONDS_TO_WAIT_FOR_A_RUN
+    if not folder.has_config():
+        logger.info("Waiting for a run to appear in %s.", folder.path)
+    while not folder.has_config() and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+    seen: Set[int] = set()
+    while True:
+        yield from each_checkpoint(model_dir, use, seen)
+        if seen and max(seen) >= folder.config().train.env_steps:
+            return
+        time.sleep(_POLL_SECONDS)

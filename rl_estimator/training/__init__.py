@@ -1,0 +1,1 @@
+"""What happens around the rounds of one `Estimator.train()`: collecting, evaluating, logging and saving."""

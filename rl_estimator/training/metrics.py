@@ -1,0 +1,68 @@
+"""metrics.jsonl, and the TensorBoard events that mirror it."""
+
+import json
+import os
+import time
+from pathlib import Path
+from typing import Any, Dict
+
+from rl_estimator.compat import tf
+
+FORMAT_VERSION = 1
+_EVENTS_SUFFIX = ".rl_estimator"
+_NOT_PLOTTED = ("format_version", "env_steps", "time")
+
+
+class MetricsLog:
+    """Opening cuts the log back to its size at the checkpoint and writes the events anew: nothing is doubled."""
+
+    def __init__(self, run: Path, size: int) -> None:
+        self._lines = open(run / "metrics.jsonl", "a+b", buffering=0)
+        self._lines.seek(0)
+        earlier = self._lines.readall()[:size]
+        earlier = earlier[: earlier.rfind(b"\n") + 1]
+        self._lines.truncate(len(earlier))
+        for path in run.glob(f"events.out.tfevents.*{_EVENTS_SUFFIX}"):
+            path.unlink()
+        self._events = tf.io.TFRecordWriter(
+            str(run / f"events.out.tfevents.{time.time():.6f}{_EVENTS_SUFFIX}")
+        )
+        self._write_event(file_version="brain.Event:2")
+        # A TensorBoard that is already running drops the points it has, and reads them again.
+        self._write_event(step=0, session_log=tf.SessionLog(status=tf.SessionLog.START))
+        for line in earlier.splitlines():
+            try:
+                self._plot(json.loads(line))
+            except (ValueError, KeyError):
+                continue  # A line that someone edited is no reason to lose the run.
+        self._events.flush()
+
+    def write(self, record: Dict[str, Any]) -> None:
+        record = {**record, "time": round(time.time(), 3), "format_version": FORMAT_VERSION}
+        line = json.dumps(record).encode() + b"\n"
+        while line:  # A full disk takes part of a line before it refuses.
+            line = line[self._lines.write(line) :]
+        self._plot(record)
+        self._events.flush()
+
+    def commit(self) -> int:
+        """Flushes to the disk, and returns the size for a checkpoint to remember."""
+        os.fsync(self._lines.fileno())
+        return os.fstat(self._lines.fileno()).st_size
+
+    def close(self) -> None:
+        self._lines.close()
+        self._events.close()
+
+    def _plot(self, record: Dict[str, Any]) -> None:
+        values = [
+            tf.Summary.Value(tag=f"{record['kind']}/{name}", simple_value=value)
+            for name, value in record.items()
+            if isinstance(value, (int, float)) and name not in _NOT_PLOTTED
+        ]
+        self._write_event(
+            wall_time=record["time"], step=record["env_steps"], summary=tf.Summary(value=values)
+        )
+
+    def _write_event(self, **fields: Any) -> None:
+        self._events.write(tf.Event(**{"wall_time": time.time(), **fields}).SerializeToString())

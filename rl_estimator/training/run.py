@@ -1,0 +1,110 @@
+"""Sets a run up, calls `Estimator.train()` once, and clears up."""
+
+import contextlib
+import logging
+from typing import Any, Callable, Dict, List, Sequence
+
+from rl_estimator.acting.collector import Collector, LocalCollector
+from rl_estimator.compat import tf
+from rl_estimator.config import load_config
+from rl_estimator.estimator.blueprint import Blueprint
+from rl_estimator.replay.episodes import Episode, read_episodes
+from rl_estimator.storage.checkpoints import Checkpoints
+from rl_estimator.storage.run_folder import RunFolder
+from rl_estimator.training import saving
+from rl_estimator.training.hook import TrainingHook
+from rl_estimator.training.metrics import MetricsLog
+from rl_estimator.training.progress import Progress
+from rl_estimator.training.trainer import Surroundings, Trainer
+
+logger = logging.getLogger(__name__)
+
+
+class _CannotCompile(Exception):
+    pass
+
+
+def train(
+    blueprint: Blueprint,
+    folder: RunFolder,
+    hooks: Sequence[Any],
+    make_collector: Callable[[Blueprint], Collector],
+    interrupted: Callable[[], bool],
+    on_best: Callable[[], None],
+) -> Dict[str, Any]:
+    """Returns where the run stands. The caller holds the folder's lock."""
+
+    def attempt(chosen: Blueprint) -> Dict[str, Any]:
+        config, checkpoints = chosen.config, Checkpoints(folder.path)
+        state = saving.start(config, chosen.spec, checkpoints)
+        tally = state.tally
+        if tally.env_steps < config.train.env_steps or _chores_remain(chosen, state):
+            with contextlib.ExitStack() as stack:
+                prefill = _logged_episodes(chosen, state)
+                collector = stack.enter_context(contextlib.closing(make_collector(chosen)))
+                _restore(collector, chosen, state)
+                with saving.writing_to(folder.path):
+                    folder.write(blueprint.config, blueprint.identity())
+                    metrics = stack.enter_context(
+                        contextlib.closing(MetricsLog(folder.path, state.metrics_size))
+                    )
+                progress = stack.enter_context(
+                    contextlib.closing(Progress(config.train.env_steps, tally.env_steps))
+                )
+                surroundings = Surroundings(
+                    folder.path,
+                    collector,
+                    lambda: stack.enter_context(chosen.rollouts(config.eval.episodes)),
+                    metrics,
+                    progress,
+                    prefill,
+                    interrupted,
+                    on_best,
+                )
+                _run_estimator(chosen, folder, Trainer(config, state, surroundings), hooks)
+        return {**tally.position(), "episodes": tally.episodes, "best": tally.best}
+
+    try:
+        return attempt(blueprint)
+    except _CannotCompile as error:
+        logger.warning("XLA cannot compile this network, so it trains without. (%s)", error)
+    return attempt(blueprint._replace(config=load_config(blueprint.config, {"train.xla": False})))
+
+
+def local_collector(blueprint: Blueprint) -> Collector:
+    return LocalCollector(blueprint.config, blueprint.spec, blueprint.envs(blueprint.config.env.num_envs))
+
+
+def _chores_remain(blueprint: Blueprint, state: saving.RunState) -> bool:
+    """A run can be stopped after its last step, and before its last round or evaluation."""
+    tally, config = state.tally, blueprint.config
+    unevaluated = config.eval.every_steps > 0 and tally.evaluated_at < config.train.env_steps
+    unlogged = tally.logged_at < config.train.env_steps
+    return unevaluated or unlogged
+
+
+def _logged_episodes(blueprint: Blueprint, state: saving.RunState) -> List[Episode]:
+    is_empty = not state.experience.store.written.any()
+    return read_episodes(blueprint.config.replay.prefill, blueprint.spec) if is_empty else []
+
+
+def _restore(collector: Collector, blueprint: Blueprint, state: saving.RunState) -> None:
+    if state.collector_state is None:
+        return
+    logger.info("Resuming at step %s.", f"{state.tally.env_steps:,}")
+    has_replay = bool(state.experience.store.written.any())
+    reason = collector.restore(
+        state.collector_state, has_replay and blueprint.config.checkpoint.rebuild_episodes
+    )
+    if reason and has_replay:
+        logger.warning("The resume is not exact: %s.", reason)
+
+
+def _run_estimator(blueprint: Blueprint, folder: RunFolder, trainer: Trainer, hooks: Sequence[Any]) -> None:
+    hook = TrainingHook(trainer)
+    try:
+        blueprint.estimator(folder.path).train(trainer.stream.input_fn, hooks=[*hooks, hook])
+    except tf.errors.OpError as error:
+        if not hook.was_compiling:
+            raise
+        raise _CannotCompile(error.message.strip().splitlines()[0][:200]) from None

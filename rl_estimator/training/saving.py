@@ -1,0 +1,99 @@
+"""What goes into a checkpoint, and how a run starts from one."""
+
+import contextlib
+import dataclasses
+import logging
+from pathlib import Path
+from typing import Any, Iterator, NamedTuple, Optional
+
+import numpy as np
+
+from rl_estimator.compat import tf
+from rl_estimator.config.schema import Config
+from rl_estimator.errors import UserError
+from rl_estimator.specs import EnvSpec
+from rl_estimator.storage.checkpoints import OBSERVATIONS, WEIGHTS, Checkpoint, Checkpoints
+from rl_estimator.storage.files import load_state, save_state
+from rl_estimator.storage.table import parts_in
+from rl_estimator.training.experience import Experience
+from rl_estimator.training.tally import Tally
+
+DIVERGED = (
+    "Training has diverged. Lower agent.learning_rate or agent.reward_scale. Earlier checkpoints are intact."
+)
+_STATE = "state.npz"
+
+logger = logging.getLogger(__name__)
+
+
+class RunState(NamedTuple):
+    tally: Tally
+    experience: Experience
+    collector_state: Optional[Any] = None  # None for a fresh run.
+    metrics_size: int = 0
+
+
+@contextlib.contextmanager
+def writing_to(run: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, tf.errors.OpError) as error:
+        cause = getattr(error, "strerror", None) or getattr(error, "message", error)
+        raise UserError(
+            f"Cannot write to {run}: {cause}. Earlier checkpoints are intact. "
+            "Free some space or fix the permissions, then run the same command again."
+        ) from None
+
+
+def start(config: Config, spec: EnvSpec, checkpoints: Checkpoints) -> RunState:
+    """From the newest whole checkpoint, or afresh."""
+
+    def warm_up(tally: Tally) -> Tally:
+        tally.random_until = tally.env_steps + config.train.warmup_steps
+        tally.next_round_at = tally.env_steps + (config.train.warmup_steps or config.train.collect_steps)
+        return tally
+
+    def load(checkpoint: Checkpoint) -> RunState:
+        state = load_state(checkpoint.path / _STATE)
+        tally, experience = Tally(**state["tally"]), Experience(config, spec)
+        if state["experience"] and config.checkpoint.save_replay:
+            experience.load(checkpoints.parts_folder, state["experience"])
+        elif tally.env_steps < config.train.env_steps:
+            logger.warning(
+                "Replay is not restored (checkpoint.save_replay). The run warms up again, and is not exact."
+            )
+            warm_up(tally)
+        return RunState(tally, experience, state["collector"], state["metrics_size"])
+
+    return checkpoints.resume(load, config.checkpoint.keep) or RunState(
+        warm_up(Tally()), Experience(config, spec)
+    )
+
+
+def save(session: Any, config: Config, checkpoints: Checkpoints, now: RunState) -> None:
+    tally = now.tally
+    variables = session.graph.get_collection(tf.GraphKeys.GLOBAL_VARIABLES)
+    for variable, value in zip(variables, session.run(variables)):
+        if not np.isfinite(value).all():
+            raise UserError(f"At step {tally.env_steps:,}, {variable.op.name} is not finite. {DIVERGED}")
+    experience = now.experience.save(checkpoints.parts_folder) if config.checkpoint.save_replay else None
+    state = {
+        "tally": dataclasses.asdict(tally),
+        "experience": experience,
+        "collector": now.collector_state,
+        "metrics_size": now.metrics_size,
+    }
+
+    def write(folder: Path) -> None:
+        saver = session.graph.get_collection(tf.GraphKeys.SAVERS)[0]
+        saver.save(session, str(folder / WEIGHTS), write_meta_graph=False, write_state=False)
+        save_state(folder / _STATE, state)
+        save_state(folder / OBSERVATIONS, now.experience.recent_observations())
+
+    facts = {
+        "updates": tally.updates,
+        "evaluation": tally.evaluation if tally.evaluated_at == tally.env_steps else None,
+        "best": tally.best,
+        "parts": parts_in(experience),
+    }
+    checkpoints.commit(tally.env_steps, write, facts, config.checkpoint.keep)
