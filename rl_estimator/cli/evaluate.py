@@ -1,9 +1,12 @@
-"""usage: rl-estimator evaluate --model_dir=DIR [--checkpoint=best|latest|all|ENV_STEPS] [--episodes=N] [--json]
+"""usage: rl-estimator evaluate --model_dir=DIR [--checkpoint=best|latest|all|ENV_STEPS] [--episodes=N]
 
 Plays greedy episodes, from seeds that neither training nor the choice of the best checkpoint used.
+On the parent of several seeds, it scores each and then all together.
 """
 
+import contextlib
 import json
+import sys
 from typing import Any, Dict, Iterator, List
 
 from absl import flags as absl_flags
@@ -33,11 +36,16 @@ def define_flags(flags: Any) -> None:
 
 
 def run(flags: Any, arguments: List[str]) -> None:
-    for result in _results(flags, required(flags, "model_dir")):
+    from rl_estimator.storage.seeds_folder import SeedsFolder
+
+    model_dir = required(flags, "model_dir")
+    results = _results_of_seeds if SeedsFolder(model_dir).exists() else _results
+    for result in results(flags, model_dir):
         print(json.dumps(result) if flags.json else _sentence(result), flush=True)
 
 
-def _results(flags: Any, model_dir: str) -> Iterator[Dict[str, Any]]:
+def _results(flags: Any, model_dir: Any) -> Iterator[Dict[str, Any]]:
+    from rl_estimator.storage.run_folder import RunFolder
     from rl_estimator.storage.watching import each_checkpoint, follow
 
     several = flags.watch or flags.checkpoint.lower() == "all"
@@ -45,10 +53,12 @@ def _results(flags: Any, model_dir: str) -> Iterator[Dict[str, Any]]:
         raise UserError("--video and --record take one checkpoint. Leave out --watch and --checkpoint=all.")
 
     def evaluate(checkpoint: Any) -> Dict[str, Any]:
+        RunFolder(model_dir).identity()  # A wrong path need not wait for TensorFlow.
         from rl_estimator.experiment import Experiment
 
-        run = Experiment(None, model_dir)
-        return run.evaluate(flags.episodes, checkpoint, flags.seed, flags.video, flags.record, flags.data)
+        with contextlib.redirect_stdout(sys.stderr):  # What an environment prints is no result.
+            run = Experiment(None, model_dir)
+            return run.evaluate(flags.episodes, checkpoint, flags.seed, flags.video, flags.record, flags.data)
 
     if several:
         yield from (follow if flags.watch else each_checkpoint)(model_dir, evaluate)
@@ -56,11 +66,39 @@ def _results(flags: Any, model_dir: str) -> Iterator[Dict[str, Any]]:
         yield evaluate(flags.checkpoint)
 
 
+def _results_of_seeds(flags: Any, model_dir: str) -> Iterator[Dict[str, Any]]:
+    from rl_estimator.reporting.statistics import across_seeds
+    from rl_estimator.storage.seeds_folder import SeedsFolder
+
+    runs = SeedsFolder(model_dir).runs()
+    if flags.watch or flags.video or flags.record:
+        example = next(iter(runs.values())).path
+        raise UserError(f"--watch, --video and --record take one run. Give, say, --model_dir={example}.")
+    results, failed = [], []
+    for seed, folder in runs.items():
+        try:
+            for result in _results(flags, folder.path):
+                results.append({"seed": seed, **result})
+                yield results[-1]
+        except UserError as error:
+            failed.append(f"\n  seed {seed}: {error}")
+    if results and flags.checkpoint.lower() != "all":
+        yield across_seeds(results)
+    if failed:
+        raise UserError(f"{len(failed)} of {len(runs)} seeds could not be scored.{''.join(failed)}")
+
+
 def _sentence(result: Dict[str, Any]) -> str:
+    if "seeds" in result:
+        low, high = result["return_iqm_ci95"]
+        return (
+            f"seeds {', '.join(map(str, result['seeds']))}: interquartile mean {result['return_iqm']:.5g} "
+            f"(95% interval {low:.5g} to {high:.5g}), mean {result['return_mean']:.5g}"
+        )
     low, high = result["return_ci95"]
     logged = "action_agreement" in result
     parts = [
-        f"step {result['env_steps']:,}: {'logged return' if logged else 'return'} {result['return_mean']:.5g} "
+        f"step {result['env_steps']:,}: {'logged ' * logged}return {result['return_mean']:.5g} "
         f"(95% interval {low:.5g} to {high:.5g}) over {result['episodes']} episodes",
         f"length {result['length_mean']:.1f}",
         f"loss {result['loss']:.3g}",
@@ -71,4 +109,4 @@ def _sentence(result: Dict[str, Any]) -> str:
         parts.append(f"{result['episodes_cut']} cut at eval.max_episode_steps")
     if logged:
         parts += [f"value error {result['value_error']:.3g}", f"agreement {result['action_agreement']:.0%}"]
-    return ", ".join(parts)
+    return ", ".join([f"seed {result['seed']}", *parts] if "seed" in result else parts)

@@ -5,11 +5,12 @@ Later sources win: the algorithm's defaults, --config, the named flags, --set.
 """
 
 import os
-from typing import Any, Dict, List
+from typing import Any, Dict, List, Optional
 
 from absl import flags as absl_flags
 
 from rl_estimator.cli.common import command_line, required
+from rl_estimator.errors import UserError
 
 _KEY_BY_FLAG = {"env": "env.id", "algo": "agent.algo", "seed": "seed", "env_steps": "train.env_steps"}
 
@@ -19,7 +20,7 @@ def define_flags(flags: Any) -> None:
         "model_dir": "The run's folder.",
         "config": "A preset's name, such as dqn_cartpole, or a YAML file.",
         "env": "A registered environment's id, or module:callable.",
-        "algo": "dqn, ddpg, td3, sac or reinforce. By default dqn for discrete actions, td3 for continuous ones.",
+        "algo": "dqn, ddpg, td3, sac or reinforce. By default dqn, or td3 for continuous actions.",
         "seed": "The run's seed.",
         "env_steps": "The run's total of environment steps.",
         "seeds": "Several seeds, such as 1,2,3, trained side by side in seed_N subfolders.",
@@ -33,10 +34,17 @@ def define_flags(flags: Any) -> None:
 def run(flags: Any, arguments: List[str]) -> None:
     from rl_estimator.config.loading import load_config, parse_assignments
     from rl_estimator.storage.run_folder import RunFolder
+    from rl_estimator.storage.seeds_folder import SeedsFolder
 
     model_dir = required(flags, "model_dir")
     named = {key: flags[name].value for name, key in _KEY_BY_FLAG.items() if flags[name].value is not None}
-    config = load_config(flags.config, {**named, **parse_assignments(flags.set)})
+    overrides = {**named, **parse_assignments(flags.set)}
+    config = load_config(flags.config, overrides)
+    if flags.seeds is not None or SeedsFolder(model_dir).exists():
+        if "seed" in overrides:
+            raise UserError("This folder is for several seeds. Name them with --seeds, and leave out --seed.")
+        _train_seeds(config, model_dir, None if flags.seeds is None else _parse_seeds(flags.seeds))
+        return
     RunFolder(model_dir).require_ours_or_empty()
 
     from rl_estimator.experiment import Experiment
@@ -44,16 +52,51 @@ def run(flags: Any, arguments: List[str]) -> None:
     _print_summary(Experiment(config, model_dir).train(), model_dir)
 
 
-def _print_summary(result: Dict[str, Any], model_dir: str) -> None:
-    print(
-        f"Trained for {result['env_steps']:,} steps and {result['updates']:,} updates, in {result['wall_seconds']:.1f} s."
-    )
-    best = result["best"]
-    if best:
-        print(
-            f"Best checkpoint: step {best['env_steps']:,}, return {best['return_mean']:.4g} over {best['episodes']} episodes."
+def _parse_seeds(text: str) -> List[int]:
+    words = [word.strip() for word in text.split(",")]
+    if not all(word.isdecimal() for word in words) or len(set(map(int, words))) < len(words):
+        raise UserError(f"--seeds is {text!r}. List different whole numbers, such as --seeds=1,2,3.")
+    return [int(word) for word in words]
+
+
+def _train_seeds(config: Any, model_dir: str, seeds: Optional[List[int]]) -> None:
+    from rl_estimator.seeds import train_seeds
+    from rl_estimator.storage.checkpoints import Checkpoints
+    from rl_estimator.storage.seeds_folder import SeedsFolder
+
+    failures = train_seeds(config, model_dir, seeds)
+    for seed in (seed for seed, failure in failures.items() if not failure):
+        facts = Checkpoints(SeedsFolder(model_dir).run(seed).path).all()[-1].manifest()
+        print(f"Seed {seed}: {_extent(facts)}. {_best(facts)}".strip())
+    failed = [f"\n  seed {seed}: {failure}" for seed, failure in failures.items() if failure]
+    if failed:
+        raise UserError(
+            f"{len(failed)} of {len(failures)} seeds failed. The same command resumes them.{''.join(failed)}"
         )
+    print("Next:")
+    print(" ", command_line("evaluate", f"--model_dir={model_dir}"))
+    print(" ", command_line("report", model_dir, "--out=report.html"))
+
+
+def _print_summary(result: Dict[str, Any], model_dir: str) -> None:
+    print(f"Trained for {_extent(result)}, in {result['wall_seconds']:.1f} s.")
+    if result["best"]:
+        print(_best(result))
     export_dir = os.path.join("exports", os.path.basename(os.path.abspath(model_dir)))
     print("Next:")
     print(" ", command_line("evaluate", f"--model_dir={model_dir}"))
     print(" ", command_line("export", f"--model_dir={model_dir}", f"--export_dir={export_dir}"))
+
+
+def _extent(result: Dict[str, Any]) -> str:
+    return f"{result['env_steps']:,} steps and {result['updates']:,} updates"
+
+
+def _best(result: Dict[str, Any]) -> str:
+    best = result["best"]
+    if not best:
+        return ""
+    return (
+        f"Best checkpoint: step {best['env_steps']:,}, "
+        f"return {best['return_mean']:.4g} over {best['episodes']} episodes."
+    )

@@ -14,7 +14,7 @@ class Progress:
         self._total = total
         self._start = (time.monotonic(), done)
         self._last_line = time.monotonic()
-        self._returns: Dict[str, str] = {}
+        self._scores: Dict[str, float] = {}
         self._bar: Optional[Any] = None
         if sys.stderr.isatty():
             self._bar = tqdm(
@@ -23,23 +23,40 @@ class Progress:
 
     def show(self, env_steps: int, record: Optional[Dict[str, Any]] = None) -> None:
         """`record` is a line of metrics, when one was just written."""
-        evaluated = record is not None and record["kind"] == "eval"
-        if record is not None and "return_mean" in record:
-            self._returns["evaluation" if evaluated else "return"] = f"{record['return_mean']:.4g}"
+        if record is None or "return_mean" not in record:
+            self.show_scores(env_steps, {})
+        elif record["kind"] == "eval":
+            self.show_scores(env_steps, {"evaluation": record["return_mean"]}, at_once=True)
+        else:
+            self.show_scores(env_steps, {"return": record["return_mean"]})
+
+    def show_scores(self, env_steps: int, scores: Dict[str, float], at_once: bool = False) -> None:
+        """Each score stays on show until another of its name comes."""
+        self._scores.update(scores)
         now = time.monotonic()
         if self._bar is not None:
-            self._bar.set_postfix(self._returns, refresh=False)
+            if scores:
+                self._bar.set_postfix_str(self._scores_text(), refresh=False)
             self._bar.update(env_steps - self._bar.n)
-        elif evaluated or now - self._last_line >= _SECONDS_BETWEEN_LINES:
+        elif at_once or now - self._last_line >= _SECONDS_BETWEEN_LINES:
             self._last_line = now
-            rate = max(env_steps - self._start[1], 1) / (now - self._start[0])
-            parts = [f"step {env_steps:,} of {self._total:,}", f"{rate:,.0f} steps/s"]
-            parts.append(f"{tqdm.format_interval((self._total - env_steps) / rate)} left")
-            print(
-                ", ".join(parts + [f"{name} {value}" for name, value in self._returns.items()]),
-                file=sys.stderr,
-            )
+            parts = [f"step {env_steps:,} of {self._total:,}"]
+            rate = (env_steps - self._start[1]) / max(now - self._start[0], 1e-9)
+            if rate > 0:
+                left = tqdm.format_interval(max(self._total - env_steps, 0) / rate)
+                parts += [f"{rate:,.0f} steps/s", f"{left} left"]
+            self.say(", ".join(filter(None, [*parts, self._scores_text()])))
+
+    def say(self, line: str) -> None:
+        """Prints above the bar, if there is one."""
+        if self._bar is None:
+            print(line, file=sys.stderr, flush=True)
+        else:
+            self._bar.write(line, file=sys.stderr)
 
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
+
+    def _scores_text(self) -> str:
+        return ", ".join(f"{name}: {value:.4g}" for name, value in self._scores.items())

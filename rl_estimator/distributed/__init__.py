@@ -1,0 +1,1 @@
+"""Collecting, and several seeds, on Ray."""

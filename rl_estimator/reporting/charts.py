@@ -1,0 +1,96 @@
+"""The report's charts. In the page they hold no text of the user's: its legend is HTML."""
+
+import io
+import warnings
+from typing import Any, List, NamedTuple, Optional, Sequence, Tuple
+
+import numpy as np
+
+from rl_estimator.errors import import_extra
+from rl_estimator.reporting.runs import Group, combine, thinned
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart, then some more.
+_COLOURS = "#0072b2 #d55e00 #009e73 #cc79a7 #e69f00 #56b4e9 #332288 #882255 #999933 #444444".split()
+_AXIS_LABELS = {"env_steps": "Environment steps", "wall_seconds": "Wall time (s)"}
+_INCHES = (5.6, 3.2)
+_PNG_DOTS_AN_INCH = 130
+
+
+class Chart(NamedTuple):
+    title: str
+    kind: str  # Of the lines of metrics that it draws.
+    metric: str
+    against: str = "env_steps"
+    dashed: Optional[str] = None  # A second metric, to compare with.
+    logarithmic: bool = False  # Where the values allow it.
+
+    def has_data(self, groups: Sequence[Group]) -> bool:
+        return any(group.curves(self.kind, self.metric) for group in groups)
+
+
+def colour(index: int) -> str:
+    return _COLOURS[index % len(_COLOURS)]
+
+
+def as_svg(chart: Chart, groups: Sequence[Group]) -> bytes:
+    return _save(_draw(chart, groups)[0], format="svg", metadata={"Date": None, "Creator": None})
+
+
+def as_png(chart: Chart, groups: Sequence[Group]) -> bytes:
+    """With a legend and a label, since no page surrounds it."""
+    figure, axes = _draw(chart, groups)
+    axes.set_ylabel(chart.title)
+    handles = [axes.plot([], [], color=colour(index))[0] for index in range(len(groups))]
+    legend = axes.legend(handles, ["-"] * len(groups), frameon=False, fontsize=9)
+    for text, group in zip(legend.get_texts(), groups):
+        # Given as a label, a leading underscore would hide it. Dollar signs would start mathematics.
+        name = group.name.replace("$", r"\$")
+        text.set_text(f"{name} ({len(group.runs)} seeds)" if len(group.runs) > 1 else name)
+    return _save(figure, format="png", dpi=_PNG_DOTS_AN_INCH)
+
+
+def _draw(chart: Chart, groups: Sequence[Group]) -> Tuple[Any, Any]:
+    figure = import_extra("matplotlib.figure", "report").Figure(figsize=_INCHES, constrained_layout=True)
+    axes = figure.add_subplot()
+    drawn: List[np.ndarray] = []
+    for index, group in enumerate(groups):
+        for metric, style in ((chart.metric, "-"), (chart.dashed, "--")):
+            curves = [thinned(c) for c in group.curves(chart.kind, metric, chart.against)] if metric else []
+            drawn += [curve.y for curve in curves]
+            _draw_seeds(axes, curves, colour(index), style)
+    values = np.concatenate(drawn)
+    if chart.logarithmic and 0 < 20 * values.min() < values.max():
+        axes.set_yscale("log")
+    axes.set_xlabel(_AXIS_LABELS[chart.against])
+    axes.set_xlim(left=0)
+    if chart.against == "env_steps":
+        axes.xaxis.set_major_formatter(import_extra("matplotlib.ticker", "report").EngFormatter(sep=""))
+    axes.grid(color="#e8e8e8")
+    axes.set_axisbelow(True)
+    axes.tick_params(length=0, labelsize=9, which="both")
+    for side in ("top", "right", "left"):
+        axes.spines[side].set_visible(False)
+    axes.spines["bottom"].set_color("#999999")
+    return figure, axes
+
+
+def _draw_seeds(axes: Any, curves: Sequence[Any], color: str, style: str) -> None:
+    def plot(x: np.ndarray, y: np.ndarray, **more: Any) -> None:
+        axes.plot(x, y, style, color=color, marker="o" if len(x) == 1 else "", markersize=4, **more)
+
+    if len(curves) > 1:
+        for curve in curves:
+            plot(*curve, linewidth=0.6, alpha=0.35)
+    band = combine(curves)
+    if band is not None:
+        axes.fill_between(band.x, band.low, band.high, color=color, alpha=0.15, linewidth=0)
+        plot(band.x, band.middle, linewidth=1.8)
+
+
+def _save(figure: Any, **options: Any) -> bytes:
+    data = io.BytesIO()
+    settings = {"svg.fonttype": "none", "svg.hashsalt": "rl_estimator"}
+    with import_extra("matplotlib", "report").rc_context(settings), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message="Glyph .* missing")
+        figure.savefig(data, **options)
+    return data.getvalue()

@@ -1,0 +1,116 @@
+"""Run folders as curves and settings."""
+
+import json
+import math
+import os
+from typing import Any, Dict, List, NamedTuple, Optional, Sequence
+
+import numpy as np
+
+from rl_estimator.errors import UserError
+from rl_estimator.reporting.statistics import bootstrap_interval, interquartile_mean
+from rl_estimator.storage.run_folder import PathLike, RunFolder, checked_path
+from rl_estimator.storage.seeds_folder import SeedsFolder
+from rl_estimator.storage.watching import MetricsReader
+
+_MOST_POINTS = 200
+
+
+class Curve(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray
+
+
+class Band(NamedTuple):
+    x: np.ndarray
+    middle: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+class Run(NamedTuple):
+    settings: Dict[str, Any]
+    records: List[Dict[str, Any]]
+
+    def curve(self, kind: str, name: str, against: str = "env_steps") -> Curve:
+        points = [
+            (record[against], record[name])
+            for record in self.records
+            if record["kind"] == kind and isinstance(record.get(name), (int, float))
+        ]
+        table = np.array(points, float).reshape(-1, 2)
+        return Curve(*table[np.isfinite(table).all(axis=1)].T)
+
+    def reached(self, name: str) -> float:
+        return self.records[-1][name] if self.records else 0
+
+
+class Group(NamedTuple):
+    """One run, or the seeds of one parent folder."""
+
+    name: str
+    runs: List[Run]
+    unstarted: int = 0
+
+    def curves(self, kind: str, name: str, against: str = "env_steps") -> List[Curve]:
+        return [curve for curve in (run.curve(kind, name, against) for run in self.runs) if len(curve.x)]
+
+    def seconds(self) -> Dict[str, float]:
+        """By activity, summed over the seeds. `other` is the rest of their wall time."""
+        totals: Dict[str, float] = {}
+        wall = 0.0
+        for run in self.runs:
+            lines = [record for record in run.records if record["kind"] == "train"]
+            wall += lines[-1]["wall_seconds"] if lines else 0
+            for key, value in (item for line in lines for item in line.items()):
+                if key.startswith("seconds_"):
+                    activity = key[len("seconds_") :]
+                    totals[activity] = totals.get(activity, 0) + value
+        return {**totals, "other": max(wall - sum(totals.values()), 0)} if wall else {}
+
+    def setting(self, key: str) -> str:
+        """As text. Where the seeds disagree, every value."""
+        texts = [_as_text(run.settings[key]) for run in self.runs]
+        return ", ".join(dict.fromkeys(texts))
+
+
+def load_groups(folders: Sequence[PathLike]) -> List[Group]:
+    paths = list(dict.fromkeys(checked_path(folder) for folder in folders))
+    shared = os.path.commonpath([path.parent for path in paths])
+    groups = []
+    for path in paths:
+        parent = SeedsFolder(path)
+        listed = list(parent.runs().values()) if parent.exists() else [RunFolder(path)]
+        started = [run for run in listed if run.has_config()]
+        if not started and not parent.exists():
+            raise UserError(f"{path} holds no run. Name runs, or parents of seeds, such as runs/*.")
+        runs = [Run(run.config().flat(), MetricsReader(run.path).read_new()) for run in started]
+        groups.append(Group(os.path.relpath(path, shared), runs, len(listed) - len(started)))
+    return groups
+
+
+def thinned(curve: Curve) -> Curve:
+    """With neighbours averaged, if it has more points than a chart can show."""
+    if len(curve.x) <= _MOST_POINTS:
+        return curve
+    starts = np.arange(0, len(curve.x), math.ceil(len(curve.x) / _MOST_POINTS))
+    counts = np.diff(starts, append=len(curve.x))
+    return Curve(*(np.add.reduceat(values, starts) / counts for values in curve))
+
+
+def combine(curves: Sequence[Curve]) -> Optional[Band]:
+    """Over the span that every curve covers, so that each point rests on the same seeds."""
+    if not curves:
+        return None
+    first, last = max(curve.x[0] for curve in curves), min(curve.x[-1] for curve in curves)
+    if first > last:
+        return None
+    x = np.unique(np.concatenate([curve.x for curve in curves]).clip(first, last))
+    if len(x) > _MOST_POINTS:
+        x = np.linspace(first, last, _MOST_POINTS)
+    values = np.array([np.interp(x, *curve) for curve in curves])
+    return Band(x, interquartile_mean(values), *bootstrap_interval(values))
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

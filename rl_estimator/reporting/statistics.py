@@ -1,0 +1,43 @@
+"""Scores over seeds: the interquartile mean, with a percentile bootstrap (Agarwal et al., 2021)."""
+
+from typing import Any, Dict, List, Sequence, Tuple
+
+import numpy as np
+
+from rl_estimator.acting.rollouts import confidence_interval
+
+_RESAMPLES = 2000
+
+
+def interquartile_mean(values: Any) -> np.ndarray:
+    """Over the first axis, without its lowest and highest quarter, rounded down."""
+    cut = len(values) // 4
+    return np.sort(values, axis=0)[cut : len(values) - cut].mean(axis=0)
+
+
+def bootstrap_interval(values: Any) -> Tuple[np.ndarray, np.ndarray]:
+    """95%, for the interquartile mean over the first axis. The same values give the same interval."""
+    picks = np.random.default_rng(0).integers(len(values), size=(len(values), _RESAMPLES))
+    low, high = np.percentile(interquartile_mean(np.asarray(values)[picks]), [2.5, 97.5], axis=0)
+    return low, high
+
+
+def across_seeds(results: Sequence[Dict[str, Any]]) -> Dict[str, Any]:
+    """One evaluation for each seed in, their aggregate out. A seed's mean is one sample."""
+
+    def each(name: str) -> List[Any]:
+        return [result[name] for result in results]
+
+    returns = each("return_mean")
+    return {
+        "seeds": each("seed"),
+        "env_steps": max(each("env_steps")),
+        "episodes": sum(each("episodes")),
+        "return_mean": float(np.mean(returns)),
+        "return_std": float(np.std(returns)),
+        "return_ci95": confidence_interval(returns),
+        "return_iqm": float(interquartile_mean(returns)),
+        "return_iqm_ci95": [float(end) for end in bootstrap_interval(returns)],
+        "length_mean": float(np.mean(each("length_mean"))),
+        "loss": float(np.mean(each("loss"))),
+    }

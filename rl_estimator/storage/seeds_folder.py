@@ -1,0 +1,39 @@
+"""The parent folder of several seeds: `seeds.json`, and a run in each `seed_N`."""
+
+import json
+from pathlib import Path
+from typing import Any, Dict, List, Tuple
+
+from rl_estimator.storage.files import DamagedError, require_version, write_atomically
+from rl_estimator.storage.run_folder import PathLike, RunFolder, checked_path
+
+FORMAT_VERSION = 1
+
+
+class SeedsFolder:
+    def __init__(self, path: PathLike) -> None:
+        self.path: Path = checked_path(path)
+        self._marker = self.path / "seeds.json"
+
+    def exists(self) -> bool:
+        return self._marker.is_file()
+
+    def read(self) -> Tuple[List[int], Dict[str, Any]]:
+        """The seeds, begun or not, and the settings that they share."""
+        try:
+            stored = json.loads(self._marker.read_bytes())
+            version = stored["format_version"]
+        except (ValueError, KeyError, TypeError):
+            raise DamagedError(f"{self._marker} is damaged. Restore it from a copy.") from None
+        require_version(version, FORMAT_VERSION, str(self._marker))
+        return stored["seeds"], stored["settings"]
+
+    def write(self, seeds: List[int], settings: Dict[str, Any]) -> None:
+        stored = {"format_version": FORMAT_VERSION, "seeds": seeds, "settings": settings}
+        write_atomically(self._marker, json.dumps(stored, indent=2).encode())
+
+    def run(self, seed: int) -> RunFolder:
+        return RunFolder(self.path / f"seed_{seed}")
+
+    def runs(self) -> Dict[int, RunFolder]:
+        return {seed: self.run(seed) for seed in self.read()[0]}
