@@ -80,6 +80,8 @@ class Experiment:
         SIGTERM and Ctrl-C save first, then raise SystemExit and KeyboardInterrupt.
         """
         self._folder.require_ours_or_empty()
+        if self.config.checkpoint.export_best_to is not None:
+            checked_path(self.config.checkpoint.export_best_to)
         with Interrupts() as interrupts, contextlib.ExitStack() as stack:
             with writing_to(self.model_dir):
                 stack.enter_context(self._folder.locked())
@@ -92,7 +94,7 @@ class Experiment:
                 self._folder,
                 hooks or [],
                 _make_collector,
-                interrupts.pending,
+                interrupts,
                 self._export_best,
             )
             if interrupts.pending():
@@ -170,13 +172,30 @@ class Experiment:
                 f"The run in {folder.path} has a torso from torso_fn=. Pass that again in Python. "
                 "Runs that set network.torso=module:callable instead also open from the command line."
             )
-        if self._torso_fn and not identity["needs"]["torso_fn"] and not folder.config().network.torso:
+        stored = self._stored_config()
+        if self._torso_fn and not identity["needs"]["torso_fn"] and not stored.network.torso:
             raise UserError(
                 f"The run in {folder.path} has no torso of yours. Leave out torso_fn=, or start anew."
             )
         spec = EnvSpec.from_json(identity["spaces"])
-        config = resolve(resume_with(folder.config(), requested or load_config()), spec)
+        config = resolve(resume_with(stored, requested or load_config()), spec)
         return Blueprint(config, spec, identity["time_limit"], self._env_fn, self._torso_fn)
+
+    def _stored_config(self) -> Config:
+        """config.yaml may have been edited or lost, so it is held against the newest checkpoint's."""
+        manifest = self._checkpoints.newest_manifest()
+        if manifest is None:
+            return self._folder.config()
+        saved = load_config(manifest["config"])
+        if not self._folder.has_config():
+            return saved
+        try:
+            return resume_with(saved, self._folder.config())
+        except UserError as error:
+            raise UserError(
+                f"{error}\nThe fault is in the run's own config.yaml. Delete that file to go on with the "
+                "checkpoint's settings."
+            ) from None
 
     def _plan_afresh(self, config: Config) -> Blueprint:
         with contextlib.closing(make_env(config.env, self._env_fn)) as env:
@@ -190,7 +209,8 @@ class Experiment:
         with contextlib.closing(make_env(self.config.env, self._env_fn)) as env:
             if env.spec != self._blueprint.spec:
                 raise UserError(
-                    f"The environment's spaces have changed since this run began.\n  then: {self._blueprint.spec}\n"
+                    "The environment's spaces have changed since this run began.\n"
+                    f"  then: {self._blueprint.spec}\n"
                     f"  now: {env.spec}\nChange them back to resume, or give a new --model_dir."
                 )
 

@@ -12,13 +12,22 @@ from pathlib import Path
 from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Set, TypeVar, Union
 
 from rl_estimator.errors import UserError
-from rl_estimator.storage.files import TEMPORARY, DamagedError, checksum, sync, write_atomically
+from rl_estimator.storage.files import (
+    TEMPORARY,
+    DamagedError,
+    checksum,
+    require_version,
+    sync,
+    write_atomically,
+)
 
+FORMAT_VERSION = 1
 WEIGHTS = "model.ckpt"
 OBSERVATIONS = "observations.npz"
 _MANIFEST = "manifest.json"
 _POINTER = "checkpoint"  # What tf.train.latest_checkpoint reads.
 _NAME = re.compile(r"(\d+)-(\d+)")
+_SKIPPED = ".skipped"
 
 Which = Union[str, int]
 Loaded = TypeVar("Loaded")
@@ -38,16 +47,26 @@ class Checkpoint(NamedTuple):
     def manifest(self) -> Dict[str, Any]:
         try:
             signed = json.loads((self.path / _MANIFEST).read_bytes())
-            if signed["checksum"] != zlib.crc32(json.dumps(signed["content"]).encode()):
+            require_version(signed["format_version"], FORMAT_VERSION, f"The checkpoint {self.path}")
+            if signed["checksum"] != _content_checksum(signed["content"]):
                 raise ValueError("wrong checksum")
+        except UserError:
+            raise  # A newer format is not damage, and must not be skipped.
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise DamagedError(f"{self.path / _MANIFEST} cannot be read ({error}).") from None
         return signed["content"]
 
     def verify(self) -> None:
         for name, expected in self.manifest()["files"].items():
-            if not (self.path / name).is_file() or checksum(self.path / name) != expected:
-                raise DamagedError(f"{self.path / name} is missing or damaged.")
+            try:
+                if checksum(self.path / name) != expected:
+                    raise DamagedError(f"{self.path / name} is damaged.")
+            except OSError as error:
+                raise DamagedError(f"{self.path / name} cannot be read ({error.strerror}).") from None
+
+
+def _content_checksum(content: Dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(content, sort_keys=True).encode())
 
 
 class Checkpoints:
@@ -66,8 +85,15 @@ class Checkpoints:
     def steps(self) -> List[int]:
         return sorted({checkpoint.env_steps for checkpoint in self.all()})
 
+    def newest_manifest(self) -> Optional[Dict[str, Any]]:
+        """The newest that can be read."""
+        for checkpoint in reversed(self.all()):
+            with contextlib.suppress(DamagedError):
+                return checkpoint.manifest()
+        return None
+
     def commit(self, env_steps: int, write: Callable[[Path], None], facts: Dict[str, Any], keep: int) -> None:
-        """`write` fills the new folder. `facts` go into its manifest: `best`, and the `parts` that it needs."""
+        """`write` fills the new folder. `facts` go into its manifest, and must give `best` and `parts`."""
         serial = max((checkpoint.serial for checkpoint in self.all()), default=0) + 1
         final = self._folder / f"{env_steps:010d}-{serial}"
         partial = final.with_name(final.name + TEMPORARY)
@@ -80,7 +106,11 @@ class Checkpoints:
                 "env_steps": env_steps,
                 "files": {f.name: checksum(f) for f in partial.iterdir()},
             }
-            signed = {"content": content, "checksum": zlib.crc32(json.dumps(content).encode())}
+            signed = {
+                "format_version": FORMAT_VERSION,
+                "checksum": _content_checksum(content),
+                "content": content,
+            }
             (partial / _MANIFEST).write_text(json.dumps(signed))
             for path in (*partial.iterdir(), partial, self._run):
                 sync(path)
@@ -91,7 +121,7 @@ class Checkpoints:
         self._prune(keep, facts["best"])
 
     def resume(self, load: Callable[[Checkpoint], Loaded], keep: int) -> Optional[Loaded]:
-        """Loads the newest whole checkpoint and makes it the newest. Only for the holder of the run's lock."""
+        """Loads the newest whole checkpoint and makes it the newest. The caller holds the run's lock."""
         found, pointer = self.all(), self._run / _POINTER
         named = _NAME.search(pointer.read_text(errors="replace")) if pointer.exists() else None
         if named and not (self._folder / named[0]).exists():
@@ -103,12 +133,14 @@ class Checkpoints:
             except DamagedError as error:
                 logger.warning("Skipping the checkpoint at step %s: %s", f"{checkpoint.env_steps:,}", error)
                 continue
-            self._prune(keep, checkpoint.manifest()["best"], newest=checkpoint)
+            for newer in found[found.index(checkpoint) + 1 :]:
+                self._set_aside(newer)
+            self._prune(keep, checkpoint.manifest()["best"])
             return loaded
         if found or pointer.exists():
             raise DamagedError(
-                f"No checkpoint in {self._run} is whole, and nothing was changed. Restore the folder from a copy. "
-                "If only replay files are damaged, --set=checkpoint.save_replay=false goes on without them."
+                f"No checkpoint in {self._run} is whole, and nothing was changed. Restore the folder from a "
+                "copy. If only replay files are damaged, --set=checkpoint.save_replay=false goes on without."
             )
         return None
 
@@ -158,9 +190,16 @@ class Checkpoints:
         logger.warning("The best checkpoint is missing or damaged. Using the latest.")
         return found[-1]
 
-    def _prune(self, keep: int, best: Optional[Dict[str, Any]], newest: Optional[Checkpoint] = None) -> None:
+    def _set_aside(self, checkpoint: Checkpoint) -> None:
+        """Not deleted: where only replay was damaged, it holds the run's newest weights."""
+        aside = checkpoint.path.with_name(checkpoint.path.name + _SKIPPED)
+        shutil.rmtree(aside, ignore_errors=True)
+        checkpoint.path.rename(aside)
+        logger.warning("A skipped checkpoint is kept as %s, which you may delete.", aside)
+
+    def _prune(self, keep: int, best: Optional[Dict[str, Any]]) -> None:
         found = self.all()
-        by_step = {old.env_steps: old for old in found if newest is None or old.serial <= newest.serial}
+        by_step = {old.env_steps: old for old in found}
         recent = sorted(by_step.values())[-keep:]
         kept = sorted({*recent, by_step.get(best["env_steps"] if best else -1, recent[-1])})
         names = [f'"{self._folder.name}/{checkpoint.path.name}/{WEIGHTS}"' for checkpoint in kept]
@@ -168,16 +207,18 @@ class Checkpoints:
             f"model_checkpoint_path: {names[-1]}",
             *(f"all_model_checkpoint_paths: {name}" for name in names),
         ]
-        write_atomically(self._run / _POINTER, "\n".join([*lines, ""]).encode())
+        pointer, text = self._run / _POINTER, "\n".join([*lines, ""]).encode()
+        if not pointer.exists() or pointer.read_bytes() != text:  # On a full disk, a resume can still sweep.
+            write_atomically(pointer, text)
         for checkpoint in set(found) - set(kept):  # Renamed first, so that none is ever seen half deleted.
             checkpoint.path.rename(checkpoint.path.with_name(f"old-{checkpoint.path.name}{TEMPORARY}"))
-        for path in self._folder.glob("*" + TEMPORARY):
-            shutil.rmtree(path)
+        for path in self._folder.glob(f"*[0-9]-[0-9]*{TEMPORARY}"):
+            shutil.rmtree(path, ignore_errors=True)  # What a network disk holds on to goes next time.
         # An old best keeps its weights but not its replay, which bounds the disk used.
         needed: Set[str] = set()
         for checkpoint in recent:
             with contextlib.suppress(DamagedError):
                 needed.update(checkpoint.manifest()["parts"])
-        for path in self.parts_folder.glob("*.npz"):
-            if path.name not in needed and re.fullmatch("[0-9a-f]{32}", path.stem):
-                path.unlink()
+        for name in os.listdir(self.parts_folder) if self.parts_folder.is_dir() else []:
+            if name not in needed and re.fullmatch(r"[0-9a-f]{32}\.npz", name):
+                (self.parts_folder / name).unlink()

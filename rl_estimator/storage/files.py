@@ -2,6 +2,7 @@
 
 import json
 import os
+import tokenize
 import zipfile
 import zlib
 from pathlib import Path
@@ -14,7 +15,17 @@ from rl_estimator.errors import UserError
 TEMPORARY = ".partial"
 
 # What reading a cut, overwritten or missing file can raise.
-READ_ERRORS = (OSError, ValueError, KeyError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error)
+READ_ERRORS = (
+    OSError,
+    ValueError,
+    KeyError,
+    EOFError,
+    RuntimeError,  # zipfile, where a changed bit reads as encryption or an unknown compression.
+    SyntaxError,  # NumPy parses an array's header as Python.
+    tokenize.TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 
 class DamagedError(UserError):

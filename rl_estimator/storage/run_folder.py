@@ -4,8 +4,9 @@ import contextlib
 import fcntl
 import json
 import os
+import unicodedata
 from pathlib import Path
-from typing import Any, Dict, Iterator, Union
+from typing import Any, Dict, Iterator, Set, Union
 
 from rl_estimator.config import Config, load_config, reading
 from rl_estimator.errors import UserError
@@ -14,8 +15,20 @@ from rl_estimator.storage.files import TEMPORARY, DamagedError, require_version,
 FORMAT_VERSION = 1
 _MARKER = "run.json"
 _GLOB_CHARACTERS = "[]*?\\"
+_CONTROL_OR_UNDECODABLE = ("Cc", "Cs")
 
 PathLike = Union[str, "os.PathLike[str]"]
+
+_held_locks: Set[int] = set()
+
+
+def _drop_inherited_locks() -> None:
+    """A process that an environment forked may outlive a killed trainer, and must not keep the run locked."""
+    while _held_locks:
+        os.close(_held_locks.pop())
+
+
+os.register_at_fork(after_in_child=_drop_inherited_locks)
 
 
 def checked_path(path: PathLike) -> Path:
@@ -23,10 +36,13 @@ def checked_path(path: PathLike) -> Path:
     if "://" in str(path) or not str(path):
         raise UserError(f"{str(path)!r} is not a local folder. Give one, and copy it elsewhere afterwards.")
     resolved = Path(path).expanduser().resolve()
-    if any(character in _GLOB_CHARACTERS or not character.isprintable() for character in str(resolved)):
+    if any(
+        character in _GLOB_CHARACTERS or unicodedata.category(character) in _CONTROL_OR_UNDECODABLE
+        for character in str(resolved)
+    ):
         raise UserError(
-            f"TensorFlow would read {str(resolved)!r} as a pattern. "
-            f"Choose a path without {' '.join(_GLOB_CHARACTERS)} or control characters."
+            f"TensorFlow would misread the path {str(resolved)!r}. "
+            f"Choose one without {' '.join(_GLOB_CHARACTERS)} or control characters."
         )
     return resolved
 
@@ -49,9 +65,17 @@ class RunFolder:
         try:
             identity = json.loads(marker.read_bytes())
             version = identity["format_version"]
+        except OSError as error:
+            raise UserError(f"{marker} cannot be read: {error.strerror}.") from None
         except (ValueError, KeyError, TypeError):
-            raise DamagedError(f"{marker} is damaged. Restore it from a copy of the run.") from None
-        require_version(version, FORMAT_VERSION, f"The run in {self.path}")
+            identity = {}
+        else:
+            require_version(version, FORMAT_VERSION, f"The run in {self.path}")
+        if not {"spaces", "time_limit", "needs"} <= set(identity):
+            raise DamagedError(
+                f"{marker} is damaged, or is not rl_estimator's, and was left alone. Copy it from a run with "
+                "the same environment, or give a new or empty folder as --model_dir."
+            )
         return identity
 
     def config(self) -> Config:
@@ -81,6 +105,7 @@ class RunFolder:
         """The system releases the lock however the process ends."""
         self.path.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(self.path, os.O_RDONLY)
+        _held_locks.add(descriptor)
         try:
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -90,4 +115,6 @@ class RunFolder:
                 ) from None
             yield
         finally:
-            os.close(descriptor)
+            if descriptor in _held_locks:
+                _held_locks.remove(descriptor)
+                os.close(descriptor)

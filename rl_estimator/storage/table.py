@@ -1,5 +1,7 @@
 """Named arrays with one row an item, whose saves write only the rows that changed."""
 
+import contextlib
+import io
 import os
 import uuid
 import zipfile
@@ -52,7 +54,12 @@ class Table:
         if len(rows):
             name = f"{uuid.uuid4().hex}.npz"
             folder.mkdir(exist_ok=True)
-            self._write_part(folder / name, rows)
+            try:
+                self._write_part(folder / name, rows)
+            except BaseException:
+                with contextlib.suppress(OSError):  # Gives a full disk its space back.
+                    (folder / name).unlink()
+                raise
             sync(folder)
             self._adopt(name, rows)
             self._changed[rows] = False
@@ -97,8 +104,7 @@ class Table:
 
     def _read_part(self, path: Path) -> np.ndarray:
         with zipfile.ZipFile(path) as archive:
-            with archive.open(f"{_ROWS}.npy") as member:
-                rows = np.lib.format.read_array(member, allow_pickle=False)
+            rows = np.lib.format.read_array(io.BytesIO(archive.read(f"{_ROWS}.npy")), allow_pickle=False)
             for name, column in self.columns.items():
                 with archive.open(f"{name}.npy") as member:
                     _read_column(member, column, rows)
@@ -127,9 +133,11 @@ def _read_column(member: IO[bytes], column: np.ndarray, rows: np.ndarray) -> Non
     shape, _, dtype = np.lib.format.read_array_header_1_0(member)
     if shape != (len(rows), *column.shape[1:]) or dtype != column.dtype:
         raise ValueError(f"it holds {dtype}{list(shape[1:])}, not {column.dtype}{list(column.shape[1:])}")
-    for block in _blocks(column, rows):  # The archive checks its CRC as the last byte is read.
+    for block in _blocks(column, rows):
         data = member.read(len(block) * column[:1].nbytes)
         column[block] = np.frombuffer(data, dtype).reshape((len(block), *column.shape[1:]))
+    if member.read(1):  # The archive checks its CRC only when the last byte is read.
+        raise ValueError("it is longer than its header says")
 
 
 def parts_in(state: Any) -> List[str]:

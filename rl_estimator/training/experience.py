@@ -78,3 +78,7 @@ class Experience:
         self.store.load(folder, state["store"])
         self.sampler.load(folder, state["sampler"])
         self._counted = state["counted"]
+
+    def close(self) -> None:
+        """Frees replay now. The graph refers to this object until a full garbage collection."""
+        del self.store, self.sampler

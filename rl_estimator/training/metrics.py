@@ -1,5 +1,6 @@
 """metrics.jsonl, and the TensorBoard events that mirror it."""
 
+import contextlib
 import json
 import os
 import time
@@ -14,7 +15,7 @@ _NOT_PLOTTED = ("format_version", "env_steps", "time")
 
 
 class MetricsLog:
-    """Opening cuts the log back to its size at the checkpoint and writes the events anew: nothing is doubled."""
+    """Opening cuts the log back to the checkpoint and writes the events anew, so nothing is doubled."""
 
     def __init__(self, run: Path, size: int) -> None:
         self._lines = open(run / "metrics.jsonl", "a+b", buffering=0)
@@ -33,7 +34,7 @@ class MetricsLog:
         for line in earlier.splitlines():
             try:
                 self._plot(json.loads(line))
-            except (ValueError, KeyError):
+            except (ValueError, KeyError, TypeError, AttributeError):
                 continue  # A line that someone edited is no reason to lose the run.
         self._events.flush()
 
@@ -52,7 +53,8 @@ class MetricsLog:
 
     def close(self) -> None:
         self._lines.close()
-        self._events.close()
+        with contextlib.suppress(tf.errors.OpError):  # All was flushed, or that failure was raised already.
+            self._events.close()
 
     def _plot(self, record: Dict[str, Any]) -> None:
         values = [

@@ -8,6 +8,7 @@ from rl_estimator.acting.collector import Collector, LocalCollector
 from rl_estimator.compat import tf
 from rl_estimator.config import load_config
 from rl_estimator.estimator.blueprint import Blueprint
+from rl_estimator.interrupts import Interrupts
 from rl_estimator.replay.episodes import Episode, read_episodes
 from rl_estimator.storage.checkpoints import Checkpoints
 from rl_estimator.storage.run_folder import RunFolder
@@ -29,20 +30,22 @@ def train(
     folder: RunFolder,
     hooks: Sequence[Any],
     make_collector: Callable[[Blueprint], Collector],
-    interrupted: Callable[[], bool],
+    interrupts: Interrupts,
     on_best: Callable[[], None],
 ) -> Dict[str, Any]:
     """Returns where the run stands. The caller holds the folder's lock."""
 
     def attempt(chosen: Blueprint) -> Dict[str, Any]:
         config, checkpoints = chosen.config, Checkpoints(folder.path)
-        state = saving.start(config, chosen.spec, checkpoints)
+        with interrupts.at_once(), saving.writing_to(folder.path):
+            state = saving.start(config, chosen.spec, checkpoints)
         tally = state.tally
-        if tally.env_steps < config.train.env_steps or _chores_remain(chosen, state):
-            with contextlib.ExitStack() as stack:
-                prefill = _logged_episodes(chosen, state)
+        with contextlib.closing(state.experience), contextlib.ExitStack() as stack:
+            if tally.env_steps < config.train.env_steps or _chores_remain(chosen, state):
                 collector = stack.enter_context(contextlib.closing(make_collector(chosen)))
-                _restore(collector, chosen, state)
+                with interrupts.at_once():
+                    prefill = _logged_episodes(chosen, state)
+                    _restore(collector, chosen, state)
                 with saving.writing_to(folder.path):
                     folder.write(blueprint.config, blueprint.identity())
                     metrics = stack.enter_context(
@@ -58,10 +61,11 @@ def train(
                     metrics,
                     progress,
                     prefill,
-                    interrupted,
+                    interrupts.pending,
                     on_best,
                 )
-                _run_estimator(chosen, folder, Trainer(config, state, surroundings), hooks)
+                checks = [saving.SameVariablesHook(newest.weights) for newest in checkpoints.all()[-1:]]
+                _run_estimator(chosen, folder, Trainer(config, state, surroundings), [*checks, *hooks])
         return {**tally.position(), "episodes": tally.episodes, "best": tally.best}
 
     try:

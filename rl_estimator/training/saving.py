@@ -70,8 +70,34 @@ def start(config: Config, spec: EnvSpec, checkpoints: Checkpoints) -> RunState:
     )
 
 
+class SameVariablesHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
+    """A torso is code, and can change between runs while the settings stay the same."""
+
+    def __init__(self, weights: str) -> None:
+        self._weights = weights
+
+    def begin(self) -> None:
+        before = dict(tf.train.list_variables(self._weights))
+        now = {variable.op.name: variable.shape.as_list() for variable in tf.global_variables()}
+        differences = [
+            f"\n  {name}: {before.get(name, 'absent')} in the run, {now.get(name, 'absent')} now"
+            for name in sorted({*before, *now})
+            if before.get(name) != now.get(name) and name.startswith("online/")
+        ]
+        if differences:
+            raise UserError(
+                f"The network has changed since this run began:{''.join(differences[:8])}\n"
+                "Change the torso back to resume, or give a new --model_dir."
+            )
+
+
 def save(session: Any, config: Config, checkpoints: Checkpoints, now: RunState) -> None:
     tally = now.tally
+    if session.run(tf.train.get_global_step(session.graph)) != tally.updates:
+        raise UserError(
+            "A hook ended training in the middle of a round, which cannot be saved. Earlier checkpoints are "
+            "intact. Stop with run_context.request_stop() instead of an exception."
+        )
     variables = session.graph.get_collection(tf.GraphKeys.GLOBAL_VARIABLES)
     for variable, value in zip(variables, session.run(variables)):
         if not np.isfinite(value).all():
@@ -95,5 +121,6 @@ def save(session: Any, config: Config, checkpoints: Checkpoints, now: RunState) 
         "evaluation": tally.evaluation if tally.evaluated_at == tally.env_steps else None,
         "best": tally.best,
         "parts": parts_in(experience),
+        "config": config.model_dump(),
     }
     checkpoints.commit(tally.env_steps, write, facts, config.checkpoint.keep)
