@@ -1,10 +1,12 @@
 """Opens a policy from wherever it is stored. TensorFlow is imported only if that needs it."""
 
+from pathlib import Path
 from typing import Any, Callable, Optional, Union
 
 from rl_estimator.acting.policy import Policy
 from rl_estimator.errors import UserError
 from rl_estimator.exporting.description import DESCRIPTION, ONNX_MODEL, read_description, versions
+from rl_estimator.exporting.onnx_runtime import open_onnx
 from rl_estimator.storage.run_folder import PathLike, RunFolder, checked_path
 
 
@@ -26,11 +28,22 @@ def load_policy(
         if not versions(folder):
             raise UserError(f"{folder} holds neither an export nor a run. Check the path.")
         folder /= str(versions(folder)[-1])
+    if checkpoint != "best":
+        raise UserError(f"{folder} is an export, which holds one checkpoint. To choose, open the run folder.")
+    return open_export(folder)
+
+
+def open_export(folder: Path) -> Policy:
+    """Opens a version folder. Unlike a run folder, it never leads to the import of a user's module."""
     description = read_description(folder)
     if description["format"] == "onnx":
-        from rl_estimator.exporting.onnx_runtime import open_onnx
-
         return Policy(open_onnx(folder), description)
-    from rl_estimator.exporting.sessions import open_saved_model
+    try:
+        from rl_estimator.exporting.sessions import open_saved_model
+    except ImportError as error:
+        raise UserError(
+            f"{folder} is a SavedModel, and TensorFlow did not import ({error}). "
+            "Install it, or export with --format=onnx."
+        ) from None
 
     return Policy(open_saved_model(folder), description)

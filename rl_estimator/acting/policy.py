@@ -5,10 +5,17 @@ from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple
 import numpy as np
 
 from rl_estimator.errors import UserError, suggest
-from rl_estimator.specs import Arrays, EnvSpec, Input
+from rl_estimator.specs import Arrays, DiscreteActions, EnvSpec, Input
 
 # Takes checked batches by input name and the names of the wanted outputs; gives those outputs by name.
 Predictor = Callable[[Arrays, Sequence[str]], Arrays]
+
+
+def _shape(value: Any) -> Tuple[int, ...]:
+    try:
+        return np.shape(value)
+    except ValueError:  # Ragged. Converting it gives the error that names the input.
+        return (len(value),)
 
 
 class Policy:
@@ -23,6 +30,10 @@ class Policy:
         self._spec = EnvSpec.from_json(description["spaces"])
         self._state = Input("state", "box", (description["state_size"],), "float32")
         self._inputs = [*self._spec.inputs, *([self._state] if self.state_size else [])]
+        mask, actions = self._spec.mask, self._spec.actions
+        self._mask_columns = (
+            actions.mask_columns(mask.shape[0]) if mask and isinstance(actions, DiscreteActions) else None
+        )
 
     @property
     def state_size(self) -> int:
@@ -55,7 +66,7 @@ class Policy:
     ) -> Arrays:
         """The named `outputs`, or all of `output_names`, for one observation or a batch."""
         first = self._spec.observations[0]
-        shape = np.shape(first.pick(observation))
+        shape = _shape(first.pick(observation))
         batched = len(shape) == len(first.shape) + 1
         inputs = self._spec.flatten(observation, action_mask, batched)
         if self.state_size:
@@ -82,8 +93,8 @@ class Policy:
         if len(set(sizes.values())) > 1 or not all(sizes.values()):
             raise UserError(f"The inputs must have one batch size of at least 1, and have {sizes}.")
         mask = self._spec.mask
-        if mask is not None and not inputs[mask.name].any(axis=1).all():
-            raise UserError("action_mask allows no action. At least one must be true.")
+        if mask is not None and not self._allows_an_action(inputs[mask.name]).all():
+            raise UserError("action_mask allows no action. Each row must allow at least one.")
         for name in outputs or ():
             if name not in self.description["outputs"]:
                 raise UserError(
@@ -91,10 +102,14 @@ class Policy:
                 )
         return self._predictor(inputs, outputs or self.output_names)
 
+    def _allows_an_action(self, masks: np.ndarray) -> np.ndarray:
+        columns = self._mask_columns
+        return (masks if columns is None else masks[:, columns].all(axis=2)).any(axis=1)
+
     def _checked_state(self, state: Any, batch_size: Optional[int]) -> np.ndarray:
         wanted = self.initial_state(batch_size).shape
-        if state is None or np.shape(state) != wanted:
-            found = "is missing" if state is None else f"has shape {list(np.shape(state))}"
+        if state is None or _shape(state) != wanted:
+            found = "is missing" if state is None else f"has shape {list(_shape(state))}"
             raise UserError(
                 f"This policy has memory, and state {found}. It must be float32 {list(wanted)}: start each "
                 f"episode with policy.initial_state({batch_size or ''}), then pass on what act() returns."

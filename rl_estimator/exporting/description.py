@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import Any, Dict, List
 
+from rl_estimator.specs import EnvSpec
 from rl_estimator.storage.files import DamagedError, require_version
 
 FORMAT_VERSION = 1
@@ -26,4 +27,11 @@ def read_description(version_folder: Path) -> Dict[str, Any]:
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise DamagedError(f"{path} cannot be read ({error}). Export the policy again.") from None
     require_version(version, FORMAT_VERSION, f"The export in {version_folder}")
+    try:
+        EnvSpec.from_json(description["spaces"])
+        for key, kind in (("format", str), ("state_size", int), ("inputs", dict), ("outputs", dict)):
+            if not isinstance(description[key], kind):
+                raise TypeError(f"{key} has the wrong type")
+    except (KeyError, TypeError, AttributeError) as error:
+        raise DamagedError(f"{path} is damaged ({error!r}). Export the policy again.") from None
     return description

@@ -1,27 +1,27 @@
 """From a checkpoint to a policy, and to a checked version folder."""
 
+import contextlib
 import json
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Any, Dict, Sequence
-
-import numpy as np
+from typing import Any, Dict, Iterator, Sequence
 
 import rl_estimator
 from rl_estimator.acting.policy import Policy, Predictor
-from rl_estimator.compat import Tensors, session_config, tf
-from rl_estimator.errors import UserError
+from rl_estimator.compat import Tensors, forget_graph, session_config, tf
 from rl_estimator.estimator.blueprint import Blueprint
-from rl_estimator.estimator.graph_actor import input_placeholders
 from rl_estimator.estimator.inputs import state_size
+from rl_estimator.exporting.checking import require_agreement
 from rl_estimator.exporting.description import DESCRIPTION, FORMAT_VERSION, versions
+from rl_estimator.exporting.onnx_conversion import convert_to_onnx
+from rl_estimator.exporting.onnx_runtime import open_onnx
+from rl_estimator.exporting.saved_model import placeholders, write_saved_model
 from rl_estimator.exporting.sessions import SessionPredictor, open_saved_model
 from rl_estimator.storage.checkpoints import OBSERVATIONS, Checkpoint
 from rl_estimator.storage.files import TEMPORARY, load_state, sync
 
 FORMATS = ("saved_model", "onnx")
-_TOLERANCE = 1e-4
 
 
 def checkpoint_policy(blueprint: Blueprint, checkpoint: Checkpoint) -> Policy:
@@ -32,56 +32,49 @@ def checkpoint_policy(blueprint: Blueprint, checkpoint: Checkpoint) -> Policy:
 def export(
     blueprint: Blueprint, checkpoint: Checkpoint, export_dir: Path, format: str, layers: Sequence[str]
 ) -> Path:
-    export_dir.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(TEMPORARY, ".", export_dir))
-    try:
-        folder = _write_saved_model(blueprint, checkpoint, scratch, layers)
-        exported = open_saved_model(folder, blueprint.config.train.threads)
-        description = _describe(blueprint, checkpoint, format, exported)
-        predictor: Predictor = exported
+    with _scratch_in(export_dir) as scratch:
+        folder = write_saved_model(blueprint, checkpoint, scratch, layers)
+        saved = open_saved_model(folder, blueprint.config.train.threads)
+        description = _describe(blueprint, checkpoint, format, saved)
+        exported: Predictor = saved
         if format == "onnx":
-            from rl_estimator.exporting.onnx_conversion import convert_to_onnx
-            from rl_estimator.exporting.onnx_runtime import open_onnx
-
             folder = scratch / "onnx"
             folder.mkdir()
-            convert_to_onnx(exported, folder)
-            predictor = open_onnx(folder)
-        _check(predictor, description, _open_checkpoint(blueprint, checkpoint), checkpoint)
+            convert_to_onnx(saved, folder)
+            exported = open_onnx(folder)
+        observations = load_state(checkpoint.path / OBSERVATIONS)
+        require_agreement(exported, _open_checkpoint(blueprint, checkpoint), description, observations)
         (folder / DESCRIPTION).write_text(json.dumps(description, indent=1))
         for path in (*folder.rglob("*"), folder):
             sync(path)
         return _publish(folder, export_dir)
+
+
+@contextlib.contextmanager
+def _scratch_in(export_dir: Path) -> Iterator[Path]:
+    """A hidden folder on the same disk. Folders that were made for it and stayed empty go with it."""
+    made = [folder for folder in (export_dir, *export_dir.parents) if not folder.exists()]
+    export_dir.mkdir(parents=True, exist_ok=True)
+    scratch = Path(tempfile.mkdtemp(TEMPORARY, ".", export_dir))
+    try:
+        yield scratch
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
-
-
-def _placeholders(blueprint: Blueprint) -> Tensors:
-    return input_placeholders(blueprint.spec, state_size(blueprint.config, blueprint.spec))
+        with contextlib.suppress(OSError):
+            for folder in made:
+                folder.rmdir()
 
 
 def _open_checkpoint(blueprint: Blueprint, checkpoint: Checkpoint) -> SessionPredictor:
-    with tf.Graph().as_default():
-        inputs = _placeholders(blueprint)
+    with tf.Graph().as_default() as graph:
+        inputs = placeholders(blueprint)
         spec = blueprint.model_fn()(inputs, tf.estimator.ModeKeys.PREDICT)
         # One tensor can go by two names, and a callable fetches each only once.
         outputs = {name: tf.identity(tensor) for name, tensor in spec.predictions.items()}
         session = tf.Session(config=session_config(blueprint.config.train.threads))
         spec.scaffold.saver.restore(session, checkpoint.weights)
+    forget_graph(graph)
     return SessionPredictor(session, inputs, outputs)
-
-
-def _write_saved_model(
-    blueprint: Blueprint, checkpoint: Checkpoint, scratch: Path, layers: Sequence[str]
-) -> Path:
-    def receiver() -> Any:
-        inputs = _placeholders(blueprint)
-        return tf.estimator.export.ServingInputReceiver(inputs, inputs)
-
-    estimator = blueprint.estimator(checkpoint.path, layers)
-    return Path(
-        estimator.export_saved_model(str(scratch), receiver, checkpoint_path=checkpoint.weights).decode()
-    )
 
 
 def _describe(
@@ -92,7 +85,7 @@ def _describe(
             name: {
                 "dtype": tensor.dtype.name,
                 "shape": [-1, *tensor.shape.as_list()[1:]],
-                "tensor": tensor.name,
+                "tensor": name if format == "onnx" else tensor.name,
             }
             for name, tensor in sorted(tensors.items())
         }
@@ -111,38 +104,6 @@ def _describe(
         "wrappers": config.env.wrappers,
         "config": config.model_dump(),
     }
-
-
-def _check(
-    exported: Predictor, description: Dict[str, Any], original: Predictor, checkpoint: Checkpoint
-) -> None:
-    """Both see the last observations of training in order, carrying the checkpoint's state along."""
-    observations = load_state(checkpoint.path / OBSERVATIONS)
-    names, size = list(description["outputs"]), description["state_size"]
-    state = {"state": np.zeros((1, size), np.float32)} if size else {}
-    for row in range(len(next(iter(observations.values())))):
-        inputs = {**{name: column[row : row + 1] for name, column in observations.items()}, **state}
-        expected, found = original(inputs, names), exported(inputs, names)
-        for name in names:
-            if name == "action" and expected[name].dtype.kind == "i" and _is_a_tie(expected):
-                continue
-            bound = (
-                _TOLERANCE * max(1, np.abs(expected[name]).max()) if expected[name].dtype.kind == "f" else 0
-            )
-            if found[name].shape != expected[name].shape or not np.allclose(
-                found[name], expected[name], 0, bound
-            ):
-                raise UserError(
-                    f"The export's {name} differs from the checkpoint's, so nothing was written. "
-                    "Does the torso act at random, or call Python, outside training?"
-                )
-        state = {"state": expected["next_state"]} if size else {}
-
-
-def _is_a_tie(outputs: Dict[str, np.ndarray]) -> bool:
-    """Rounding may settle two all but equal scores either way."""
-    scores = np.sort(outputs.get("q_values", outputs.get("probabilities", np.zeros((1, 0))))[0])
-    return bool(np.isclose(scores[1:], scores[:-1], rtol=1e-6, atol=1e-7).any())
 
 
 def _publish(folder: Path, export_dir: Path) -> Path:

@@ -33,8 +33,8 @@ def open_saved_model(folder: Path, threads: int = 1) -> SessionPredictor:
     try:
         with session.graph.as_default():
             signature = tf.saved_model.load(session, ["serve"], str(folder)).signature_def["serving_default"]
-    except (OSError, ValueError, RuntimeError, tf.errors.OpError) as error:
-        cause = str(getattr(error, "message", error)).strip().splitlines()[0]
+    except (OSError, ValueError, KeyError, RuntimeError, tf.errors.OpError) as error:
+        cause = str(getattr(error, "message", error)).strip().partition("\n")[0]
         raise DamagedError(
             f"The SavedModel in {folder} cannot be loaded ({cause}). Export it again."
         ) from None

@@ -1,0 +1,37 @@
+"""usage: rl-estimator serve --export_dir=DIR [--name=policy] [--host=127.0.0.1] [--port=8501]
+
+Answers TensorFlow Serving's REST calls from the newest version in DIR, and takes up new ones as they appear.
+Prints the model's URL once it is listening. There is no authentication.
+"""
+
+from typing import Any, List
+
+from absl import flags as absl_flags
+
+from rl_estimator.cli.common import required
+from rl_estimator.errors import import_extra
+
+
+def define_flags(flags: Any) -> None:
+    absl_flags.DEFINE_string("export_dir", None, "The folder that holds the versions.", flag_values=flags)
+    absl_flags.DEFINE_string("name", "policy", "The model's name in URLs.", flag_values=flags)
+    absl_flags.DEFINE_string("host", "127.0.0.1", "The address to listen on.", flag_values=flags)
+    absl_flags.DEFINE_integer("port", 8501, "The port. 0 takes a free one.", 0, 65535, flag_values=flags)
+    absl_flags.DEFINE_integer("versions", 2, "How many of the newest stay loaded.", 1, flag_values=flags)
+    absl_flags.DEFINE_integer("max_batch", 1024, "The most rows in a request.", 1, flag_values=flags)
+    absl_flags.DEFINE_integer("max_body_mb", 16, "The largest request, in MiB.", 1, flag_values=flags)
+
+
+def run(flags: Any, arguments: List[str]) -> None:
+    export_dir, host = required(flags, "export_dir"), required(flags, "host")
+    for module in ("starlette", "uvicorn"):
+        import_extra(module, "serve")
+
+    from rl_estimator.serving.app import Limits
+    from rl_estimator.serving.server import Server
+    from rl_estimator.storage.run_folder import checked_path
+
+    limits = Limits(flags.max_body_mb * 2**20, flags.max_batch)
+    server = Server(checked_path(export_dir), flags.name, host, flags.port, flags.versions, limits)
+    print(server.url, flush=True)
+    server.run()

@@ -1,0 +1,86 @@
+"""The Estimator's SavedModel, cut down to what its outputs need."""
+
+from pathlib import Path
+from typing import Any, Iterable, Sequence, Set
+
+from rl_estimator.compat import Tensors, forget_graph, tf
+from rl_estimator.errors import UserError
+from rl_estimator.estimator.blueprint import Blueprint
+from rl_estimator.estimator.graph_actor import input_placeholders
+from rl_estimator.estimator.inputs import state_size
+from rl_estimator.estimator.model import make_estimator
+from rl_estimator.storage.checkpoints import Checkpoint
+
+_VARIABLES = (tf.GraphKeys.GLOBAL_VARIABLES, tf.GraphKeys.TRAINABLE_VARIABLES)
+_FOR_LOADING = ("saved_model_main_op", "saved_model_assets", "asset_filepaths", "table_initializer")
+
+
+def placeholders(blueprint: Blueprint) -> Tensors:
+    return input_placeholders(blueprint.spec, state_size(blueprint.config, blueprint.spec))
+
+
+def write_saved_model(
+    blueprint: Blueprint, checkpoint: Checkpoint, parent: Path, layers: Sequence[str]
+) -> Path:
+    """Returns the new folder in `parent`."""
+    graphs, variable_nodes = [], []
+
+    def receiver() -> Any:
+        inputs = placeholders(blueprint)
+        return tf.estimator.export.ServingInputReceiver(inputs, inputs)
+
+    def model_fn(features: Tensors, mode: str) -> Any:
+        graph = tf.get_default_graph()
+        graphs.append(graph)
+        spec = blueprint.model_fn(layers)(features, mode)
+        needed = _ancestors(spec.export_outputs["serving_default"].outputs.values())
+        if any("PyFunc" in op.type for op in needed):
+            raise UserError(
+                "The torso calls Python (py_func), which an export cannot hold. Write it in TensorFlow ops."
+            )
+        # PREDICT also builds variables that only learning reads, such as noise scales and a twin critic.
+        for key in _VARIABLES:
+            graph.get_collection_ref(key)[:] = [v for v in graph.get_collection(key) if v.op in needed]
+        for variable in tf.global_variables():
+            stored = variable.to_proto()
+            variable_nodes.extend([stored.initializer_name, stored.snapshot_name, stored.initial_value_name])
+        return spec._replace(scaffold=tf.train.Scaffold(saver=tf.train.Saver()))
+
+    estimator = make_estimator(model_fn, blueprint.config, checkpoint.path)
+    try:
+        written = estimator.export_saved_model(str(parent), receiver, checkpoint_path=checkpoint.weights)
+    finally:
+        for graph in graphs:
+            forget_graph(graph)
+    folder = Path(written.decode())
+    _prune(folder / "saved_model.pb", variable_nodes)
+    return folder
+
+
+def _ancestors(tensors: Iterable[Any]) -> Set[Any]:
+    found, waiting = set(), [tensor.op for tensor in tensors]
+    while waiting:
+        op = waiting.pop()
+        if op not in found:
+            found.add(op)
+            waiting += [*(tensor.op for tensor in op.inputs), *op.control_inputs]
+    return found
+
+
+def _prune(path: Path, variable_nodes: Sequence[str]) -> None:
+    """Drops the nodes that neither loading nor the signature uses."""
+    from tensorflow.core.protobuf import saved_model_pb2
+
+    model = saved_model_pb2.SavedModel.FromString(path.read_bytes())
+    meta = model.meta_graphs[0]
+    saver, signature = meta.saver_def, meta.signature_def["serving_default"]
+    kept = [*variable_nodes, saver.restore_op_name, saver.save_tensor_name, saver.filename_tensor_name]
+    kept += [info.name for info in (*signature.inputs.values(), *signature.outputs.values())]
+    for key in list(meta.collection_def):
+        if key in _FOR_LOADING:
+            kept += meta.collection_def[key].node_list.value
+        elif key not in _VARIABLES:
+            del meta.collection_def[key]
+    nodes = [name.split(":")[0] for name in kept if name]
+    meta.graph_def.CopyFrom(tf.graph_util.extract_sub_graph(meta.graph_def, nodes))
+    path.write_bytes(model.SerializeToString())

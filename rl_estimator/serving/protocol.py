@@ -1,0 +1,165 @@
+"""The JSON of TensorFlow Serving's REST API: predict requests in, replies out."""
+
+import itertools
+import json
+import re
+from typing import Any, Dict, List, Tuple
+
+import numpy as np
+
+from rl_estimator.acting.policy import Policy
+from rl_estimator.errors import UserError, suggest
+
+SIGNATURE = "serving_default"
+MAX_NESTING = 32
+
+Json = Dict[str, Any]
+
+_DTYPE_NAMES = {"float32": "DT_FLOAT", "float64": "DT_DOUBLE", "float16": "DT_HALF"}
+# As strict as TensorFlow Serving, so that a request that works here works there.
+_JSON_TYPES = {
+    "b": ({bool}, "true or false"),
+    "i": ({int}, "whole numbers, without a decimal point"),
+    "u": ({int}, "whole numbers, without a decimal point"),
+    "f": ({int, float}, "numbers"),
+}
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_DEPTH_CHANGE = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
+_LONG_NUMBER = re.compile(rb"(?<![\d.])\d{100}")  # Python reads an integer in quadratic time.
+
+
+def predict(policy: Policy, body: bytes, max_batch: int) -> Json:
+    """Answers in the request's own form, rows or columns."""
+    request = _parse(body)
+    if request.get("signature_name", "") not in ("", SIGNATURE):
+        raise UserError(f"signature_name is {request['signature_name']!r:.80}. The only one is {SIGNATURE}.")
+    by_row = "instances" in request
+    if by_row == ("inputs" in request):
+        raise UserError('The body must have either "instances" (rows) or "inputs" (columns), and not both.')
+    signature = policy.description["inputs"]
+    if by_row:
+        _require_batch("instances", request["instances"], max_batch)
+        columns = _rows_to_columns(request["instances"], list(signature))
+    else:
+        columns = _by_name(request["inputs"], list(signature), "inputs")
+    for name, column in columns.items():
+        _require_batch(name, column, max_batch)
+    outputs = policy.predict_inputs({name: _array(name, columns[name], signature[name]) for name in columns})
+    for name, array in outputs.items():
+        if not np.isfinite(array).all():
+            raise UserError(f"The inputs are so large that {name} is not finite.")
+    lists = {name: array.tolist() for name, array in outputs.items()}
+    if len(lists) == 1:  # A lone output goes without its name.
+        return {"predictions" if by_row else "outputs": lists["action"]}
+    if by_row:
+        return {"predictions": [dict(zip(lists, row)) for row in zip(*lists.values())]}
+    return {"outputs": lists}
+
+
+def metadata(policy: Policy, name: str, version: int) -> Json:
+    """GetModelMetadataResponse, in protobuf's JSON form, which writes 64-bit integers as text."""
+
+    def tensor_info(tensor: Json) -> Json:
+        dimensions = [{"size": str(-1 if size is None else size), "name": ""} for size in tensor["shape"]]
+        return {
+            "dtype": _DTYPE_NAMES.get(tensor["dtype"], f"DT_{tensor['dtype'].upper()}"),
+            "tensor_shape": {"dim": dimensions, "unknown_rank": False},
+            "name": tensor["tensor"],
+        }
+
+    signature: Json = {
+        side: {key: tensor_info(tensor) for key, tensor in policy.description[side].items()}
+        for side in ("inputs", "outputs")
+    }
+    signature["method_name"] = "tensorflow/serving/predict"
+    return {
+        "model_spec": {"name": name, "signature_name": "", "version": str(version)},
+        "metadata": {"signature_def": {"signature_def": {SIGNATURE: signature}}},
+    }
+
+
+def version_status(version: int, state: str, error: str) -> Json:
+    status = {"error_code": "UNKNOWN" if error else "OK", "error_message": error}
+    return {"version": str(version), "state": state, "status": status}
+
+
+def _parse(body: bytes) -> Json:
+    if _nests_too_deep(body):
+        raise UserError(f"The JSON's nesting is deeper than the limit of {MAX_NESTING}.")
+    if _LONG_NUMBER.search(body):
+        raise UserError("A number has 100 digits or more, which is out of range.")
+    try:
+        request = json.loads(body.decode())
+    except ValueError as error:
+        raise UserError(f"The body is not valid JSON: {error}.") from None
+    if not isinstance(request, dict):
+        raise UserError('The body must be a JSON object, such as {"instances": [...]}.')
+    return request
+
+
+def _nests_too_deep(body: bytes) -> bool:
+    """Found before parsing, which recurses. Brackets inside strings do not count."""
+    marks = body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    if len(marks) <= MAX_NESTING:
+        return False
+    codes = np.frombuffer(marks, np.uint8)
+    quoted = np.logical_xor.accumulate(codes == ord('"'))
+    return np.cumsum(_DEPTH_CHANGE[codes] * ~quoted, dtype=np.int32).max() > MAX_NESTING
+
+
+def _require_batch(name: str, rows: Any, limit: int) -> None:
+    if not isinstance(rows, list) or not rows:
+        raise UserError(f"{name} must be a list with one item for each row of the batch, and at least one.")
+    if len(rows) > limit:
+        raise UserError(f"{name} has a batch of {len(rows):,}, above the limit of {limit:,} (--max_batch).")
+
+
+def _by_name(value: Any, names: List[str], place: str) -> Json:
+    if not isinstance(value, dict):
+        if len(names) > 1:
+            raise UserError(f"{place} must be an object with these inputs: {', '.join(names)}.")
+        return {names[0]: value}
+    for name in value:
+        if name not in names:
+            raise UserError(f"{name!r:.80} in {place} is not an input.{suggest(name[:80], names)}")
+    for name in names:
+        if name not in value:
+            remedy = " Send zeros to start an episode, then each reply's next_state." * (name == "state")
+            raise UserError(f"The input {name} is missing from {place}.{remedy}")
+    return value
+
+
+def _rows_to_columns(instances: List[Any], names: List[str]) -> Json:
+    if len({isinstance(row, dict) for row in instances}) > 1:
+        raise UserError("instances mixes objects with plain values. Use one form throughout.")
+    rows = [_by_name(row, names, f"instances[{index}]") for index, row in enumerate(instances)]
+    return {name: [row[name] for row in rows] for name in names}
+
+
+def _array(name: str, rows: List[Any], tensor: Json) -> np.ndarray:
+    """Checks shape and JSON types, which NumPy would blur. The policy checks the values."""
+    shape, items = tensor["shape"][1:], rows
+    for size in shape:
+        if set(map(type, items)) != {list} or set(map(len, items)) != {size}:
+            raise _wrong_shape(name, rows, shape)
+        items = list(itertools.chain.from_iterable(items))
+    kind = np.dtype(tensor["dtype"]).kind
+    allowed, wording = _JSON_TYPES[kind]
+    types = set(map(type, items))
+    if list in types:
+        raise _wrong_shape(name, rows, shape)
+    if not types <= allowed:
+        wrong = json.dumps(next(item for item in items if type(item) not in allowed))
+        raise UserError(f"{name} holds {wrong:.80}. Its type is {tensor['dtype']}, so it takes {wording}.")
+    try:
+        return np.array(items, np.float64 if kind == "f" else np.int64).reshape(len(rows), *shape)
+    except OverflowError:
+        raise UserError(f"{name} holds {max(items, key=abs)}, outside the range of its type.") from None
+
+
+def _wrong_shape(name: str, rows: Any, shape: List[int]) -> UserError:
+    found: Tuple[int, ...] = ()
+    while isinstance(rows, list):
+        found, rows = (*found, len(rows)), next(iter(rows), None)
+    problem = "has rows of unequal shape" if list(found[1:]) == shape else f"has shape {list(found)}"
+    return UserError(f"{name} {problem}. It must be [{', '.join(['batch', *map(str, shape)])}].")
