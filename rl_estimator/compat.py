@@ -1,13 +1,21 @@
 """Imports TensorFlow quietly, and holds everything that is private API or differs between 1.15 and 2.15."""
 
+import contextlib
+import ctypes
+import gc
 import logging
 import os
+import tempfile
 import warnings
-from typing import Any, Callable, Dict, List, Sequence
+from typing import Any, Callable, Dict, Iterator, List, Sequence
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 if os.environ.get("CUDA_VISIBLE_DEVICES") is None and not os.path.exists("/dev/nvidiactl"):
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # Spares the failed search for a driver, and its error line.
+
+# Without LLVM's loop unrolling a round compiles three to five times sooner, and runs as fast.
+if "xla_llvm_disable_expensive_passes" not in os.environ.setdefault("XLA_FLAGS", ""):
+    os.environ["XLA_FLAGS"] = f"{os.environ['XLA_FLAGS']} --xla_llvm_disable_expensive_passes=true".strip()
 
 _NOISE = (
     "is deprecated",
@@ -28,8 +36,28 @@ _logger = logging.getLogger("tensorflow")
 _logger.addFilter(_is_news)
 _logger.propagate = False
 
-with warnings.catch_warnings():
-    warnings.simplefilter("ignore")
+
+@contextlib.contextmanager
+def _quick_and_quiet_import() -> Iterator[None]:
+    """Holds back the garbage collector, and what 2.15 prints about its own GPU plug-ins while it loads."""
+    collects, stderr = gc.isenabled(), os.dup(2)
+    gc.disable()
+    with tempfile.TemporaryFile() as printed, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        os.dup2(printed.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
+            printed.seek(0)
+            os.write(2, b"".join(line for line in printed if b"Unable to register cu" not in line))
+            gc.freeze()  # Or each full collection would walk TensorFlow's half a million objects again.
+            if collects:
+                gc.enable()
+
+
+with _quick_and_quiet_import():
     import tensorflow.compat.v1 as tf
 
 if tf.logging.get_verbosity() in (logging.NOTSET, logging.INFO):
@@ -61,6 +89,15 @@ def fast_callable(session: Any, feeds: Sequence[Any], fetches: Sequence[Any]) ->
     return session._make_callable_from_options(options)
 
 
+def keep_freed_memory() -> None:
+    """Has glibc reuse a convolution's large temporaries, rather than map and fault them in for each op."""
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+    if mallopt is not None:
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+        for option, megabytes in ((trim_threshold, 256), (top_pad, 64), (mmap_threshold, 32)):
+            mallopt(option, megabytes << 20)
+
+
 def plain_dataset_options() -> Any:
     """No autotuning or rewrites: they add threads, and on 2.15 a prefetch."""
     options = tf.data.Options()
@@ -75,6 +112,16 @@ def plain_dataset_options() -> Any:
 
 def xla_compile(computation: Callable[..., List[Any]], inputs: Sequence[Any]) -> List[Any]:
     return tf.xla.experimental.compile(computation, list(inputs))
+
+
+def keep_old_values(variables: Sequence[Any]) -> Tensor:
+    """A number that depends on these variables as they are now. Have a compiled update return it.
+
+    XLA in 1.15 does not vectorise a loop that overwrites its own input. While an old value is still wanted,
+    the new one goes to a fresh buffer instead, which makes Adam and target updates about four times quicker.
+    """
+    large = [v for v in variables if IS_TF1 and v.dtype == tf.float32 and v.shape.num_elements() >= 1024]
+    return tf.add_n([0.0, *(tf.reshape(variable, [-1])[0] for variable in large)])
 
 
 def was_set_by_keras(variable: Any) -> bool:

@@ -100,7 +100,7 @@ class Agent:
         else:
             features = network.trunk.torso(encoded, named=named)
             if named is not None:
-                named["torso"] = features
+                named.setdefault("torso", features)
         outputs = network.head.act(features, self.encoder.action_mask(inputs.get(ACTION_MASK)), seed, named)
         return {**outputs, "next_state": tf.concat(states, axis=1)} if states else outputs
 
@@ -160,7 +160,9 @@ class Agent:
                 self.encoder({name: _merge_time(batch[prefix + name]) for name in names})
                 for prefix in ("", "next_")
             )
-            return network.trunk.torso(now, effects), network.trunk.torso(following)
+            features = network.trunk.torso(now, effects)
+            with tf.control_dependencies(effects.updates if effects else []):  # Else BatchNorm's reads race.
+                return features, network.trunk.torso(following)
         whole = {name: tf.concat([batch[name], batch["next_" + name]], axis=1) for name in names}
         burn_in = int(batch[names[0]].shape[1]) - int(batch["reward"].shape[1])
 
@@ -171,7 +173,8 @@ class Agent:
         state = batch["state"]
         if burn_in:
             state = tf.stop_gradient(unroll(slice(burn_in), state, None)[1])
-        now, following = self._align(unroll(slice(burn_in, None), state, effects)[0], batch)
+        with tf.control_dependencies([state]):
+            now, following = self._align(unroll(slice(burn_in, None), state, effects)[0], batch)
         return _merge_time(now), _merge_time(following)
 
     def _align(self, sequence: Tensor, batch: Tensors) -> Tuple[Tensor, Tensor]:

@@ -3,7 +3,7 @@
 from typing import Any, List, NamedTuple, Tuple
 
 from rl_estimator.agent.agent import Agent
-from rl_estimator.compat import Tensor, Tensors, tf, xla_compile
+from rl_estimator.compat import Tensor, Tensors, keep_old_values, tf, xla_compile
 from rl_estimator.ops.losses import weighted_mean
 from rl_estimator.ops.updates import Adam, every, move_towards
 
@@ -33,6 +33,8 @@ class Learner:
         others = [v for v in agent.online.weights.trainable if not any(v is own for own in actor_variables)]
         self._adam = Adam(others, settings.adam_epsilon, settings.max_gradient_norm)
         self._actor_adam = Adam(actor_variables, settings.adam_epsilon, settings.max_gradient_norm)
+        targets = agent.target.weights.variables if agent.target else []
+        self._changing = [*others, *actor_variables, *self._adam.slots, *self._actor_adam.slots, *targets]
         self._names = ["loss", "td_error", "mean_value"] + (["actor_loss"] if actor_variables else [])
 
     def round(self, batches: Tensors, learning_rate: Tensor, updates_done: Tensor, compiled: bool) -> Round:
@@ -45,7 +47,9 @@ class Learner:
                 with tf.control_dependencies([index]):  # Variables are read anew in each turn.
                     batch = {name: tf.gather(x, index) for name, x in zip(names, stacked)}
                     number = updates_done + tf.cast(index, tf.int64) + 1
+                    unused = keep_old_values(self._changing if compiled else [])
                     metrics, errors = self._update(batch, learning_rate, number)
+                    metrics = tf.stack([*metrics, unused])
                 with tf.control_dependencies([metrics]):
                     return [
                         index + 1,
@@ -56,7 +60,7 @@ class Learner:
             for x, given in zip(stacked, batches.values()):
                 x.set_shape(given.shape)
             with tf.control_dependencies([updates_done]):
-                carried = [tf.identity(0), tf.zeros(len(self._names))]
+                carried = [tf.identity(0), tf.zeros(len(self._names) + 1)]
             if wants_priorities:
                 carried.append(tf.TensorArray(tf.float32, count, element_shape=batches["weight"].shape[1:]))
             if count == 1:
@@ -69,10 +73,10 @@ class Learner:
 
         inputs = [learning_rate, updates_done, *batches.values()]
         means, *priorities = xla_compile(loop, inputs) if compiled else loop(*inputs)
-        metrics = dict(zip(self._names, tf.unstack(means, len(self._names))))
+        metrics = dict(zip(self._names, tf.unstack(means, len(self._names) + 1)))
         return Round(metrics, priorities[0] if priorities else None)
 
-    def _update(self, batch: Tensors, learning_rate: Tensor, number: Tensor) -> Tuple[Tensor, Tensor]:
+    def _update(self, batch: Tensors, learning_rate: Tensor, number: Tensor) -> Tuple[List[Tensor], Tensor]:
         """Update `number` of the run, from 1. The metrics wait for all that it changes."""
         agent, settings = self._agent, self._settings
         assessed = agent.assess(batch, training=True)
@@ -104,4 +108,4 @@ class Learner:
                     period, tf.identity(number), lambda: [0.0, move_towards(*pairs, settings.target_rate)]
                 )
         with tf.control_dependencies([done]):
-            return tf.stack(metrics), assessed.priorities
+            return [tf.identity(metric) for metric in metrics], assessed.priorities

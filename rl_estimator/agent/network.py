@@ -54,7 +54,8 @@ class Trunk:
         x = tf.reshape(self._before(seen), [-1, int(is_first.shape[1]), self._before.width])
         y, state = self._core.unroll(x, is_first, state)
         if named is not None:
-            named.update(torso=seen, core=y[:, 0])
+            named.setdefault("torso", seen)
+            named.setdefault("core", y[:, 0])
         return tf.concat([y, x], axis=2), state
 
 

@@ -97,7 +97,9 @@ class NetworkConfig(Section):
         "auto", "Torso for images. `auto` is `nature` from 36 pixels a side.", choices="auto nature small"
     )
     image_channels: str = setting(
-        "auto", "Where images keep channels. `auto` takes the shorter end.", choices="auto first last"
+        "auto",
+        "Where images keep channels. `auto`: the end beside two equal sides, or else the shorter.",
+        choices="auto first last",
     )
     normalize_observations: Flag = setting(True, "Standardise Box inputs, but not images, as training goes.")
     observation_clip: Positive = setting(10.0, "Bound on a standardised input.")

@@ -7,7 +7,7 @@ from typing import Any, Optional, Sequence
 from rl_estimator import randomness
 from rl_estimator.agent.agent import Agent
 from rl_estimator.agent.learner import Learner, xla_pays
-from rl_estimator.compat import Tensor, Tensors, session_config, tf
+from rl_estimator.compat import Tensor, Tensors, forget_graph, keep_freed_memory, session_config, tf
 from rl_estimator.config.schema import Config
 from rl_estimator.errors import UserError, suggest
 from rl_estimator.estimator import endpoints
@@ -53,6 +53,7 @@ def make_estimator(model_fn: Any, config: Config, model_dir: Path) -> Any:
 
 
 def _scaffold(init_fn: Any) -> Any:
+    forget_graph(tf.get_default_graph())
     # The default checks that every variable is set, at some cost in start-up; one of these two always sets all.
     ready = tf.zeros([0], tf.string)
     return tf.train.Scaffold(
@@ -83,6 +84,8 @@ def _train(agent: Agent, features: Tensors) -> Any:
         logger.warning(
             "The torso draws random numbers (dropout?), so a resumed run will not be bit for bit the same."
         )
+    if agent.spec.has_images:
+        keep_freed_memory()
     parameter_noise = build_acting(agent, explores=True)
     probe = parameter_noise and parameter_noise.copy("probe")
     learner = Learner(agent)

@@ -5,6 +5,7 @@ from typing import Dict, List, Optional, Sequence
 from rl_estimator.compat import Tensor, tf
 from rl_estimator.config.schema import NetworkConfig
 from rl_estimator.networks.weights import Weights, constant, uniform
+from rl_estimator.ops.products import matmul
 
 Named = Optional[Dict[str, Tensor]]  # Where given, it collects layers' outputs by name.
 
@@ -59,7 +60,7 @@ class Dense:
             by_input, by_output = tf.split(tf.sign(numbers) * tf.sqrt(tf.abs(numbers)), self._shape)
             kernel = kernel + self._kernel_deviation * (by_input[:, None] * by_output)
             bias = bias + self._bias_deviation * by_output
-        y = tf.matmul(x, kernel)
+        y = matmul(x, kernel)
         return y if bias is None else tf.nn.bias_add(y, bias)
 
 
@@ -135,7 +136,7 @@ class Mlp:
         for index, layer in enumerate(self._layers):
             x = layer(x, noise)
             if named is not None:
-                named[f"hidden_{index}"] = x
+                named.setdefault(f"hidden_{index}", x)
         if self._norm:
             x = self._norm(x)
         return self._output(x, noise) if self._output else x

@@ -9,6 +9,7 @@ from rl_estimator.config.schema import NetworkConfig
 from rl_estimator.errors import UserError
 from rl_estimator.networks.layers import Dense, Named
 from rl_estimator.networks.weights import Weights, uniform
+from rl_estimator.ops.products import convolve_input
 from rl_estimator.specs import EnvSpec
 
 # Filters, size and stride of each convolution, then the width of a dense layer.
@@ -63,8 +64,9 @@ class _Cnn:
         self.width = dense_width or height * width * channels
 
     def __call__(self, x: Tensor) -> Tensor:
-        for kernel, bias, stride in self._layers:
-            x = tf.nn.relu(tf.nn.bias_add(tf.nn.conv2d(x, kernel, [1, stride, stride, 1], "VALID"), bias))
+        for index, (kernel, bias, stride) in enumerate(self._layers):
+            x = tf.nn.conv2d(x, kernel, stride, "VALID") if index else convolve_input(x, kernel, stride)
+            x = tf.nn.relu(tf.nn.bias_add(x, bias))
         return tf.nn.relu(self._dense(flatten(x))) if self._dense else x
 
 

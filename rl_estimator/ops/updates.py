@@ -17,6 +17,10 @@ class Adam:
         self._max_gradient_norm = max_gradient_norm
         self._slots = [(_slot(variable, "mean"), _slot(variable, "square")) for variable in variables]
 
+    @property
+    def slots(self) -> List[Any]:
+        return [slot for pair in self._slots for slot in pair]
+
     def minimize(self, loss: Tensor, learning_rate: Tensor, step: Tensor, after: Sequence[Any] = ()) -> Any:
         """`step` counts from 1. No variable changes until every gradient, and all of `after`, is computed."""
         found = zip(tf.gradients(loss, self._variables), self._variables, self._slots)

@@ -1,7 +1,7 @@
 """A run's counters, as plain data that a checkpoint can hold."""
 
 from dataclasses import dataclass, field
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, List, Optional, Tuple
 
 ACTIVITIES = ("acting", "environment", "sampling", "learning", "evaluating", "saving")
 
@@ -34,6 +34,10 @@ class Tally:
             "updates": self.updates,
             "wall_seconds": round(self.wall_seconds, 3),
         }
+
+    def milestones(self) -> Tuple[int, ...]:
+        """While these stay the same, there is nothing new to save."""
+        return self.env_steps, self.updates, self.evaluated_at, self.logged_at
 
     def take_line(self) -> Dict[str, Any]:
         """The means since the last line, which then start again."""

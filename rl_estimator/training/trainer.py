@@ -46,7 +46,7 @@ class Trainer:
         self._config = config
         self._experience = state.experience
         self._around = surroundings
-        self._saved = (self.tally.env_steps, self.tally.updates, self.tally.evaluated_at)
+        self._saved = self.tally.milestones()
         self._started = time.perf_counter() - self.tally.wall_seconds
         self._round_is_next = False
         self._sampled_at = 0.0
@@ -95,7 +95,7 @@ class Trainer:
 
     def save(self) -> None:
         tally, around = self.tally, self._around
-        position = (tally.env_steps, tally.updates, tally.evaluated_at)
+        position = tally.milestones()
         if position == self._saved:
             return
         started = self._read_clock()

@@ -1,0 +1,6 @@
+# Needs the box2d extra.
+env: {id: LunarLander-v2}
+agent: {algo: dqn, dueling: true, discount: 0.995, reward_scale: 0.1}
+network: {hidden: [128, 128]}
+train: {env_steps: 100000}
+eval: {every_steps: 10000, episodes: 20, num_envs: 20}
