@@ -16,6 +16,7 @@ import fcntl
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -204,6 +205,7 @@ def parse_options() -> Options:
 
 def main() -> None:
     options = parse_options()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("Stopped."))  # Unwinds, and so ends the current run.
     load(options.results)
     failed = []
     for part in options.parts:
