@@ -20,6 +20,8 @@ def to_array(value: Any, dtype: Any, name: str) -> np.ndarray:
     dtype = np.dtype(dtype)
     try:
         given = np.asarray(value)
+        if given.dtype.kind == "O":  # Such as a row of a pandas table with mixed columns.
+            given = np.asarray(given.tolist())
     except ValueError:
         given = np.asarray(None)
     if given.dtype.kind not in "biuf":
@@ -55,10 +57,15 @@ class Input:
     def convert(self, value: Any, batched: bool = False) -> np.ndarray:
         """A checked copy of one value, or of a batch of them."""
         if self.kind == "box" and not batched and type(value) is np.ndarray and value.dtype == self.dtype:
-            if (
-                value.shape == self.shape and np.vdot(value, value) < 1e30
-            ):  # The usual case, in a microsecond.
-                return value.copy()
+            if value.shape == self.shape and np.vdot(value, value) < 1e30:
+                return value.copy()  # The usual case, in a microsecond.
+        elif (
+            self.kind == "categorical"
+            and not (batched or self.shape)
+            and type(value) in (int, bool, np.int64)
+        ):
+            if 0 <= value - self.start[0] < self.sizes[0]:
+                return np.array(value, self.dtype)
         array = to_array(value, self.dtype, self.name)
         shape = (array.shape[:1] or (1,)) + self.shape if batched else self.shape
         if array.shape != shape:
@@ -126,14 +133,20 @@ class DiscreteActions:
 
     def mask_columns(self, mask_size: int) -> Optional[np.ndarray]:
         """For a mask with one flag for each choice of each dimension, the flags that index i needs."""
-        if mask_size == self.count and (len(self.sizes) == 1 or mask_size != sum(self.sizes)):
-            return None
-        return self.table().reshape(self.count, -1) - self.start + np.cumsum((0, *self.sizes[:-1]))
+        return _mask_columns(self, mask_size)
 
     def allowed(self, mask: np.ndarray) -> np.ndarray:
         """The indices that one mask allows."""
         columns = self.mask_columns(len(mask))
         return np.flatnonzero(mask if columns is None else mask[columns].all(axis=1))
+
+
+@functools.lru_cache(maxsize=8)  # It is asked for at every step.
+def _mask_columns(actions: DiscreteActions, mask_size: int) -> Optional[np.ndarray]:
+    sizes = actions.sizes
+    if mask_size == actions.count and (len(sizes) == 1 or mask_size != sum(sizes)):
+        return None
+    return actions.table().reshape(actions.count, -1) - actions.start + np.cumsum((0, *sizes[:-1]))
 
 
 @dataclass(frozen=True)
@@ -202,7 +215,12 @@ class EnvSpec:
                 value = action_mask
             else:
                 value = field.pick(observation)
-            if field.kind == "mask" and isinstance(value, tuple) and np.ndim(value[0]) == 1 + batched:
+            if (
+                field.kind == "mask"
+                and isinstance(value, tuple)
+                and value
+                and np.ndim(value[0]) == 1 + batched
+            ):
                 value = np.concatenate(value, axis=-1)  # gym's form for MultiDiscrete: a mask a dimension.
             arrays[field.name] = field.convert(value, batched)
         return arrays

@@ -32,7 +32,7 @@ def main(arguments: Optional[List[str]] = None) -> None:
 
 
 def _dispatch(arguments: List[str]) -> None:
-    if not arguments or arguments[0] in _HELP:
+    if not arguments or arguments[0] in (*_HELP, "help"):
         lines = [f"  {name:10}{summary}" for name, summary in COMMANDS.items()]
         print("usage: rl-estimator COMMAND [--help]\n", *lines, sep="\n")
         return

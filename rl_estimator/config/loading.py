@@ -1,7 +1,7 @@
 """From presets, files and overrides to a validated Config."""
 
-import copy
 import json
+import os
 from pathlib import Path
 from typing import Any, Dict, List, Mapping, Optional, Union
 
@@ -41,15 +41,22 @@ def load_config(source: Source = None, overrides: Optional[Mapping[str, Any]] = 
         if not isinstance(values, (dict, type(None))):
             raise UserError(f"{path} must hold sections and keys, such as 'train: {{env_steps: 50000}}'.")
         places = {key: f"{path}, line {line}: " for key, line in lines.items()}
+        _refuse_two_spellings(values or {}, lines, path)
         _merge(chosen, values or {}, "", places)
     changes: Settings = {key: chosen[key] for key in _OPEN_KEYS if key in chosen}
     _merge(changes, overrides or {}, "", {})
     places = {key: place for key, place in places.items() if key not in changes}
-    return build({**chosen, **changes}, places=places)
+    config = build({**chosen, **changes}, places=places)
+    _require_storable(config)
+    return config
 
 
 def chosen_settings(config: Config) -> Settings:
-    return copy.deepcopy(config._chosen) if config._chosen else _set_fields(config)
+    """The choices that give this Config again, also after `model_copy` or after `resolve`."""
+    chosen = config._chosen or _set_fields(config)
+    # A Config that was constructed directly holds the schema's defaults, and none that its choices imply.
+    expected = (build(chosen) if config._chosen else Config()).flat()
+    return {key: value for key, value in config.flat().items() if key in chosen or value != expected[key]}
 
 
 def _set_fields(config: Config) -> Settings:
@@ -82,13 +89,31 @@ def build(chosen: Settings, images: bool = False, places: Optional[Dict[str, str
 
 
 def _find(source: Union[str, Path]) -> Path:
-    path = Path(source).expanduser()
-    if path.is_file():
+    path = Path(os.path.expanduser(source))
+    if os.path.exists(path) and not path.is_dir():  # A pipe will do.
         return path
     known = presets()
     if str(source) in known:
         return known[str(source)]
     raise UserError(f"{source} is neither a config file nor a preset.{suggest(path.stem, known)}")
+
+
+def _refuse_two_spellings(values: Dict[str, Any], lines: reading.Lines, path: Path) -> None:
+    for key in values:
+        section, _, name = key.partition(".")
+        if isinstance(values.get(section), dict) and name in values[section]:
+            raise UserError(
+                f"{path}, line {lines.get(key, 1)}: {key} is set twice, dotted and nested. Keep one."
+            )
+
+
+def _require_storable(config: Config) -> None:
+    """A run whose config.yaml cannot be read could never be resumed or exported."""
+    if config.env.kwargs or config.env.wrappers or config.network.torso_kwargs or config.replay.prefill:
+        try:
+            reading.require_readable(config.model_dump(), "The run's config.yaml")
+        except UserError as error:
+            raise UserError(f"{error} Keep large data in a file, and pass its path.") from None
 
 
 def _merge(chosen: Settings, values: Mapping[str, Any], prefix: str, places: Dict[str, str]) -> None:
@@ -102,9 +127,11 @@ def _merge(chosen: Settings, values: Mapping[str, Any], prefix: str, places: Dic
                 raise UserError(f"{place}{key} is a section. Set its keys, such as {key}.{example}.")
             _merge(chosen, value or {}, f"{key}.", places)
         elif key in KEYS:
-            chosen[key] = _plain(value, key) if key in _OPEN_KEYS + ("env.wrappers",) else value
+            if key in _OPEN_KEYS and not isinstance(value, (Mapping, type(None))):
+                raise UserError(f"{place}{key} is {value!r:.80}. Write a mapping, such as {{name: value}}.")
+            chosen[key] = _plain(value, place + key) if key in _OPEN_KEYS + ("env.wrappers",) else value
         elif parent in _OPEN_KEYS:
-            chosen[parent] = {**(chosen.get(parent) or {}), argument: _plain(value, key)}
+            chosen[parent] = {**(chosen.get(parent) or {}), argument: _plain(value, place + key)}
         else:
             elsewhere = [known for known in KEYS if known.rpartition(".")[2] == argument]
             hint = (
@@ -116,12 +143,16 @@ def _merge(chosen: Settings, values: Mapping[str, Any], prefix: str, places: Dic
 def _plain(value: Any, key: str) -> Any:
     """The value as it will read back from config.yaml, so that a resumed run gets the same."""
     try:
-        return json.loads(json.dumps(value, allow_nan=False, default=lambda array: array.tolist()))
-    except (AttributeError, TypeError, ValueError):
+        return json.loads(json.dumps(value, allow_nan=False, default=_as_data))
+    except (AttributeError, TypeError, ValueError, RecursionError):
         raise UserError(
             f"{key} must be plain data (text, finite numbers, lists, mappings), since it is saved with "
             "the run. Pass other objects through env_fn= or torso_fn=."
         ) from None
+
+
+def _as_data(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value.tolist()
 
 
 def _validate(settings: Settings, places: Dict[str, str]) -> Config:
@@ -135,5 +166,7 @@ def _validate(settings: Settings, places: Dict[str, str]) -> Config:
         problem = error.errors()[0]
         key = ".".join(str(part) for part in problem["loc"][:2])
         cause = problem["msg"].replace("Value error, ", "").replace("Input should", "it should")
+        if problem["type"] == "string_type" and settings.get(key) is not None:
+            cause = "it should be text. Put it in quotes"
         stop = "" if cause.endswith((".", "?")) else "."
         raise UserError(f"{places.get(key, '')}{key} is {settings.get(key)!r:.80}: {cause}{stop}") from None

@@ -7,17 +7,18 @@ from typing import Any, Dict, Tuple
 
 import yaml
 
+from rl_estimator.config.types import COMMA, DOTTED_THOUSANDS, WITH_COMMA, Ambiguous, truth
 from rl_estimator.errors import UserError
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 16
-MAX_VALUES = 10_000  # Counted with aliases expanded.
+MAX_VALUES = 10_000  # This and MAX_BYTES also hold with aliases expanded.
 
 Lines = Dict[str, int]
 
 _INTEGER = re.compile(r"[-+]?\d+(_\d+)*")
-_FLOAT = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?")
-_WORDS = {"": None, "~": None, "null": None, "true": True, "yes": True, "false": False, "no": False}
+_FLOAT = re.compile(r"[-+]?(\d+(_\d+)*(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
+_NOT_FINITE = re.compile(r"[-+]?\.(inf|nan)", re.IGNORECASE)
 
 
 def read_file(path: Path) -> Tuple[Any, Lines]:
@@ -33,7 +34,9 @@ def read_file(path: Path) -> Tuple[Any, Lines]:
 
 def _decode(data: bytes, path: Path) -> str:
     encoding = "utf-8-sig"
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        encoding = "utf-32"
+    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         encoding = "utf-16"
     elif b"\0" in data[:2]:
         encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
@@ -80,24 +83,46 @@ class _Builder:
         self.lines: Lines = {}
         self._origin = origin
         self._count = 0
+        self._characters = 0
 
     def build(self, node: Any, path: str, depth: int) -> Any:
         self._count += 1
         _check_limits(depth, self._count, self._origin, node.start_mark.line + 1)
         if isinstance(node, yaml.ScalarNode):
-            return node.value if node.style else _scalar(node.value)
+            return self._leaf(node, path[:-1])
         if isinstance(node, yaml.SequenceNode):
             return [self.build(item, f"{path}[{i}].", depth + 1) for i, item in enumerate(node.value)]
         return self._mapping(node, path, depth)
+
+    def _leaf(self, node: Any, path: str) -> Any:
+        self._count_text(node)
+        if node.style:
+            return node.value
+        if WITH_COMMA.fullmatch(node.value):
+            raise UserError(
+                f"{self._where(node)}: {path or 'the value'} is {node.value:.80}: {COMMA}. Put text in quotes."
+            )
+        return _scalar(node.value)
+
+    def _count_text(self, node: Any) -> None:
+        self._characters += len(node.value)
+        if self._characters > MAX_BYTES:
+            raise UserError(
+                f"{self._where(node)}: more than {MAX_BYTES:,} characters, with aliases expanded."
+            )
+
+    def _where(self, node: Any) -> str:
+        return f"{self._origin}, line {node.start_mark.line + 1}"
 
     def _mapping(self, node: Any, path: str, depth: int) -> Dict[str, Any]:
         merged: Dict[str, Any] = {}
         own: Dict[str, Any] = {}
         previous = None
         for key_node, value_node in node.value:
-            where = f"{self._origin}, line {key_node.start_mark.line + 1}"
+            where = self._where(key_node)
             if not isinstance(key_node, yaml.ScalarNode):
                 raise UserError(f"{where}: a key must be plain text.")
+            self._count_text(key_node)
             key = key_node.value
             if key in own:
                 raise UserError(
@@ -106,9 +131,9 @@ class _Builder:
             # In {discount: 0,99} the comma ends the value, and 99 becomes a key.
             if previous is not None and key_node.start_mark.index == previous.end_mark.index + 1:
                 if key[:1].isdigit() and value_node.value == "":
-                    raise UserError(f"{where}: {previous.value},{key} has a comma. Write decimals as 0.99.")
-            previous = value_node
-            if key == "<<":
+                    raise UserError(f"{where}: {previous.value},{key} has a comma: {COMMA}.")
+            previous = value_node if node.flow_style and isinstance(value_node, yaml.ScalarNode) else None
+            if key == "<<" and not key_node.style:
                 bases = self.build(value_node, f"{path}<<.", depth + 1)
                 for base in bases if isinstance(bases, list) else [bases]:
                     if not isinstance(base, dict):
@@ -121,11 +146,15 @@ class _Builder:
 
 
 def _scalar(text: str) -> Any:
-    if text.lower() in _WORDS:
-        return _WORDS[text.lower()]
+    if text.lower() in ("", "~", "null") or text == "None":
+        return None
+    if _NOT_FINITE.fullmatch(text):
+        return float(text.replace(".", ""))
+    if DOTTED_THOUSANDS.fullmatch(text):
+        return Ambiguous(text)
     if len(text) < 100 and _INTEGER.fullmatch(text):
         return int(text)
-    return float(text) if _FLOAT.fullmatch(text) else text
+    return float(text) if _FLOAT.fullmatch(text) else truth(text)
 
 
 class _Dumper(yaml.SafeDumper):
@@ -135,7 +164,9 @@ class _Dumper(yaml.SafeDumper):
 
 def _represent_text(dumper: yaml.SafeDumper, text: str) -> Any:
     # PyYAML would leave the text "1e3" bare, and `_scalar` would read it back as a number.
-    style = None if isinstance(_scalar(text), str) else "'"
+    style = None if isinstance(_scalar(text), str) and not WITH_COMMA.fullmatch(text) else "'"
+    if not text.isprintable():
+        style = '"'
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, style=style)
 
 
@@ -144,3 +175,11 @@ _Dumper.add_representer(str, _represent_text)
 
 def dump(value: Any) -> str:
     return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+def require_readable(value: Any, origin: str) -> None:
+    """Refuses a value that, once saved, would be past the limits for reading."""
+    text = dump(value)
+    if len(text.encode()) > MAX_BYTES:
+        raise UserError(f"{origin} is larger than the limit for a config, {MAX_BYTES:,} bytes.")
+    parse(text, origin)

@@ -17,6 +17,7 @@ EXPLORATION_BY_ALGO = {
 MAX_ENVS = 1024
 MAX_LAYERS = 64
 MAX_THREADS = 256
+MAX_EVAL_EPISODES = 1_000_000
 
 
 def resolve(config: Config, spec: EnvSpec) -> Config:
@@ -101,6 +102,11 @@ def _rules(config: Config, discrete: bool) -> Iterator[Tuple[bool, str]]:
         f"env.num_envs and eval.num_envs may be at most {MAX_ENVS}.",
     )
     yield train.threads > MAX_THREADS, f"train.threads may be at most {MAX_THREADS}."
+    yield config.eval.episodes > MAX_EVAL_EPISODES, f"eval.episodes may be at most {MAX_EVAL_EPISODES:,}."
+    yield (
+        config.checkpoint.export_best_to is not None and not config.eval.every_steps,
+        "checkpoint.export_best_to needs evaluations to find the best. Set eval.every_steps above 0.",
+    )
     if config.on_policy:
         fresh = "reinforce learns from its own fresh episodes, each once, so"
         yield replay.prioritized, f"{fresh} it cannot use replay.prioritized. Turn that off."
@@ -112,7 +118,6 @@ def _rules(config: Config, discrete: bool) -> Iterator[Tuple[bool, str]]:
             train.xla == "true",
             "reinforce's batches change size, so XLA would compile each. Set train.xla=auto.",
         )
-        return
     span = config.env.frame_stack + agent.n_step
     span += 2 * replay.sequence_length + replay.burn_in if config.has_memory else 0
     needed = span * config.env.num_envs * max(1, config.distributed.actors)

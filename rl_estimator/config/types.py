@@ -1,5 +1,6 @@
 """Setting types that accept values as people write them."""
 
+import os
 import re
 from typing import Any, Dict
 
@@ -11,13 +12,22 @@ from rl_estimator.errors import suggest
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
+COMMA = "a number takes no comma; write decimals as 0.99, thousands as 50_000 and lists as [64, 64]"
+WITH_COMMA = re.compile(r"\s*[-+]?[\d.]+(,\d+)+(\.\d+)?([eE][-+]?\d+)?\s*")
+DOTTED_THOUSANDS = re.compile(r"\s*[1-9]\d{0,2}\.000\s*")
+
+
+class Ambiguous(float):
+    """Written like 50.000, which as a count is fifty to some and fifty thousand to others."""
+
+
 def _number(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("expected a number")
     if not isinstance(value, str):
         return value.item() if hasattr(value, "item") else value
-    if re.fullmatch(r"\s*[-+]?[\d.]+(,\d+)+([eE][-+]?\d+)?\s*", value):
-        raise ValueError("a number takes no comma; write decimals as 0.99 and thousands as 50_000")
+    if WITH_COMMA.fullmatch(value):
+        raise ValueError(COMMA)
     for parse in (int, float):
         try:
             return parse(value)
@@ -26,10 +36,22 @@ def _number(value: Any) -> Any:
     raise ValueError("expected a number")
 
 
+def _whole_number(value: Any) -> Any:
+    if isinstance(value, Ambiguous) or (isinstance(value, str) and DOTTED_THOUSANDS.fullmatch(value)):
+        whole = int(float(value))
+        raise ValueError(f"{whole}.000 can be read in two ways; write {whole} or {whole}_000")
+    return _number(value)
+
+
+def _path_as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
 def _as_list(value: Any) -> Any:
     if value is None:
         return []
-    return value if isinstance(value, (list, tuple)) else [value]
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return [_path_as_text(item) for item in (value if isinstance(value, (list, tuple)) else [value])]
 
 
 def _as_mapping(value: Any) -> Any:
@@ -41,8 +63,8 @@ def truth(value: Any) -> Any:
 
 
 Float = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
-Count = Annotated[int, Field(ge=0, le=10**15), BeforeValidator(_number)]
-Size = Annotated[int, Field(ge=1, le=10**15), BeforeValidator(_number)]
+Count = Annotated[int, Field(ge=0, le=10**15), BeforeValidator(_whole_number)]
+Size = Annotated[int, Field(ge=1, le=10**15), BeforeValidator(_whole_number)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_number)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_number)]
 Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_number)]
@@ -68,8 +90,10 @@ class Section(BaseModel):
     @classmethod
     def _choose(cls, value: Any, info: Any) -> Any:
         choices = cls.traits(info.field_name)["choices"]
+        if isinstance(value, str) and value.strip().lower() in ("none", "null", ""):
+            value = None
         if not choices or (value is None and "none" not in choices):
-            return value
+            return _path_as_text(value)
         word = str(truth(value)).strip().lower()
         if word not in choices:
             raise ValueError(f"not a choice.{suggest(word, choices)}")

@@ -1,7 +1,8 @@
 """One checked interface over old gym, gym 0.26 and gymnasium environments."""
 
 import inspect
-from typing import Any, Dict, NamedTuple, Optional, Tuple
+import weakref
+from typing import Any, Dict, Iterator, Mapping, MutableMapping, NamedTuple, Optional, Tuple
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from rl_estimator.errors import UserError
 from rl_estimator.specs import ACTION_MASK, Arrays, EnvSpec
 
 _MAX_REWARD = float(np.finfo(np.float32).max)
+# By the id of the user's object. Evaluating on a training environment would spoil replay without a sign.
+_OPEN: MutableMapping[int, "Env"] = weakref.WeakValueDictionary()
 
 
 class Step(NamedTuple):
@@ -29,17 +32,33 @@ class Env:
                 raise UserError(
                     f"The environment, a {type(env).__name__}, has no {needed}. Return a gym.Env."
                 )
+        inner = getattr(env, "unwrapped", env)
+        self._identity = id(inner)
+        if self._identity in _OPEN:
+            raise UserError(
+                f"The function that makes the environment returned the same {type(inner).__name__} twice. "
+                "Several run at once, so create a new one in each call."
+            )
         self._env = env
         self._time_limit = time_limit
-        self._reset_takes_seed = _takes_seed(env)
+        self._reset_takes_seed = takes_seed(env)
         self._age = 0
         self.spec = spec or describe(env.observation_space, env.action_space, self._reset(0)[1])
         self._mask = self.spec.mask
+        _OPEN[self._identity] = self
 
     @property
     def time_limit(self) -> Optional[int]:
         """The longest that an episode can be, where that is known."""
-        return self._time_limit or getattr(getattr(self._env, "spec", None), "max_episode_steps", None)
+        # Not `spec.max_episode_steps`, which stays on an environment that was taken out of its TimeLimit.
+        limits = [self._time_limit]
+        for layer in _layers(self._env):
+            kinds = [base.__name__ for base in type(layer).__mro__]
+            if "TimeLimit" in kinds:
+                limits.append(vars(layer).get("_max_episode_steps"))
+            elif "Wrapper" not in kinds:  # It may play many episodes of one that it holds.
+                break
+        return min((int(limit) for limit in limits if limit), default=None)
 
     def reset(self, seed: int) -> Arrays:
         self._age = 0
@@ -58,7 +77,8 @@ class Env:
             observation, given_reward, terminated, truncated, info = result
         elif length == 4:
             observation, given_reward, done, info = result
-            truncated = done and (info or {}).get("TimeLimit.truncated", False)
+            info = self._as_info(info)
+            truncated = done and info.get("TimeLimit.truncated", False)
             terminated = done and not truncated
         else:
             raise self._fault(
@@ -66,13 +86,14 @@ class Env:
             )
         try:
             reward = float(given_reward)
-        except (TypeError, ValueError):
-            reward = float(given_reward[0]) if np.shape(given_reward) == (1,) else np.nan
+        except (TypeError, ValueError, OverflowError):
+            reward = _only_number(given_reward)
         if not abs(reward) <= _MAX_REWARD:
             raise self._fault(f"reward is {given_reward!r:.80}. It must be one finite number.")
         terminated = bool(terminated)
         truncated = not terminated and (bool(truncated) or self._age == self._time_limit)
-        info = info or {}
+        if type(info) is not dict:
+            info = self._as_info(info)
         success = bool(info["is_success"]) if "is_success" in info else None
         return Step(
             self._checked(observation, info, terminated or truncated), reward, terminated, truncated, success
@@ -88,6 +109,8 @@ class Env:
         return metadata.get("render_fps") or metadata.get("video.frames_per_second") or 30
 
     def close(self) -> None:
+        if _OPEN.get(self._identity) is self:
+            del _OPEN[self._identity]
         if hasattr(self._env, "close"):
             self._env.close()
 
@@ -106,6 +129,11 @@ class Env:
             if self._reset_takes_seed or not observation_is_such_a_pair:
                 return result[0], result[1] or {}
         return result, {}
+
+    def _as_info(self, info: Any) -> Any:
+        if isinstance(info, (bool, np.bool_)):  # Most likely `truncated`, which must not be lost.
+            raise self._fault(f"step() returned {info} last, where info belongs. Add a dict, if only {{}}.")
+        return info if isinstance(info, Mapping) else {}
 
     def _checked(self, observation: Any, info: Dict[str, Any], ended: bool) -> Arrays:
         mask = None
@@ -127,12 +155,30 @@ class Env:
         return UserError(f"{moment}, {cause} Correct the environment or its declared spaces.")
 
 
-def _takes_seed(env: Any) -> bool:
+def _only_number(value: Any) -> float:
+    try:
+        (number,) = value
+        return float(number)
+    except (TypeError, ValueError, OverflowError):
+        return np.nan
+
+
+def _layers(env: Any) -> Iterator[Any]:
+    """The environment's wrappers, outermost first, then itself."""
+    while hasattr(env, "reset"):
+        yield env
+        env = getattr(env, "__dict__", {}).get("env")
+
+
+def takes_seed(env: Any) -> bool:
     """Whether `reset(seed=)` is how this environment is seeded. A wrapper's **kwargs say nothing of that."""
-    parameters = inspect.signature(env.reset).parameters
-    if "seed" in parameters:
-        return True
-    if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values()):
-        return False
-    inner = vars(env).get("env")
-    return _takes_seed(inner) if hasattr(inner, "reset") else not hasattr(env, "seed")
+    for layer in _layers(env):
+        try:
+            parameters = inspect.signature(layer.reset).parameters
+        except ValueError:  # Compiled code has no signature.
+            break
+        if "seed" in parameters:
+            return True
+        if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values()):
+            return False
+    return not hasattr(layer, "seed")

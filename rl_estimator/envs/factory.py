@@ -1,14 +1,16 @@
 """Makes the environment that a config names."""
 
+import copy
+import functools
 import importlib
 import importlib.util
 import inspect
 import re
 import warnings
-from typing import Any, Callable, Dict, Optional, Tuple
+from typing import Any, Callable, Dict, List, Optional, Tuple
 
 from rl_estimator.config.schema import EnvConfig
-from rl_estimator.envs.adapter import Env
+from rl_estimator.envs.adapter import Env, takes_seed
 from rl_estimator.errors import UserError, import_callable, install_hint, suggest
 from rl_estimator.specs import EnvSpec
 
@@ -31,6 +33,7 @@ def make_env(
 ) -> Env:
     """Without `spec`, the environment is reset once to find it."""
     import_gym()
+    config = copy.deepcopy(config)  # An environment may change the lists that it is given.
     limit = config.max_episode_steps
     if env_fn is not None:
         if not callable(env_fn):
@@ -48,21 +51,39 @@ def make_env(
         env, limit = _make_registered(config.id, config, render)
     for wrapper in config.wrappers:
         for path, arguments in {wrapper: {}}.items() if isinstance(wrapper, str) else wrapper.items():
-            env = import_callable(path, "env.wrappers")(env, **arguments)
+            wrap = import_callable(path, "env.wrappers")
+            _require_fit(wrap, "The arguments in env.wrappers", [env], arguments)
+            env = wrap(env, **arguments)
     return Env(env, limit, spec)
 
 
 def _call(make: EnvFn, arguments: Dict[str, Any], render: bool) -> Any:
-    signature = inspect.signature(make)
-    if render and "render_mode" in signature.parameters:
+    if render and "render_mode" in getattr(_signature(make), "parameters", ()):
         arguments = {**arguments, "render_mode": "rgb_array"}
-    try:
-        signature.bind(**arguments)
-    except TypeError as error:
-        raise UserError(
-            f"env.kwargs do not fit {getattr(make, '__name__', make)}{signature}: {error}."
-        ) from None
+    _require_fit(make, "env.kwargs", [], arguments)
     return make(**arguments)
+
+
+def _signature(make: Any) -> Optional[inspect.Signature]:
+    if inspect.isclass(make):  # Before Python 3.9, Generic hides the signature of gym's classes.
+        make = (lambda: None) if make.__init__ is object.__init__ else functools.partial(make.__init__, None)
+    try:
+        return inspect.signature(make)
+    except ValueError:  # Compiled code has none.
+        return None
+
+
+def _require_fit(make: EnvFn, source: str, positional: List[Any], arguments: Dict[str, Any]) -> None:
+    signature = _signature(make)
+    if signature is None:
+        return
+    try:
+        signature.bind(*positional, **arguments)
+    except TypeError as error:
+        name, known = getattr(make, "__name__", make), list(signature.parameters)[len(positional) :]
+        raise UserError(
+            f"{source} do not fit {name}: {error}. It takes: {', '.join(known) or 'nothing'}."
+        ) from None
 
 
 def _make_registered(name: str, config: EnvConfig, render: bool) -> Tuple[Any, Optional[int]]:
@@ -81,12 +102,14 @@ def _make_registered(name: str, config: EnvConfig, render: bool) -> Tuple[Any, O
         if extra is None:
             raise
         raise UserError(f"{name} needs the {extra} extra. {install_hint(extra)}") from None
+    except library.error.Error as error:
+        raise UserError(f"{name} cannot be made: {error}") from None
     except TypeError as error:
         if "unexpected keyword argument" not in str(error):
             raise
         raise UserError(f"env.kwargs do not fit {name}: {error}.") from None
     limit = config.max_episode_steps
-    if config.wrappers and limit is None:
+    if config.wrappers and limit is None and takes_seed(env.unwrapped):
         return env, None  # The registered limit counts the steps inside the wrappers.
     # The adapter does these two jobs itself: faster, and for environments of the old style too.
     while type(env).__name__ in ("TimeLimit", "OrderEnforcing"):

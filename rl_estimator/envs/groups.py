@@ -1,19 +1,23 @@
 """Several environments behind one call: in this process, or in a worker process each."""
 
 import os
+import pickle
 import signal
 import subprocess
 import sys
+import threading
+import time
 import traceback
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any, Callable, List, Sequence, Tuple
 
 from rl_estimator.envs.adapter import Env, Step
-from rl_estimator.errors import UserError
+from rl_estimator.errors import UserError, require_memory
 from rl_estimator.specs import Arrays
 
 _EXIT_SECONDS = 2
+_WORKER_BYTES = 40e6  # An interpreter with NumPy and gym, before the environment.
 
 
 class EnvGroup:
@@ -39,9 +43,12 @@ class WorkerGroup(EnvGroup):
         import cloudpickle
 
         self.count = count
+        require_memory(
+            count * _WORKER_BYTES, f"{count} workers", "Lower env.num_envs, or turn env.workers off."
+        )
         try:
             recipe = cloudpickle.dumps(make)
-        except TypeError as error:
+        except (TypeError, pickle.PicklingError) as error:
             raise UserError(
                 f"env_fn cannot be sent to a worker ({error}). Name it as module:callable."
             ) from None
@@ -61,11 +68,12 @@ class WorkerGroup(EnvGroup):
     def close(self) -> None:
         for _, pipe in self._workers:
             pipe.close()
+        deadline = time.monotonic() + _EXIT_SECONDS + 0.05 * self.count
         for process, _ in self._workers:
             try:
-                process.wait(_EXIT_SECONDS / self.count + 0.5)
+                process.wait(max(deadline - time.monotonic(), 0))
             except subprocess.TimeoutExpired:
-                process.kill()
+                os.killpg(process.pid, signal.SIGKILL)  # With any simulator that it started.
                 process.wait()
 
     def _send(self, index: int, method: str, argument: Any) -> None:
@@ -93,7 +101,7 @@ class WorkerGroup(EnvGroup):
 def _spawn() -> Tuple["subprocess.Popen[bytes]", Connection]:
     ours, theirs = Pipe()
     process = subprocess.Popen(
-        [sys.executable, "-c", f"from {__name__} import _serve; _serve({theirs.fileno()})"],
+        [sys.executable, "-c", f"from {__name__} import _serve; _serve({theirs.fileno()}, {os.getpid()})"],
         pass_fds=[theirs.fileno()],
         stdin=subprocess.DEVNULL,
         env={**os.environ, "PYTHONPATH": os.pathsep.join(path or os.getcwd() for path in sys.path)},
@@ -103,10 +111,19 @@ def _spawn() -> Tuple["subprocess.Popen[bytes]", Connection]:
     return process, ours
 
 
-def _serve(descriptor: int) -> None:
-    signal.signal(
-        signal.SIGTERM, signal.SIG_IGN
-    )  # On preemption the trainer needs its workers until it has saved.
+def _outlive_briefly(trainer: int) -> None:
+    """A worker that is stuck inside its environment never sees its pipe close."""
+    while os.getppid() == trainer:
+        time.sleep(0.5)
+    time.sleep(_EXIT_SECONDS)
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
+def _serve(descriptor: int, trainer: int) -> None:
+    # On preemption the trainer needs its workers until it has saved. SIG_IGN would pass on to a simulator.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    os.set_inheritable(descriptor, False)
+    threading.Thread(target=_outlive_briefly, args=[trainer], daemon=True).start()
     pipe = Connection(descriptor)
     env = None
     try:

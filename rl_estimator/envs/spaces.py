@@ -43,6 +43,9 @@ def _kind(space: Any) -> str:
 
 
 def _categories(space: Any) -> Tuple[Tuple[int, ...], Tuple[int, ...], Tuple[int, ...]]:
+    if _kind(space) == "MultiBinary":
+        count = int(np.prod(space.shape))
+        return (2,) * count, (0,) * count, tuple(map(int, space.shape))
     sizes = np.asarray(space.n if _kind(space) == "Discrete" else space.nvec)
     start = np.broadcast_to(getattr(space, "start", 0), sizes.shape)
     return tuple(sizes.ravel().tolist()), tuple(start.ravel().tolist()), sizes.shape
@@ -63,6 +66,8 @@ def _inputs(space: Any, path: Tuple[Union[str, int], ...]) -> Iterator[Input]:
         yield Input(name, "binary", tuple(map(int, space.shape)), "int8", path)
     elif kind == "Box":
         shape, dtype = tuple(map(int, space.shape)), np.dtype(space.dtype).name
+        if 0 in shape:
+            raise UserError(f"{name} has the shape {list(shape)}, and so no values. Leave it out.")
         dtype = _WIDENED.get(dtype, dtype)
         if _is_image(space):
             yield Input(name, "image", shape, dtype, path, scale=float(space.high.max()))
@@ -86,9 +91,9 @@ def _is_image(space: Any) -> bool:
 
 def _actions(space: Any) -> Actions:
     kind = _kind(space)
-    if kind in ("Discrete", "MultiDiscrete"):
+    if kind in ("Discrete", "MultiDiscrete", "MultiBinary"):
         actions = DiscreteActions(*_categories(space))
-        if kind == "MultiDiscrete" and np.prod(actions.sizes, dtype=float) > MAX_ACTIONS:
+        if kind != "Discrete" and actions.count > MAX_ACTIONS:
             raise UserError(
                 f"{space} has more than {MAX_ACTIONS} combinations, and each needs an output. "
                 "Offer fewer choices, or use a Box."
@@ -96,7 +101,7 @@ def _actions(space: Any) -> Actions:
         return actions
     if kind != "Box":
         raise UserError(
-            f"The action space {space!r:.80} is not supported. Use Discrete, MultiDiscrete or Box."
+            f"The action space {space!r:.80} is not supported. Use Discrete, MultiDiscrete, MultiBinary or Box."
         )
     low, high = space.low.ravel().tolist(), space.high.ravel().tolist()
     for dimension, bounds in enumerate(zip(low, high)):

@@ -10,18 +10,31 @@ from rl_estimator.errors import UserError, import_extra, suggest
 
 gym = import_gym()
 
+_ATARI_STEPS = 27_000  # Half an hour of play, where the emulator stops too.
+_MINATAR_GAMES = ("asterix", "breakout", "freeway", "seaquest", "space_invaders")
+
 
 def atari(game: str, render_mode: Optional[str] = None) -> Any:
     """Up to 30 no-ops, each action held for 4 frames, the brighter of the last two, 84x84 grey."""
     import_extra("ale_py", "atari")
     import_extra("cv2", "atari")
+    games = [name[4:-3] for name in gym.envs.registry if name.startswith("ALE/") and "-ram" not in name]
+    if game not in games:
+        raise UserError(f"Atari has no game {game}.{suggest(str(game), games)}")
     try:
-        env = gym.make(f"{game}NoFrameskip-v4", render_mode=render_mode, disable_env_checker=True)
+        # With these two settings v5 is NoFrameskip-v4, which is not registered for every game.
+        env = gym.make(
+            f"ALE/{game}-v5",
+            frameskip=1,
+            repeat_action_probability=0.0,
+            render_mode=render_mode,
+            disable_env_checker=True,
+        )
     except gym.error.Error as error:
         raise UserError(
             f"Cannot load the game {game}. Is its ROM imported, with ale-import-roms? {error}"
         ) from None
-    return gym.wrappers.AtariPreprocessing(env, grayscale_newaxis=True)
+    return gym.wrappers.TimeLimit(gym.wrappers.AtariPreprocessing(env, grayscale_newaxis=True), _ATARI_STEPS)
 
 
 def popgym(task: str) -> Any:
@@ -36,6 +49,8 @@ class MinAtar(gym.Env):  # type: ignore[name-defined]
     """A MinAtar game with its minimal action set and the usual sticky actions."""
 
     def __init__(self, game: str) -> None:
+        if game not in _MINATAR_GAMES:
+            raise UserError(f"MinAtar has no game {game}.{suggest(str(game), _MINATAR_GAMES)}")
         self._game = import_extra("minatar", "minatar").Environment(game)
         self._actions = self._game.minimal_action_set()
         self.observation_space = gym.spaces.Box(0, 1, self._game.state_shape(), bool)
