@@ -31,13 +31,13 @@ class Stream:
                 # TensorFlow would turn it into text. Ending the data instead lets it be raised whole.
                 self._error = error
 
-        dataset = tf.data.Dataset.from_generator(
-            tuples,
-            tuple(tf.as_dtype(self._fields[name].dtype) for name in names),
-            tuple(tf.TensorShape(self._fields[name].shape) for name in names),
-        )
-        iterator = tf.data.make_one_shot_iterator(dataset.with_options(plain_dataset_options()))
-        return dict(zip(names, iterator.get_next()))
+        # Given shapes, the dataset would check each array in Python at every step. Ours come from these fields.
+        types = tuple(tf.as_dtype(self._fields[name].dtype) for name in names)
+        dataset = tf.data.Dataset.from_generator(tuples, types).with_options(plain_dataset_options())
+        features = dict(zip(names, tf.data.make_one_shot_iterator(dataset).get_next()))
+        for name, tensor in features.items():
+            tensor.set_shape(self._fields[name].shape)
+        return features
 
     def raise_error(self) -> None:
         """Raises what the generator raised, if anything. Call it before saving at the end of the data."""

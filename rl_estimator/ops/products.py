@@ -11,7 +11,7 @@ _LARGE = 100_000
 
 def matmul(x: Tensor, kernel: Any) -> Tensor:
     """The kernels read a transposed operand slowly, so the gradient of a large product transposes the small side."""
-    rows = x.shape.as_list()[0]
+    rows = tf.TensorShape(x.shape).as_list()[0]
     inputs, outputs = kernel.shape.as_list()
     if rows is None or inputs * max(rows, outputs) < _LARGE:
         return tf.matmul(x, kernel)
