@@ -1,0 +1,187 @@
+"""An experience memory's part in one call of train, evaluate or predict.
+
+Hooks run in an order that is not ours to choose, so nothing here relies on it. The memory is restored by the
+Saver's own restore op, before any hook, and saved by its save op. The write-back runs inside the step.
+"""
+
+import importlib
+import os
+from typing import Any, Callable, Dict, Iterable, List, Mapping, Optional
+
+import numpy as np
+
+from rl_estimator.compat import Tensor, Tensors, tf
+from rl_estimator.errors import UserError
+from rl_estimator.estimator.memory_contents import INDEX
+from rl_estimator.estimator.memory_history import History
+from rl_estimator.estimator.streaming import Stream
+from rl_estimator.specs import Arrays
+from rl_estimator.storage.table import Field
+
+# TensorFlow has no public name for it. Imported after compat, which keeps the import quiet.
+saveable_object: Any = importlib.import_module("tensorflow.python.training.saving.saveable_object")
+
+_HOOKS = ("rl_estimator", "memory_hooks")  # A collection whose key is not text stays out of saved graphs.
+
+
+def hook_in_graph(history: History) -> Optional["MemoryHook"]:
+    return next((hook for hook in tf.get_collection(_HOOKS) if hook.history is history), None)
+
+
+class MemoryHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
+    """Made by the `input_fn`, so that a Saver built in the `model_fn` finds the memory."""
+
+    def __init__(self, history: History, trains: bool, writes: bool, config: Any) -> None:
+        if any(hook.history.key == history.key for hook in tf.get_collection(_HOOKS)):
+            raise UserError(
+                f"Two inputs of this model are both called {history.key}. Use each memory's input_fn once, "
+                "and give each memory its own name=."
+            )
+        self.history = history
+        self.trains = trains
+        self.writes = writes
+        self._config = config
+        self._contents: Any = None
+        self._error: Optional[Exception] = None
+        self._fetches: List[Any] = []
+        self._attached = self._begun = False
+        tf.add_to_collection(_HOOKS, self)
+        self._record = _Record(history.key, self._save, self._guarded(self._open))
+        tf.add_to_collection(tf.GraphKeys.SAVEABLE_OBJECTS, self._record)
+        if trains and not history.newest_checkpoint():
+            self._open(None)  # Now, since other hooks may fill the memory before this one is called.
+
+    @property
+    def contents(self) -> Any:
+        if self._error is not None:
+            raise self._error
+        if self._contents is None:  # Nothing was restored.
+            self._open(None)
+        if (self.trains or self.writes) and self._contents is not self.history.current:
+            raise UserError(
+                f"Another call moved {self.history.key} to a different checkpoint while this one was "
+                "writing to it. Leave out write=True in calls that are made during training."
+            )
+        return self._contents
+
+    def features(self, generate: Callable[[], Iterable[Arrays]], fields: Mapping[str, Field]) -> Tensors:
+        self._stream = Stream(generate, fields)
+        # Without the hook, the generator's exceptions would pass for the end of the data.
+        with tf.control_dependencies([tf.py_func(self._require_hook, [], [])]):
+            features = self._stream.input_fn()
+        self._index = features[INDEX]
+        return features
+
+    def attach(self, spec: Any, values: Dict[str, Tensor]) -> Any:
+        if self._attached:
+            raise UserError(f"{self.history.key} is attached already. Pass all the tensors in one call.")
+        self._attached = True
+
+        def write(index: np.ndarray, *arrays: np.ndarray) -> None:
+            with self.history.lock:
+                self.contents.write(index, dict(zip(values, arrays)))
+
+        if self.writes and values:
+            self._fetches = [tf.py_func(self._guarded(write), [self._index, *values.values()], [])]
+        if self.trains:
+            return spec._replace(training_hooks=self._training_hooks(spec))
+        if not self._fetches and self.writes:
+            raise UserError("write=True, but in this mode the model_fn gives attach no tensors to write.")
+        return spec._replace(
+            evaluation_hooks=(*spec.evaluation_hooks, self), prediction_hooks=(*spec.prediction_hooks, self)
+        )
+
+    def begin(self) -> None:
+        self._begun = True
+
+    def after_create_session(self, session: Any, coord: Any) -> None:
+        if not self._record.is_in_a_saver:
+            raise UserError(f"The model's Saver leaves out {self.history.key}. Build it without a var_list.")
+        self._raise_error()
+
+    def before_run(self, run_context: Any) -> Any:
+        return tf.train.SessionRunArgs(self._fetches)
+
+    def after_run(self, run_context: Any, run_values: Any) -> None:
+        self._raise_error()
+
+    def end(self, session: Any) -> None:
+        self._stream.raise_error()
+
+    def _training_hooks(self, spec: Any) -> List[Any]:
+        """A saver hook among them replaces the stock one, which saves before other hooks see the step."""
+        hooks = [hook for hook in spec.training_hooks if not isinstance(hook, _LastSaverHook)] + [self]
+        config = self._config
+        saves = config.save_checkpoints_secs or config.save_checkpoints_steps
+        theirs = [*hooks, *spec.training_chief_hooks]
+        if saves and not any(isinstance(hook, tf.train.CheckpointSaverHook) for hook in theirs):
+            hooks.append(_LastSaverHook(config, spec.scaffold))
+        return hooks
+
+    def _open(self, record: Optional[bytes]) -> None:
+        self._contents = self.history.open(record, self.trains or self.writes)
+
+    def _save(self) -> bytes:
+        return self.history.save(self.contents)
+
+    def _guarded(self, function: Callable[..., None]) -> Callable[..., None]:
+        """TensorFlow would turn an exception into text. It is kept, and blocks saving, until it is raised."""
+
+        def call(*arguments: Any) -> None:
+            try:
+                function(*arguments)
+            except Exception as error:
+                self._error = error
+
+        return call
+
+    def _raise_error(self) -> None:
+        if self._error is not None:
+            raise self._error
+
+    def _require_hook(self) -> None:
+        if not self._begun:
+            raise UserError(f"{self.history.key} is not attached. Return memory.attach(spec) in every mode.")
+
+
+class _Record(saveable_object.SaveableObject):
+    """One string in the checkpoint, which Python gives and takes."""
+
+    def __init__(self, key: str, save: Callable[[], bytes], restore: Callable[[bytes], None]) -> None:
+        record = tf.py_func(save, [], tf.string)
+        record.set_shape(())
+        super().__init__(record, [saveable_object.SaveSpec(record, "", key)], key)
+        self._restore = restore
+        self.is_in_a_saver = False
+
+    def restore(self, restored_tensors: List[Tensor], restored_shapes: Any) -> Any:
+        self.is_in_a_saver = True
+        return tf.py_func(self._restore, restored_tensors, [])
+
+
+class _LastSaverHook(tf.train.CheckpointSaverHook):  # type: ignore[name-defined]
+    """Saves on the RunConfig's schedule, with the model's own Saver, and serves `saving_listeners`."""
+
+    def __init__(self, config: Any, scaffold: Any) -> None:
+        super().__init__(
+            config.model_dir,
+            save_secs=config.save_checkpoints_secs,
+            save_steps=config.save_checkpoints_steps,
+            saver=_SaveOnce(scaffold),
+        )
+
+
+class _SaveOnce:
+    """The stock hook begins by rewriting the newest checkpoint in place, where a kill would destroy it."""
+
+    def __init__(self, scaffold: Any) -> None:
+        self._scaffold = scaffold  # It has no Saver until the graph is finalised.
+
+    @property
+    def saver_def(self) -> Any:
+        return self._scaffold.saver.saver_def
+
+    def save(self, session: Any, path: str, global_step: int, **options: Any) -> None:
+        newest = tf.train.latest_checkpoint(os.path.dirname(path)) or ""
+        if os.path.basename(newest) != f"{os.path.basename(path)}-{global_step}":
+            self._scaffold.saver.save(session, path, global_step=global_step, **options)

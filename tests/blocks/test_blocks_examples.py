@@ -1,0 +1,53 @@
+"""The examples and the manual's snippets, run as they are written."""
+
+import re
+import runpy
+
+import pytest
+
+from tests.support import ROOT
+
+
+def example(name):
+    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))["main"]([])
+
+
+@pytest.fixture
+def snippet(tmp_path, monkeypatch):
+    def run(page, number):
+        names = {}
+        exec(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[number], names)
+        return names
+
+    monkeypatch.chdir(tmp_path)
+    return run
+
+
+def test_the_write_back_beats_the_best_that_one_reading_allows():
+    results = example("indexed_memory")
+    assert max(results["with write-back"].values()) < 0.25
+    assert all(0.45 < error < 0.55 for error in results["without"].values())
+
+
+def test_the_chooser_learns_the_informative_map_and_beats_a_frozen_one():
+    results = example("sampled_feature_map")
+    learned, frozen = results["learned chooser"], results["frozen chooser"]
+    assert learned["right"] > 0.9 and frozen["right"] == pytest.approx(0.25, abs=0.05)
+    assert learned["error"] < frozen["error"] / 4
+
+
+def test_the_indexed_snippet(snippet):
+    names = snippet("experience-memory.md", 0)
+    assert names["memory"].read(range(30_000))["matrix"].any(axis=1).all()
+    assert [row.shape for row in names["outputs"]] == [(10,)] * 3
+
+
+def test_the_replay_snippet(snippet):
+    names = snippet("experience-memory.md", 1)
+    assert names["values"] == pytest.approx(names["x"][:3].sum(axis=1), abs=0.5)
+
+
+def test_the_stochastic_snippet(snippet):
+    names = snippet("stochastic-nodes.md", 0)
+    # Without the right column, the least error is the target's variance: 4.
+    assert names["estimator"].evaluate(names["input_fn"], steps=10)["loss"] < 1
