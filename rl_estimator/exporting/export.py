@@ -9,7 +9,7 @@ from typing import Any, Dict, Iterator, Sequence
 
 import rl_estimator
 from rl_estimator.acting.policy import Policy, Predictor
-from rl_estimator.compat import Tensors, forget_graph, session_config, tf
+from rl_estimator.compat import Tensors, session_config, tf
 from rl_estimator.estimator.blueprint import Blueprint
 from rl_estimator.estimator.inputs import state_size
 from rl_estimator.exporting.checking import require_agreement
@@ -66,14 +66,13 @@ def _scratch_in(export_dir: Path) -> Iterator[Path]:
 
 
 def _open_checkpoint(blueprint: Blueprint, checkpoint: Checkpoint) -> SessionPredictor:
-    with tf.Graph().as_default() as graph:
+    with tf.Graph().as_default():
         inputs = placeholders(blueprint)
         spec = blueprint.model_fn()(inputs, tf.estimator.ModeKeys.PREDICT)
         # One tensor can go by two names, and a callable fetches each only once.
         outputs = {name: tf.identity(tensor) for name, tensor in spec.predictions.items()}
         session = tf.Session(config=session_config(blueprint.config.train.threads))
         spec.scaffold.saver.restore(session, checkpoint.weights)
-    forget_graph(graph)
     return SessionPredictor(session, inputs, outputs)
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Iterable, Sequence, Set
 
-from rl_estimator.compat import Tensors, forget_graph, tf
+from rl_estimator.compat import Tensors, tf
 from rl_estimator.errors import UserError
 from rl_estimator.estimator.blueprint import Blueprint
 from rl_estimator.estimator.graph_actor import input_placeholders
@@ -23,7 +23,7 @@ def write_saved_model(
     blueprint: Blueprint, checkpoint: Checkpoint, parent: Path, layers: Sequence[str]
 ) -> Path:
     """Returns the new folder in `parent`."""
-    graphs, variable_nodes = [], []
+    variable_nodes = []
 
     def receiver() -> Any:
         inputs = placeholders(blueprint)
@@ -31,7 +31,6 @@ def write_saved_model(
 
     def model_fn(features: Tensors, mode: str) -> Any:
         graph = tf.get_default_graph()
-        graphs.append(graph)
         spec = blueprint.model_fn(layers)(features, mode)
         needed = _ancestors(spec.export_outputs["serving_default"].outputs.values())
         if any("PyFunc" in op.type for op in needed):
@@ -47,11 +46,7 @@ def write_saved_model(
         return spec._replace(scaffold=tf.train.Scaffold(saver=tf.train.Saver()))
 
     estimator = make_estimator(model_fn, blueprint.config, checkpoint.path)
-    try:
-        written = estimator.export_saved_model(str(parent), receiver, checkpoint_path=checkpoint.weights)
-    finally:
-        for graph in graphs:
-            forget_graph(graph)
+    written = estimator.export_saved_model(str(parent), receiver, checkpoint_path=checkpoint.weights)
     folder = Path(written.decode())
     _prune(folder / "saved_model.pb", variable_nodes)
     return folder
