@@ -81,7 +81,8 @@ class Input:
                 row, column = np.argwhere(outside)[0]
                 low, size = self.start[column], self.sizes[column]
                 raise UserError(
-                    f"{self.name} holds {offsets[row, column] + low}, outside its range {low} to {low + size - 1}."
+                    f"{self.name} holds {offsets[row, column] + low}, "
+                    f"outside its range {low} to {low + size - 1}."
                 )
         elif self.kind == "binary" and ((array != 0) & (array != 1)).any():
             raise UserError(f"{self.name} holds {array[(array != 0) & (array != 1)][0]}. It must be 0 or 1.")

@@ -34,7 +34,7 @@ class Outcome(NamedTuple):
 
 
 class Rollouts:
-    """Plays one episode for each seed. Environment i takes seeds i, i + n, ..., so short episodes get no favour."""
+    """An episode for each seed. Environment i takes seeds i, i + n, ..., so short ones get no favour."""
 
     def __init__(self, envs: EnvGroup, spec: EnvSpec, cap: int, discount: float) -> None:
         self.envs = envs
@@ -50,7 +50,7 @@ class Rollouts:
         interrupted: Callable[[], bool] = bool,
         on_observation: Optional[Callable[[int, int], None]] = None,
     ) -> Iterator[Outcome]:
-        """Yields episodes as they end. `on_observation` gets the environment's index and the episode's number."""
+        """Yields episodes as they end. `on_observation` gets the environment's and the episode's number."""
 
         def begin(env: int, number: int) -> _Rollout:
             observation = self.envs.reset(env, seeds[number])

@@ -16,6 +16,7 @@ MAX_VALUES = 10_000  # This and MAX_BYTES also hold with aliases expanded.
 
 Lines = Dict[str, int]
 
+_NO_BREAK = "this holds a no-break space, as text from a web page can. Type an ordinary space."
 _INTEGER = re.compile(r"[-+]?\d+(_\d+)*")
 _FLOAT = re.compile(r"[-+]?(\d+(_\d+)*(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|nan)", re.IGNORECASE)
@@ -55,6 +56,9 @@ def parse(text: str, origin: str) -> Tuple[Any, Lines]:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         number = mark.line if mark else 0
+        for earlier, line in enumerate(text.splitlines()[: number + 1], 1):
+            if "\xa0" in line.partition("#")[0]:
+                raise UserError(f"{origin}, line {earlier}: {_NO_BREAK}") from None
         has_tab = "\t" in "".join(text.splitlines()[number : number + 1])
         cause = "YAML allows no tab here. Use spaces" if has_tab else f"{error.context or ''} {error.problem}"
         raise UserError(f"{origin}, line {number + 1}: {cause.strip()}.") from None
@@ -95,16 +99,18 @@ class _Builder:
         return self._mapping(node, path, depth)
 
     def _leaf(self, node: Any, path: str) -> Any:
-        self._count_text(node)
+        self._check_text(node)
         if node.style:
             return node.value
         if WITH_COMMA.fullmatch(node.value):
             raise UserError(
-                f"{self._where(node)}: {path or 'the value'} is {node.value:.80}: {COMMA}. Put text in quotes."
+                f"{self._where(node)}: {path or 'the value'} is {node.value:.80}: {COMMA}. Quote any text."
             )
         return _scalar(node.value)
 
-    def _count_text(self, node: Any) -> None:
+    def _check_text(self, node: Any) -> None:
+        if "\xa0" in node.value and not node.style:
+            raise UserError(f"{self._where(node)}: {_NO_BREAK}")
         self._characters += len(node.value)
         if self._characters > MAX_BYTES:
             raise UserError(
@@ -122,7 +128,7 @@ class _Builder:
             where = self._where(key_node)
             if not isinstance(key_node, yaml.ScalarNode):
                 raise UserError(f"{where}: a key must be plain text.")
-            self._count_text(key_node)
+            self._check_text(key_node)
             key = key_node.value
             if key in own:
                 raise UserError(

@@ -1,4 +1,4 @@
-"""Completes a Config once the environment is known, and rejects what makes no sense before a graph is built."""
+"""Completes a Config once the environment is known, and rejects what makes no sense, before any graph."""
 
 from typing import Iterator, Tuple
 
@@ -79,7 +79,7 @@ def _rules(config: Config, discrete: bool) -> Iterator[Tuple[bool, str]]:
         yield used and algo != "dqn", f"agent.{key} belongs to dqn, not to {algo}. Leave it out."
     yield (
         agent.value_rescaling and (agent.distribution != "none" or config.on_policy),
-        "agent.value_rescaling needs one bootstrapped value, which distributions and reinforce lack. Turn it off.",
+        "agent.value_rescaling needs a plain TD value, which distributions and reinforce lack. Turn it off.",
     )
     yield (
         agent.distribution == "c51" and (agent.atoms < 2 or agent.value_min >= agent.value_max),

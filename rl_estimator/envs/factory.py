@@ -127,5 +127,6 @@ def _library_of(name: str) -> Any:
                 return library
             known += list(library.envs.registry)
     raise UserError(
-        f"{name} is not a registered environment.{suggest(name, known)} For your own, use --env=module:callable."
+        f"{name} is not a registered environment.{suggest(name, known)} "
+        "For your own, use --env=module:callable."
     )

@@ -1,4 +1,4 @@
-"""From gym or gymnasium spaces to an EnvSpec. Spaces are told apart by class name, so either library will do."""
+"""From gym or gymnasium spaces to an EnvSpec. Spaces are told apart by class name, so either will do."""
 
 from typing import Any, Iterator, Tuple, Union
 
@@ -75,7 +75,8 @@ def _inputs(space: Any, path: Tuple[Union[str, int], ...]) -> Iterator[Input]:
             yield Input(name, "box", shape, dtype, path)
     else:
         raise UserError(
-            f"{name} is {space!r:.80}, which is not supported. Use a wrapper to turn it into {', '.join(_KINDS)}."
+            f"{name} is {space!r:.80}, which is not supported. "
+            f"Use a wrapper to turn it into {', '.join(_KINDS)}."
         )
 
 
@@ -101,13 +102,14 @@ def _actions(space: Any) -> Actions:
         return actions
     if kind != "Box":
         raise UserError(
-            f"The action space {space!r:.80} is not supported. Use Discrete, MultiDiscrete, MultiBinary or Box."
+            f"The action space {space!r:.80} is not supported. "
+            "Use Discrete, MultiDiscrete, MultiBinary or Box."
         )
     low, high = space.low.ravel().tolist(), space.high.ravel().tolist()
     for dimension, bounds in enumerate(zip(low, high)):
         if not all(abs(bound) < MAX_ACTION_BOUND for bound in bounds):
             raise UserError(
-                f"Action dimension {dimension} runs from {bounds[0]:g} to {bounds[1]:g}. Actions are scaled to "
-                "their bounds, so give the action space the finite low and high that the task really uses."
+                f"Action dimension {dimension} runs from {bounds[0]:g} to {bounds[1]:g}. Actions are scaled "
+                "to their bounds, so give the action space the finite low and high that the task really uses."
             )
     return BoxActions(tuple(low), tuple(high), tuple(map(int, space.shape)), np.dtype(space.dtype).name)

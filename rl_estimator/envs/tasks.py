@@ -12,7 +12,7 @@ StepResult = Tuple[Any, float, bool, bool, Dict[str, Any]]
 
 
 class RepeatToken(gym.Env):  # type: ignore[name-defined]
-    """Pays +1 for naming the binary token seen `delay` steps ago, and -1 otherwise. Before the start it is 0."""
+    """Pays +1 for naming the binary token seen `delay` steps ago, or else -1. Before the start it is 0."""
 
     observation_space = gym.spaces.Discrete(2)
     action_space = gym.spaces.Discrete(2)

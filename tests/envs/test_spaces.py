@@ -1,0 +1,117 @@
+import json
+
+import numpy as np
+import pytest
+
+from rl_estimator import UserError
+from rl_estimator.envs.spaces import describe
+from rl_estimator.specs import EnvSpec
+from tests.envs.fakes import Constant, Fixed, box, collect, collector_of, spaces
+
+TWO = spaces.Discrete(2)
+LARGEST = np.finfo(np.float32).max
+
+
+def test_nested_parts_get_names_and_survive_json():
+    space = spaces.Dict(
+        {
+            "arm": spaces.Tuple([box(2), spaces.Discrete(3, start=1)]),
+            "eye left": spaces.Box(0, 255, (6, 8, 3), np.uint8),
+            "action_mask": spaces.MultiBinary(2),
+        }
+    )
+    spec = describe(space, TWO, {})
+    assert {field.name: field.kind for field in spec.inputs} == {
+        "observation_arm_0": "box",
+        "observation_arm_1": "categorical",
+        "observation_eye_left": "image",
+        "action_mask": "mask",
+    }
+    assert EnvSpec.from_json(json.loads(json.dumps(spec.to_json()))) == spec
+    value = space.sample()
+    assert spec.flatten(value)["observation_arm_1"] == value["arm"][1]
+
+
+@pytest.mark.parametrize(
+    "high, shape, dtype, kind",
+    [
+        (255, (84, 84), np.uint8, "image"),
+        (255, (3, 6, 8), np.uint8, "image"),
+        (1, (10, 10, 4), bool, "image"),
+        (1, (8, 8, 3), np.float32, "image"),
+        (255, (128,), np.uint8, "box"),
+        (2, (3, 3), np.uint8, "box"),
+        (1, (30, 5), np.float32, "box"),
+        (9, (8, 8, 3), np.float32, "box"),
+    ],
+)
+def test_what_counts_as_an_image(high, shape, dtype, kind):
+    assert describe(spaces.Box(0, high, shape, dtype), TWO, {}).inputs[0].kind == kind
+
+
+@pytest.mark.parametrize(
+    "observations, actions, info, message",
+    [
+        (box(1), spaces.Box(np.float32([0, 0]), np.float32([1, np.inf])), {}, "dimension 1 .* finite low"),
+        (box(1), spaces.Box(-LARGEST, LARGEST, (1,)), {}, "dimension 0 .* finite low"),
+        (box(1), spaces.MultiDiscrete([10] * 30), {}, "more than 4096 combinations"),
+        (box(1), spaces.MultiBinary(13), {}, "more than 4096 combinations"),
+        (box(1), spaces.Dict(a=TWO), {}, "action space .* not supported"),
+        (spaces.Text(5), TWO, {}, "not supported. Use a wrapper"),
+        (spaces.Dict(), TWO, {}, "empty"),
+        (box(0, 3), TWO, {}, "no values"),
+        (spaces.Dict({"a b": TWO, "a_b": TWO}), TWO, {}, "share an input name"),
+        (box(1), TWO, {"action_mask": [1, 1, 1]}, "3 flags. Give it 2"),
+        (box(1), spaces.Box(0, 1, (1,)), {"action_mask": [1]}, "needs discrete actions"),
+    ],
+)
+def test_refused_spaces(observations, actions, info, message):
+    with pytest.raises(UserError, match=message):
+        describe(observations, actions, info)
+
+
+@pytest.mark.parametrize(
+    "space, count",
+    [
+        (spaces.Discrete(3, start=-1), 3),
+        (spaces.MultiDiscrete([2, 3]), 6),
+        (spaces.MultiDiscrete([[2, 1], [2, 2]]), 8),
+        (spaces.MultiBinary(3), 8),
+    ],
+)
+def test_the_environment_gets_every_discrete_action_and_no_other(space, count):
+    env = Fixed(actions=space)
+    stored = collect(collector_of(env), 100)[0]["action"][1:]
+    assert all(space.contains(action) for action in env.received)
+    assert len({str(action) for action in env.received}) == count
+    actions = describe(box(1), space, {}).actions
+    np.testing.assert_array_equal(actions.from_env(env.received), stored)
+    np.testing.assert_array_equal(actions.table()[stored], env.received)
+
+
+def test_uneven_bounds_hold_in_the_warm_up_in_acting_and_in_what_targets_read():
+    env = Fixed(actions=spaces.Box(np.float32([0, -1]), np.float32([10, 3])))
+    collector = collector_of(env, settings={"exploration.noise_scale": 0})
+    for unit in (-1, 0, 1):
+        collect(collector, 1, Constant(np.float32([unit, unit])))
+    assert np.array(env.received).tolist() == [[0, -1], [5, 1], [10, 3]]
+    stored = collect(collector, 200)[0]["action"]
+    assert -1 <= stored.min() < -0.9 and 0.9 < stored.max() <= 1
+    np.testing.assert_allclose(env.received[3:], [5, 1] + stored * [5, 2], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "space",
+    [spaces.Box(-0.1, 0.7, (2, 3)), spaces.Box(1, 2, (), np.float64), spaces.Box(0, 5, (2,), np.int32)],
+)
+def test_box_actions_keep_their_shape_and_type(space):
+    actions = describe(box(1), space, {}).actions
+    for unit in (-1, 0.3, 1):
+        assert space.contains(actions.to_env(np.full(actions.agent_shape, unit, np.float32)))
+
+
+def test_a_mask_for_each_dimension_allows_their_combinations():
+    mask = (np.int8([0, 1]), np.int8([1, 0, 1]))
+    env = Fixed(actions=spaces.MultiDiscrete([2, 3]), info={"action_mask": mask})
+    collect(collector_of(env), 50)
+    assert {tuple(action) for action in env.received} == {(1, 0), (1, 2)}

@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+
+import rl_estimator as rle
+from rl_estimator.envs.factory import make_env
+from tests.envs.fakes import made
+from tests.support import tiny_settings
+
+SUITES = "rl_estimator.envs.suites"
+TASKS = "rl_estimator.envs.tasks"
+SHIPPED_GAME = {"env.kwargs.game": "Tetris"}  # The one ROM inside ale-py.
+
+
+def trace(env, seed, steps=60):
+    seen = [env.reset(seed)]
+    for number in range(steps):
+        step = env.step(env.spec.actions.to_env(number % env.spec.actions.count))
+        seen.append({**step.observation, "reward": np.float32(step.reward)})
+        if step.terminated or step.truncated:
+            break
+    return [array.tobytes() for arrays in seen for array in arrays.values()]
+
+
+@pytest.mark.parametrize(
+    "env_id, kwargs",
+    [
+        *((f"{SUITES}:MinAtar", {"game": game}) for game in ("asterix", "breakout", "freeway", "seaquest")),
+        (f"{SUITES}:MinAtar", {"game": "space_invaders"}),
+        (f"{SUITES}:popgym", {"task": "RepeatPreviousEasy"}),
+        (f"{SUITES}:popgym", {"task": "RepeatFirstEasy"}),
+        (f"{SUITES}:popgym", {"task": "CountRecallEasy"}),
+        (f"{TASKS}:RepeatToken", {}),
+    ],
+)
+def test_an_episode_follows_from_its_seed_whatever_came_before(env_id, kwargs):
+    used = made(env_id, kwargs=kwargs)
+    assert len({tuple(trace(used, seed)) for seed in range(4)}) > 1
+    assert trace(used, 9) == trace(made(env_id, kwargs=kwargs), 9)
+
+
+def test_atari_gives_seeded_grey_frames():
+    env = make_env(rle.load_config("dqn_atari", SHIPPED_GAME).env)
+    frame = env.reset(0)["observation"]
+    assert (frame.shape, frame.dtype, env.time_limit) == ((84, 84, 1), np.uint8, 27_000)
+    assert frame.max() > frame.min()
+    assert trace(env, 1, 30) == trace(env, 1, 30) != trace(env, 2, 30)
+
+
+@pytest.mark.long
+def test_the_atari_preset_trains_and_evaluates(tmp_path):
+    short = tiny_settings(overrides={**SHIPPED_GAME, "env.num_envs": 1, "env.max_episode_steps": 50})
+    run = rle.Experiment(rle.load_config("dqn_atari", short), tmp_path)
+    assert run.train()["updates"] > 0
+    result = run.evaluate(episodes=1)
+    assert result["length_mean"] == 50 and np.isfinite(result["loss"])
+
+
+@pytest.mark.parametrize(
+    "name, kwargs, meant",
+    [
+        ("MinAtar", {"game": "Breakout"}, "breakout"),
+        ("popgym", {"task": "RepeatFirstEsy"}, "RepeatFirstEasy"),
+        ("atari", {"game": "tetris"}, "Tetris"),
+    ],
+)
+def test_a_misspelt_game_gets_a_suggestion(name, kwargs, meant):
+    with pytest.raises(rle.UserError, match=f"Did you mean {meant}"):
+        made(f"{SUITES}:{name}", kwargs=kwargs)
+
+
+def test_the_chain_pays_11_for_going_right_and_little_for_going_left():
+    env = made(f"{TASKS}:Chain")
+    for action, total in ((1, 11), (0, 0.028)):
+        env.reset(0)
+        steps = [env.step(action) for _ in range(29)]
+        assert sum(step.reward for step in steps) == pytest.approx(total)
+        assert steps[-1].truncated and not steps[-2].truncated and steps[-1].success == bool(action)
+
+
+def test_repeating_the_token_from_two_steps_ago_always_pays():
+    env = made(f"{TASKS}:RepeatToken", kwargs={"delay": 2})
+    tokens = [0, 0, int(env.reset(0)["observation"])]
+    for _ in range(100):
+        step = env.step(tokens[-3])
+        tokens.append(int(step.observation["observation"]))
+        assert step.reward == 1
+    assert step.truncated
