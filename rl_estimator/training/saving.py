@@ -38,7 +38,8 @@ def writing_to(run: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, tf.errors.OpError) as error:
-        cause = getattr(error, "strerror", None) or getattr(error, "message", error)
+        # After their first line, TensorFlow's messages describe the op.
+        cause = getattr(error, "strerror", None) or str(getattr(error, "message", error)).partition("\n")[0]
         raise UserError(
             f"Cannot write to {run}: {cause}. Earlier checkpoints are intact. "
             "Free some space or fix the permissions, then run the same command again."
