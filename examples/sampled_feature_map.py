@@ -14,7 +14,7 @@ import numpy as np
 import rl_estimator as rle
 from rl_estimator.compat import tf  # tensorflow.compat.v1, imported quietly
 
-SIDE, MAPS, BATCH, STEPS = 6, 4, 64, 150
+SIDE, MAPS, BATCH, STEPS = 6, 4, 64, 400
 layers = tf.keras.layers
 
 

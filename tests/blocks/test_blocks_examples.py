@@ -5,7 +5,15 @@ import runpy
 
 import pytest
 
+from rl_estimator.compat import session_config, tf
 from tests.support import ROOT
+
+
+@pytest.fixture(autouse=True)
+def quick_sessions(monkeypatch):
+    """Optimising these small graphs takes longer than running them."""
+    config = session_config(1)
+    monkeypatch.setattr(tf.estimator.RunConfig, "session_config", property(lambda self: config))
 
 
 def example(name):

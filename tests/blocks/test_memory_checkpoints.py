@@ -126,7 +126,9 @@ def test_train_and_evaluate_sees_every_checkpoint(tmp_path):
     assert seen == [(2, 2), (4, 4)]
 
 
-@pytest.mark.parametrize("own", ["saver", "hook in the spec", "hook in the call"])
+@pytest.mark.parametrize(
+    "own", ["saver", pytest.param("hook in the spec", marks=pytest.mark.long), "hook in the call"]
+)
 def test_the_users_own_way_of_saving_keeps_the_memory_in_step(tmp_path, own):
     def saving():
         return [tf.train.CheckpointSaverHook(str(tmp_path), save_steps=1)]

@@ -15,7 +15,7 @@ def call(estimator, mode, input_fn):
     return list(result) if mode == "predict" else result
 
 
-@pytest.mark.parametrize("batch_size", [1, 3, 50])
+@pytest.mark.parametrize("batch_size", [3, pytest.param(1, marks=pytest.mark.long), 50])
 def test_every_row_is_visited_once_a_pass_in_all_modes(tmp_path, batch_size):
     memory, estimator = counter(tmp_path)
     estimator.train(memory.input_fn({"x": X}, batch_size=batch_size, epochs=2))
@@ -54,7 +54,9 @@ class Boom(Exception):
 
 
 @pytest.mark.parametrize("mode", ["train", "evaluate", "predict"])
-@pytest.mark.parametrize("error", [Boom("why"), KeyboardInterrupt()], ids=repr)
+@pytest.mark.parametrize(
+    "error", [Boom("why"), pytest.param(KeyboardInterrupt(), marks=pytest.mark.long)], ids=repr
+)
 def test_a_generators_exception_reaches_the_caller_as_itself(tmp_path, mode, error):
     def batches():
         yield {"index": [0]}
