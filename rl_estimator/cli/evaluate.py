@@ -51,6 +51,8 @@ def _results(flags: Any, model_dir: Any) -> Iterator[Dict[str, Any]]:
     several = flags.watch or flags.checkpoint.lower() == "all"
     if several and (flags.video or flags.record):
         raise UserError("--video and --record take one checkpoint. Leave out --watch and --checkpoint=all.")
+    if flags.record and not flags.record.endswith(".npz"):
+        raise UserError(f"--record is {flags.record}. End its name in .npz.")
 
     def evaluate(checkpoint: Any) -> Dict[str, Any]:
         RunFolder(model_dir).identity()  # A wrong path need not wait for TensorFlow.

@@ -22,7 +22,7 @@ EpisodeSource = Callable[[Actor], Iterator[Episode]]
 
 
 class _EpisodesHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
-    """Keeps one episode's batches waiting. Environments run here, on the main thread, not in the generator."""
+    """Keeps one episode's batches waiting. Environments run here, on the main thread, not in a generator."""
 
     def __init__(self, blueprint: Blueprint, source: EpisodeSource) -> None:
         self._blueprint = blueprint

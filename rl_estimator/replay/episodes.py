@@ -8,7 +8,7 @@ from typing import Any, Iterable, List, NamedTuple, Optional
 import numpy as np
 
 from rl_estimator.errors import UserError
-from rl_estimator.specs import Arrays, EnvSpec, Input, to_array
+from rl_estimator.specs import ACTION_MASK, Arrays, DiscreteActions, EnvSpec, Input, to_array
 from rl_estimator.storage.files import READ_ERRORS, require_version, write_atomically
 
 FORMAT_VERSION = 1
@@ -49,25 +49,36 @@ def write_episodes(path: Path, episodes: List[Episode], spec: EnvSpec) -> None:
             for field in spec.inputs
         },
     )
-    write_atomically(path, data.getvalue())
+    try:
+        write_atomically(path, data.getvalue())
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}. Choose another file.") from None
 
 
 def read_episodes(paths: Iterable[Any], spec: EnvSpec) -> List[Episode]:
     episodes = []
     for path in paths:
         try:
-            with open(Path(path).expanduser(), "rb") as file:
-                if file.read(2) != b"PK":
-                    raise ValueError("it is not an .npz archive")
-                file.seek(0)
-                arrays = dict(np.load(file, allow_pickle=False))
-        except READ_ERRORS as error:
-            raise UserError(f"The episode file {path} is missing, cut short or damaged: {error}.") from None
-        try:
-            episodes += _split(arrays, spec)
+            episodes += _split(_load(Path(path).expanduser()), spec)
         except UserError as error:
             raise UserError(f"The episode file {path} is refused. {error} See docs/episodes.md.") from None
     return episodes
+
+
+def _load(path: Path) -> Arrays:
+    arrays, problem = {}, "It is missing, cut short or damaged"
+    try:
+        with open(path, "rb") as file:
+            if file.read(2) != b"PK":
+                raise ValueError("not an .npz archive")
+            file.seek(0)
+            archive = np.load(file, allow_pickle=False)
+            for name in archive.files:
+                problem = f"{name} cannot be read"
+                arrays[name] = np.asarray(archive[name])
+    except (*READ_ERRORS, MemoryError) as error:
+        raise UserError(f"{problem}: {error}.") from None
+    return arrays
 
 
 def _split(arrays: Arrays, spec: EnvSpec) -> List[Episode]:
@@ -93,6 +104,10 @@ def _split(arrays: Arrays, spec: EnvSpec) -> List[Episode]:
         needed = len(lengths) if name == "terminated" else steps + len(lengths) * (name in names)
         if len(column) != needed:
             raise UserError(f"{name} has {len(column)} rows, and episode_lengths calls for {needed}.")
+    if ACTION_MASK in columns:
+        _require_allowed(
+            columns["action"], np.delete(columns[ACTION_MASK], np.cumsum(lengths + 1) - 1, 0), spec
+        )
     episodes = []
     for number, (end, length) in enumerate(zip(np.cumsum(lengths), lengths)):
         taken = slice(end - length, end)
@@ -100,6 +115,15 @@ def _split(arrays: Arrays, spec: EnvSpec) -> List[Episode]:
         terminated = bool(columns["terminated"][number])
         episodes.append(Episode(observations, columns["action"][taken], columns["reward"][taken], terminated))
     return episodes
+
+
+def _require_allowed(actions: np.ndarray, masks: np.ndarray, spec: EnvSpec) -> None:
+    if isinstance(spec.actions, DiscreteActions):
+        columns = spec.actions.mask_columns(masks.shape[1])
+        needed = actions[:, None] if columns is None else columns[actions]
+        allowed = np.take_along_axis(masks, needed, axis=1).all(axis=1)
+        if not allowed.all():
+            raise UserError(f"action[{allowed.argmin()}] is forbidden by the action_mask before it.")
 
 
 def _require_same_spaces(text: str, spec: EnvSpec) -> None:

@@ -33,7 +33,8 @@ def colour(index: int) -> str:
 
 
 def as_svg(chart: Chart, groups: Sequence[Group]) -> bytes:
-    return _save(_draw(chart, groups)[0], format="svg", metadata={"Date": None, "Creator": None})
+    svg = _save(_draw(chart, groups)[0], format="svg", metadata={"Date": None, "Creator": None})
+    return svg.replace(b"'sans-serif'", b"sans-serif")  # Matplotlib 3.5's quotes get browsers' serif font.
 
 
 def as_png(chart: Chart, groups: Sequence[Group]) -> bytes:

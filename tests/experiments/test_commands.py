@@ -1,0 +1,200 @@
+import fcntl
+import json
+import os
+import pty
+import select
+import struct
+import subprocess
+import sys
+import termios
+
+import pytest
+
+import rl_estimator as rle
+from rl_estimator.compat import IS_TF1, tf
+from rl_estimator.storage.checkpoints import Checkpoints
+from rl_estimator.storage.watching import each_checkpoint
+from rl_estimator.training.progress import Progress
+from tests.experiments.environments import named
+from tests.experiments.waiting import started, tiny_flags
+from tests.support import ROOT, run_script, tiny
+
+FIXED_KEYS = {"env_steps", "episodes", "return_mean", "return_std", "return_ci95", "length_mean", "loss"}
+
+
+def test_help_names_the_flags_and_imports_no_tensorflow():
+    program = (
+        "import sys; from rl_estimator.cli.main import main\n"
+        "for name in ('train', 'evaluate', 'export', 'report'): main([name, '--help'])\n"
+        "assert 'tensorflow' not in sys.modules"
+    )
+    done = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    for flag in (
+        "--seeds",
+        "--set",
+        "--checkpoint",
+        "--video",
+        "--record",
+        "--data",
+        "--export_dir",
+        "--out",
+    ):
+        assert f"  {flag}:" in done.stdout
+
+
+def test_set_beats_named_flags_which_beat_the_file_which_beats_the_algorithm(command, tmp_path):
+    (tmp_path / "a.yaml").write_text(
+        "seed: 1\nenv: {id: CartPole-v1}\nagent: {algo: dqn, n_step: 4}\neval: {every_steps: 0}\n"
+        "train: {env_steps: 10, warmup_steps: 100}"
+    )
+    done = command(
+        "train",
+        "--set=train.env_steps=30",
+        "--env_steps=20",
+        "--seed=2",
+        "--env=Pendulum-v1",
+        "--algo=sac",
+        f"--config={tmp_path / 'a.yaml'}",
+        f"--model_dir={tmp_path / 'run'}",
+    )
+    assert done.error is None
+    config = rle.load_config(tmp_path / "run" / "config.yaml")
+    assert (config.train.env_steps, config.seed, config.env.id) == (30, 2, "Pendulum-v1")
+    assert (config.agent.algo, config.agent.n_step, config.exploration.kind) == ("sac", 4, "policy")
+
+
+def test_train_prints_a_summary_and_on_stderr_only_progress(tmp_path):
+    done = run_script(
+        "train", f"--model_dir={tmp_path}/a b", *tiny_flags("CartPole-v1", {"eval.every_steps": 80})
+    )
+    assert done.returncode == 0, done.stderr
+    trained, best, _, evaluate, export = done.stdout.splitlines()
+    assert trained.startswith("Trained for 160 steps and 8 updates, in ")
+    assert best.startswith("Best checkpoint: step ") and best.endswith(" over 2 episodes.")
+    assert evaluate.endswith(f"scripts/evaluate.py '--model_dir={tmp_path}/a b'")
+    assert export.endswith("'--export_dir=exports/a b'")
+    lines = done.stderr.splitlines()
+    if not IS_TF1:  # 2.15's C++ writes these before its log level applies.
+        lines = [line for line in lines if "Unable to register cu" not in line]
+    assert len(lines) >= 2 and [line for line in lines if not line.startswith("step ")] == []
+    assert lines[-1].startswith("step 160 of 160, ") and "evaluation: " in lines[-1]
+
+
+def test_a_terminal_gets_one_bar_in_place_of_lines(tmp_path, monkeypatch):
+    screen, terminal = pty.openpty()
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("HHHH", 24, 120, 0, 0))
+    with open(terminal, "w", encoding="utf-8") as stderr, monkeypatch.context() as patch:
+        patch.setattr(sys, "stderr", stderr)
+        rle.Experiment(tiny("CartPole-v1", "dqn", {"eval.every_steps": 80}), tmp_path).train()
+        shown = b""
+        while select.select([screen], [], [], 0.2)[0]:
+            shown += os.read(screen, 65536)
+    os.close(screen)
+    last = shown.decode().strip().split("\r")[-1]
+    assert last.startswith("100%|") and "160/160" in last and "evaluation: " in last
+    assert shown.count(b"\n") == 1
+
+
+def test_a_line_gives_no_time_left_before_the_first_step(capsys):
+    Progress(1000, 400).show(400, {"kind": "eval", "return_mean": 12.5})
+    assert capsys.readouterr().err == "step 400 of 1,000, evaluation: 12.5\n"
+
+
+def test_evaluate_json_is_all_of_stdout_and_stderr_is_quiet(cartpole_run, tmp_path):
+    environment = {
+        name: value for name, value in os.environ.items() if not name.startswith(("SDL", "DISPLAY"))
+    }
+    flags = [f"--model_dir={cartpole_run}", "--episodes=3", "--json", f"--video={tmp_path}/a.gif"]
+    with started("evaluate", *flags, env=environment) as process:
+        out, err = process.communicate()
+    assert process.returncode == 0, err
+    result = json.loads(out)
+    assert FIXED_KEYS <= set(result) and result["episodes"] == 3
+    assert result["return_mean"] == result["length_mean"]  # CartPole pays 1 a step.
+    assert result["return_ci95"][0] <= result["return_mean"] <= result["return_ci95"][1]
+    assert [line for line in err.splitlines() if IS_TF1 or "Unable to register cu" not in line] == []
+    assert (tmp_path / "a.gif").read_bytes().startswith(b"GIF89a")
+
+
+def test_what_an_environment_prints_stays_out_of_the_results(command, tmp_path):
+    rle.Experiment(tiny(named("NameTheBit"), "dqn", {"env.kwargs.chatty": True}), tmp_path).train()
+    done = command("evaluate", f"--model_dir={tmp_path}", "--episodes=2", "--json")
+    assert json.loads(done.out)["length_mean"] == 8 and "a new episode" in done.err
+
+
+def test_checkpoint_all_gives_a_line_for_each(command, cartpole_run):
+    flags = ["evaluate", f"--model_dir={cartpole_run}", "--episodes=2"]
+    results = [json.loads(line) for line in command(*flags, "--json", "--checkpoint=all").out.splitlines()]
+    assert [(result["env_steps"], result["updates"]) for result in results] == [(80, 2), (160, 8)]
+    sentence = command(*flags, "--checkpoint=80").out
+    assert sentence.startswith(f"step 80: return {results[0]['return_mean']:g} (95% interval")
+    assert "80, 160" in command(*flags, "--checkpoint=81").error
+
+
+def test_watch_follows_a_live_run_that_prunes_and_ends_with_it(tmp_path):
+    settings = {"train.env_steps": 640, "checkpoint.every_steps": 32, "checkpoint.keep": 1}
+    run = rle.Experiment(tiny("CartPole-v1", "dqn", settings), tmp_path)
+    lines = []
+
+    class LetTheWatcherStart(tf.train.SessionRunHook):
+        def after_run(self, run_context, run_values):
+            if not lines:
+                lines.append(watcher.stdout.readline())
+
+    with started("evaluate", f"--model_dir={tmp_path}", "--watch", "--json", "--episodes=2") as watcher:
+        run.train([LetTheWatcherStart()])
+        lines += watcher.stdout.readlines()
+        assert watcher.wait() == 0, watcher.stderr.read()
+    steps = [json.loads(line)["env_steps"] for line in lines]
+    assert steps == sorted(set(steps)) and (steps[0], steps[-1]) == (32, 640)
+    assert Checkpoints(tmp_path).steps() == [640]
+
+
+def test_a_checkpoint_that_is_pruned_before_its_turn_is_passed_over(tmp_path):
+    def settings(total):
+        return tiny("CartPole-v1", "dqn", {"train.env_steps": total, "checkpoint.every_steps": 32})
+
+    def use(step):
+        with Checkpoints(tmp_path).borrow(step) as checkpoint:
+            if step == 32:  # Of 32, 64 and 96, only the last is then left.
+                rle.Experiment(settings(160), tmp_path).train()
+            checkpoint.verify()
+            return step
+
+    rle.Experiment(settings(96), tmp_path).train()
+    assert list(each_checkpoint(tmp_path, use)) == [32, 96]
+
+
+@pytest.mark.parametrize("name", ["empty", "misspelt"])
+@pytest.mark.parametrize(
+    "arguments", [["evaluate"], ["evaluate", "--checkpoint=all"], ["export", "--export_dir=exports"]]
+)
+def test_a_folder_without_a_run_gives_no_score_and_no_export(command, tmp_path, monkeypatch, name, arguments):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "empty").mkdir()
+    done = command(*arguments, f"--model_dir={name}")
+    assert f"{tmp_path / name} holds no run" in done.error and done.out == ""
+    assert [path.name for path in tmp_path.rglob("*")] == ["empty"]
+
+
+def test_an_error_is_one_line_and_a_failing_exit_code(tmp_path):
+    done = run_script("evaluate", f"--model_dir={tmp_path}/misspelt")
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+    assert f"{tmp_path}/misspelt" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        (["train"], "--model_dir is required"),
+        (["train", "--modeldir=x"], "Did you mean --model_dir?"),
+        (["evaluate", "runs/a"], "takes only flags"),
+        (["evaluate", "--model_dir=x", "--episodes=0"], "--episodes"),
+        (["evaluate", "--model_dir=x", "--watch", "--video=a.gif"], "take one checkpoint"),
+        (["evaluate", "--model_dir=x", "--record=config.yaml"], "End its name in .npz"),
+        (["report", "--out=a.html"], "at least one run"),
+    ],
+)
+def test_wrong_flags_are_explained(command, arguments, message):
+    assert message in command(*arguments).error

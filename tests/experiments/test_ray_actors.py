@@ -1,0 +1,212 @@
+import contextlib
+import json
+import os
+import signal
+import socket
+import time
+
+import numpy as np
+import pytest
+
+import rl_estimator as rle
+from rl_estimator.compat import tf
+from rl_estimator.distributed import cluster
+from rl_estimator.distributed.worker import actor_config
+from rl_estimator.specs import EnvSpec
+from rl_estimator.storage.checkpoints import Checkpoints
+from rl_estimator.storage.watching import MetricsReader
+from rl_estimator.training import saving
+from tests.experiments.environments import named
+from tests.experiments.waiting import started, tiny_flags, wait_until
+from tests.support import tiny
+
+ENV = named("NameTheBit")
+
+
+@pytest.fixture
+def ray():
+    return cluster.import_ray(loopback=True)
+
+
+@pytest.fixture
+def psutil(ray):
+    import psutil  # Ray brings its own.
+
+    return psutil
+
+
+def own_addresses(psutil):
+    """Both ends of every socket of this process and those that it started."""
+    found = set()
+    for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found |= {end.ip for link in process.connections() for end in (link.laddr, link.raddr) if end}
+    return {address.replace("::ffff:", "").replace("::1", "127.0.0.1") for address in found}
+
+
+def test_each_actor_has_its_own_rate_and_never_an_earlier_seed():
+    config = tiny(ENV, "dqn", {"distributed.actors": 3, "exploration.final_epsilon": 0.04})
+    rates = [actor_config(config, index, 0, 0).exploration for index in range(3)]
+    assert [rate.final_epsilon for rate in rates] == pytest.approx([0.01, 0.04, 0.16])
+    assert [rate.noise_scale / config.exploration.noise_scale for rate in rates] == pytest.approx([0.5, 1, 2])
+    assert len({actor_config(config, *place).seed for place in np.ndindex(3, 2, 2)}) == 12
+    alone = tiny(ENV, "dqn", {"distributed.actors": 1})
+    assert actor_config(alone, 0, 0, 0).exploration == alone.exploration
+
+
+def test_an_address_without_a_cluster_is_refused(tmp_path):
+    with socket.socket() as ours:
+        ours.bind(("127.0.0.1", 0))  # It never listens.
+        port = ours.getsockname()[1]
+        for address, message in (
+            (f"127.0.0.1:{port}", "No Ray cluster answers"),
+            ("127.0.0.1:x", "HOST:PORT"),
+        ):
+            config = tiny(ENV, "dqn", {"distributed.actors": 1, "distributed.address": address})
+            with pytest.raises(rle.UserError, match=message):
+                rle.Experiment(config, tmp_path).train()
+
+
+def test_actors_with_memory_learn_through_the_loss_of_one(tmp_path, psutil, caplog):
+    diary = tmp_path / "diary"
+    diary.mkdir()
+    settings = {
+        "env.kwargs.diary": str(diary),
+        "env.num_envs": 2,
+        "network.core": "gru",
+        "agent.discount": 0,
+        "agent.learning_rate": 0.01,
+        "exploration.decay_steps": 500,
+        "exploration.final_epsilon": 0.02,
+        "replay.capacity": 40_000,
+        "train.env_steps": 6_001,
+        "train.log_every_steps": 1_000,
+        "train.xla": False,
+        "checkpoint.every_steps": 0,
+        "distributed.actors": 2,
+        "distributed.refresh_updates": 4,
+    }
+
+    class KillOne(tf.train.SessionRunHook):
+        rounds, most_ahead, addresses = 0, 0, None
+
+        def after_run(self, run_context, run_values):
+            stepped = {int(path.name): path.stat().st_size for path in diary.iterdir()}
+            self.most_ahead = max(self.most_ahead, sum(stepped.values()) - (64 + 32 * self.rounds))
+            self.rounds += 1
+            if len(stepped) == 2 and self.addresses is None:
+                self.addresses = own_addresses(psutil)
+                os.kill(min(stepped), signal.SIGKILL)
+            if len(stepped) < 3:
+                time.sleep(0.5)  # The run must outlast the start of its actors.
+
+    run, hook = rle.Experiment(tiny(ENV, "dqn", settings), tmp_path / "run"), KillOne()
+    result = run.train([hook])
+
+    assert len(list(diary.iterdir())) == 3 and "was lost" in caplog.text
+    assert hook.addresses == {"127.0.0.1"}
+    assert (result["env_steps"], result["updates"]) == (6_001, 2 * (1 + (6_001 - 64) // 32))
+    assert hook.most_ahead <= 3 * 2 * 32  # Two calls for each actor, the lost one too.
+    lines = [line for line in MetricsReader(run.model_dir).read_new() if "return_mean" in line]
+    assert max(line["return_mean"] for line in lines) > 7  # Chance gets 4, as would weights never sent.
+    assert lines[-1]["actors"] == 2 and lines[-1]["epsilon"] == pytest.approx((0.005 + 0.08) / 2)
+
+    spec = EnvSpec.from_json(json.loads((run.model_dir / "run.json").read_text())["spaces"])
+    store = saving.start(run.config, spec, Checkpoints(run.model_dir)).experience.store
+    steps, episodes = [], []
+    for stream in range(4):
+        slots = store.slots(stream, np.arange(store.written[stream]))
+        ages, numbers = store.columns["age"][slots], store.columns["observation"][slots, 2]
+        continues = ages[1:] > 0
+        assert (np.diff(ages)[continues] == 1).all() and (np.diff(numbers)[continues] == 0).all()
+        steps.append(continues.sum())
+        episodes += numbers[ages == 0].tolist()
+    assert sum(steps) == 6_001 and min(steps) > 100
+    assert len(set(episodes)) == len(episodes)
+
+
+@pytest.mark.long
+def test_cartpole_is_solved_on_two_nodes_with_an_actor_killed(tmp_path, ray, psutil):
+    from ray.cluster_utils import Cluster
+
+    def living():
+        actors = ray._private.state.actors().values()
+        return {actor["Pid"]: actor["Address"]["NodeID"] for actor in actors if actor["State"] == "ALIVE"}
+
+    class KillOneThenStopWhenSolved(tf.train.SessionRunHook):
+        before, after, addresses = None, None, None
+
+        def after_run(self, run_context, run_values):
+            for line in metrics.read_new():
+                if self.before is None and line.get("actors") == 2:
+                    self.before, self.addresses = living(), own_addresses(psutil)
+                    os.kill(max(self.before), signal.SIGKILL)
+                elif line.get("actors") == 2 and set(living()) - set(self.before):
+                    self.after = living()
+                elif self.after and line["kind"] == "eval" and line["return_mean"] == 500:
+                    run_context.request_stop()
+            if not self.after:
+                time.sleep(0.1)
+
+    nodes = Cluster(shutdown_at_exit=False)
+    try:
+        for _ in range(2):
+            nodes.add_node(node_ip_address="127.0.0.1", **cluster.loopback_node(cpus=1))
+        settings = {
+            "train.env_steps": 150_000,
+            "eval.episodes": 40,
+            "distributed.actors": 2,
+            "distributed.address": nodes.address,
+        }
+        run, hook = (
+            rle.Experiment(rle.load_config("dqn_cartpole", settings), tmp_path),
+            KillOneThenStopWhenSolved(),
+        )
+        metrics = MetricsReader(tmp_path)
+        trained = run.train([hook])
+    finally:
+        nodes.shutdown()
+    assert len(set(hook.before.values())) == len(set(hook.after.values())) == 2
+    assert max(hook.before) not in hook.after and hook.addresses == {"127.0.0.1"}
+    score = run.evaluate(100)
+    print(f"{score['return_mean']} at step {score['env_steps']} of {trained['env_steps']}")
+    assert score["return_mean"] >= 475
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_a_stopped_learner_leaves_no_process_and_resumes(tmp_path, psutil, number):
+    settings = {
+        "train.env_steps": 10**7,
+        "checkpoint.every_steps": 200,
+        "env.kwargs.pause": 0.002,
+        "exploration.kind": "parameter_noise",
+        "distributed.actors": 1,
+    }
+
+    def is_running(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+    with started("train", f"--model_dir={tmp_path}", *tiny_flags(ENV, settings)) as learner:
+        wait_until(Checkpoints(tmp_path).steps)
+        processes = psutil.Process(learner.pid).children(recursive=True)
+        learner.send_signal(number)
+        _, err = learner.communicate(timeout=60)
+    if number == signal.SIGTERM:
+        assert learner.returncode == 143 and "Stopped and saved" in err
+    wait_until(lambda: not any(map(is_running, processes)))
+    total = Checkpoints(tmp_path).steps()[-1] + 100
+    result = rle.Experiment({"train.env_steps": total}, tmp_path).train()
+    assert (result["env_steps"], result["updates"]) == (total, 2 * (1 + (total - 64) // 32))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "fault, message", [("nan", "Ray actor 0: .*reward is nan"), ("crash", "died 3 times")]
+)
+def test_a_broken_environment_stops_the_run(tmp_path, ray, fault, message):
+    config = tiny(ENV, "dqn", {"env.kwargs.fault": fault, "distributed.actors": 1})
+    with pytest.raises(rle.UserError, match=message):
+        rle.Experiment(config, tmp_path).train()
+    assert not ray.is_initialized()

@@ -1,0 +1,128 @@
+import json
+import shutil
+import signal
+
+import numpy as np
+import pytest
+
+import rl_estimator as rle
+from rl_estimator.storage.checkpoints import Checkpoints
+from rl_estimator.storage.run_folder import RunFolder
+from rl_estimator.storage.seeds_folder import SeedsFolder
+from tests.experiments.environments import named
+from tests.experiments.waiting import started, tiny_flags, wait_until
+from tests.support import checkpoint_values, run_script, tiny
+
+ENV = named("NameTheBit")
+
+
+def assert_as_if_trained_alone(folder, seed, scratch):
+    rle.Experiment(tiny(ENV, "dqn", {"seed": seed}), scratch).train()
+    np.testing.assert_equal(checkpoint_values(folder / f"seed_{seed}"), checkpoint_values(scratch))
+
+
+def test_seeds_survive_a_failure_resume_and_are_scored_together(command, tmp_path):
+    parent = tmp_path / "parent"
+    parent.mkdir()
+    SeedsFolder(parent).write([1], {})
+    (parent / "seed_1").mkdir()
+    (parent / "seed_1" / "notes.txt").write_text("in the way")
+
+    done = command("train", f"--model_dir={parent}", "--seeds=1,2", *tiny_flags(ENV))
+    assert "1 of 2 seeds failed" in done.error and "notes.txt" in done.error and "train.log" in done.error
+    assert done.out == "Seed 2: 160 steps and 8 updates.\n"
+    done = command("evaluate", f"--model_dir={parent}", "--episodes=2")
+    assert "seed 1: " in done.error and done.out.startswith("seed 2, step 160: return ")
+
+    (parent / "seed_1" / "notes.txt").unlink()
+    done = command("train", f"--model_dir={parent}")
+    assert done.error is None and done.out.startswith("Seed 1: 160 steps and 8 updates.\nSeed 2: 160 steps")
+    assert_as_if_trained_alone(parent, 1, tmp_path / "alone")
+
+    done = command("evaluate", f"--model_dir={parent}", "--episodes=4", "--json")
+    one, two, both = map(json.loads, done.out.splitlines())
+    assert (one["seed"], two["seed"], both["seeds"], both["episodes"]) == (1, 2, [1, 2], 8)
+    assert one["loss"] != two["loss"]
+    assert both["return_iqm"] == both["return_mean"] == (one["return_mean"] + two["return_mean"]) / 2
+
+    stored = (parent / "seeds.json").read_text()
+    assert "network.hidden" in command("train", f"--model_dir={parent}", "--set=network.hidden=[4]").error
+    assert "--seeds" in command("train", f"--model_dir={parent}", "--seed=3").error
+    assert "seed_1" in command("evaluate", f"--model_dir={parent}", "--video=a.gif").error
+    assert (parent / "seeds.json").read_text() == stored
+
+
+@pytest.mark.parametrize(
+    "flags, message",
+    [
+        (["--seeds=1,1"], "different whole numbers"),
+        (["--seeds=1,-2"], "different whole numbers"),
+        (["--seeds="], "different whole numbers"),
+        (["--seeds=1,2", "--seed=3"], "leave out --seed"),
+        (["--seeds=1,2", "--env=CartPol-v1"], "Did you mean CartPole-v1?"),
+        (["--seeds=1,2", "--env=CartPole-v1", "--algo=sac"], "needs continuous actions"),
+    ],
+)
+def test_what_every_seed_would_refuse_is_refused_before_any_starts(command, tmp_path, flags, message):
+    assert message in command("train", f"--model_dir={tmp_path / 'parent'}", *flags).error
+    assert not (tmp_path / "parent").exists()
+
+
+def test_a_single_run_does_not_become_a_parent(command, cartpole_run, tmp_path):
+    shutil.copytree(cartpole_run, tmp_path / "run")
+    assert "single run" in command("train", f"--model_dir={tmp_path / 'run'}", "--seeds=1,2").error
+
+
+def is_unlocked(folder):
+    try:
+        with RunFolder(folder).locked():
+            return True
+    except rle.UserError:
+        return False
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "on_ray, number, code",
+    [(False, signal.SIGINT, 130), (False, signal.SIGKILL, -9), (True, signal.SIGTERM, 143)],
+)
+def test_seeds_save_and_stop_with_their_parent(tmp_path, on_ray, number, code):
+    settings = {
+        "train.env_steps": 10**7,
+        "checkpoint.every_steps": 0,
+        "env.kwargs.pause": 0.002,
+        "distributed.parallel_seeds": on_ray,
+    }
+    first = tmp_path / "seed_1"
+    with started("train", f"--model_dir={tmp_path}", "--seeds=1", *tiny_flags(ENV, settings)) as parent:
+        wait_until(lambda: (first / "metrics.jsonl").exists() and (first / "metrics.jsonl").stat().st_size)
+        parent.send_signal(number)
+        assert parent.wait(60) == code
+    if number == signal.SIGKILL:
+        wait_until(lambda: is_unlocked(first))
+    assert is_unlocked(first) and len(Checkpoints(first).steps()) == 1
+    assert "Stopped and saved" in (first / "train.log").read_text()
+
+
+@pytest.mark.long
+def test_seeds_on_ray_are_the_same_runs(tmp_path):
+    flags = tiny_flags(ENV, {"distributed.parallel_seeds": True})
+    done = run_script("train", f"--model_dir={tmp_path / 'parent'}", "--seeds=1,2", *flags)
+    assert done.returncode == 0, done.stderr
+    for seed in (1, 2):
+        assert_as_if_trained_alone(tmp_path / "parent", seed, tmp_path / f"alone_{seed}")
+
+
+@pytest.mark.long
+def test_a_seed_on_ray_has_actors_that_find_the_modules_of_the_working_directory(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import gym, tensorflow.compat.v1 as tf\n"
+        "def env(): return gym.make(open('id.txt').read())\n"
+        "def torso(): return tf.keras.Sequential([tf.keras.layers.Dense(4)])\n"
+    )
+    (tmp_path / "id.txt").write_text("Pendulum-v1")
+    settings = {"network.torso": "mine:torso", "distributed.actors": 1, "distributed.parallel_seeds": True}
+    flags = ["--model_dir=parent", "--seeds=1", "--algo=sac", *tiny_flags("mine:env", settings)]
+    done = run_script("train", *flags, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith("Seed 1: 160 steps and 8 updates.")
