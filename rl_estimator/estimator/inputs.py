@@ -11,7 +11,7 @@ from rl_estimator.errors import UserError, suggest
 from rl_estimator.estimator.streaming import Stream
 from rl_estimator.networks.encoder import frames_state_size
 from rl_estimator.replay.samplers import sweep, sweep_fields
-from rl_estimator.replay.windows import make_windows
+from rl_estimator.replay.windows import Transitions, make_windows
 from rl_estimator.specs import ACTION_MASK, Arrays, EnvSpec, Input
 from rl_estimator.storage.table import Field
 
@@ -35,9 +35,7 @@ def evaluation_batches(
     config: Config, spec: EnvSpec, rows: Arrays, steps_at_once: int = 256
 ) -> Iterator[Arrays]:
     """Every step of these rows once, cut as training would cut them."""
-    windows = make_windows(config, spec, core_state_size(config), len(rows["age"]), 1)
-    windows.store.write(0, rows)
-    return sweep(windows, 0, 0, steps_at_once)
+    return sweep(_stored(config, spec, rows), 0, 0, steps_at_once)
 
 
 def array_input_fn(
@@ -59,9 +57,11 @@ def array_input_fn(
             raise UserError(f"This mode needs {', '.join(missing)} among the arrays.")
         inputs = spec.flatten(arrays["observation"], arrays.get(ACTION_MASK), batched=True)
         if not predicts:
-            rows = _one_step_episodes(config, spec, inputs, arrays)
-            fields = evaluation_fields(config, spec)
-            return Stream(lambda: evaluation_batches(config, spec, rows, batch_size), fields).input_fn()
+            # Stored here: inside the Stream an error would only end the data.
+            windows = _stored(config, spec, _one_step_episodes(config, spec, inputs, arrays))
+            return Stream(
+                lambda: sweep(windows, 0, 0, batch_size), evaluation_fields(config, spec)
+            ).input_fn()
         inputs.update(_state(config, spec, arrays.get("state"), len(inputs[spec.inputs[0].name])))
         starts = range(0, _row_count(inputs), batch_size)
         return Stream(
@@ -70,6 +70,12 @@ def array_input_fn(
         ).input_fn()
 
     return input_fn
+
+
+def _stored(config: Config, spec: EnvSpec, rows: Arrays) -> Transitions:
+    windows = make_windows(config, spec, core_state_size(config), len(rows["age"]), 1)
+    windows.store.write(0, rows)
+    return windows
 
 
 def _row_count(arrays: Arrays) -> int:
@@ -92,7 +98,10 @@ def _one_step_episodes(config: Config, spec: EnvSpec, inputs: Arrays, arrays: Ma
         raise UserError(
             "EVAL starts each transition with an empty memory. For whole episodes, use evaluate(data=)."
         )
-    after = spec.flatten(arrays["next_observation"], arrays.get("next_" + ACTION_MASK), batched=True)
+    try:
+        after = spec.flatten(arrays["next_observation"], arrays.get("next_" + ACTION_MASK), batched=True)
+    except UserError as error:
+        raise UserError(f"Among next_observation and next_action_mask: {error}") from None
     after["action"] = spec.actions.from_env(arrays["action"])
     for name, dtype in (("reward", "float32"), ("terminated", "bool")):
         after[name] = Input(name, "box", (), dtype).convert(arrays[name], batched=True)

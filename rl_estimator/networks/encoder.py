@@ -51,7 +51,7 @@ class Encoder:
         return self({f.name: tf.zeros([1, *frames, *f.shape], f.dtype) for f in self._spec.observations})
 
     def __call__(self, raw: Tensors) -> Tensors:
-        """Takes [N, ...], or [N, stack, ...]. Images come out channels last; frames join along the last axis."""
+        """Takes [N, ...] or [N, stack, ...]. Images come out channels last; frames join on that axis."""
         return {field.name: self._encode(field, raw[field.name]) for field in self._spec.observations}
 
     def action_mask(self, raw: Optional[Tensor]) -> Optional[Tensor]:
@@ -103,4 +103,6 @@ class Encoder:
     def _channels_first(self, field: Input) -> bool:
         if self._channels != "auto":
             return self._channels == "first"
-        return field.shape[0] < field.shape[2] and field.shape[0] <= field.shape[1] and field.shape[1] > 1
+        first, middle, last = field.shape
+        # Two equal sides are a square image, however many channels it has.
+        return first != middle and (middle == last or first < min(middle, last))

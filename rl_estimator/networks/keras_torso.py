@@ -1,8 +1,14 @@
 """A user's Keras model as the torso."""
 
-from typing import Any, Callable, Dict, Iterator, List, Optional
+import contextlib
+import itertools
+import random
+from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 
-from rl_estimator.compat import Tensor, Tensors, session_config, tf, was_set_by_keras
+import numpy as np
+
+from rl_estimator import randomness
+from rl_estimator.compat import Tensor, Tensors, session_config, tf
 from rl_estimator.config.schema import Config
 from rl_estimator.errors import UserError
 from rl_estimator.networks.layers import Named
@@ -26,17 +32,24 @@ def require_factory(torso_fn: Any) -> None:
 class KerasTorso:
     def __init__(self, weights: Weights, config: Config, torso_fn: TorsoFn, example: Tensors) -> None:
         graph = tf.get_default_graph()
+        self._seeds = randomness.generator(config.seed, "keras")
         # Keras puts pretrained weights into the default session, so one is lent to it and then read.
         with tf.Session(config=session_config(config.train.threads)) as session, tf.name_scope(
             f"{weights.scope}/"
         ):
-            self._model = torso_fn(**config.network.torso_kwargs)
+            with self._seeded():
+                self._model = torso_fn(**config.network.torso_kwargs)
             self._require_new_model(graph)
             self._arrange = self._arrangement(example)
-            self.width = int(self(example).shape[1])
-            preset = [variable for variable in self._model.weights if was_set_by_keras(variable)]
+            self.width = self._measure(example)
+            variables = self._model.weights
+            is_set = session.run([tf.is_variable_initialized(variable) for variable in variables])
+            preset = list(itertools.compress(variables, is_set))
             values = dict(zip(map(id, preset), session.run(preset) if preset else []))
         self._register(weights, values)
+        for layer in _layers(self._model):
+            if "BatchNormalization" in type(layer).__name__ and not layer.trainable:
+                _keep_to_stored_statistics(layer)
         ops_before = len(graph.get_operations())
         self(example, SideEffects(training=True))
         kinds = {op.type for op in graph.get_operations()[ops_before:]}
@@ -49,9 +62,9 @@ class KerasTorso:
         self, encoded: Tensors, effects: Optional[SideEffects] = None, named: Named = None
     ) -> Tensor:
         model, inputs = self._model, self._arrange(encoded)
-        calls_before = {id(layer): len(layer.inbound_nodes) for layer in _layers(model)}
         earlier = {id(item) for item in (*model.updates, *model.losses)} if effects else set()
-        output = model(inputs, training=effects is not None and effects.training)
+        with self._seeded(), _reading_layers(model, named):
+            output = model(inputs, training=effects is not None and effects.training)
         if not tf.is_tensor(output) or len(output.shape) < 2 or not output.shape[1:].is_fully_defined():
             raise UserError(
                 f"The torso must return one tensor of known width, [batch, ...], not {output!r:.120}."
@@ -60,12 +73,32 @@ class KerasTorso:
             # Keras keeps the updates and penalties of every call, and makes weight penalties anew when asked.
             effects.updates += [update for update in model.updates if id(update) not in earlier]
             effects.penalties += [penalty for penalty in model.losses if id(penalty) not in earlier]
-        if named is not None:
-            for layer in _layers(model):
-                calls = len(layer.inbound_nodes)
-                if calls > calls_before.get(id(layer), 0) and tf.is_tensor(layer.get_output_at(calls - 1)):
-                    named[layer.name] = layer.get_output_at(calls - 1)
         return flatten(tf.cast(output, tf.float32))
+
+    @contextlib.contextmanager
+    def _seeded(self) -> Iterator[None]:
+        """Keras takes the seeds of initialisers and of noise from Python's and NumPy's global generators."""
+        python_state, numpy_state = random.getstate(), np.random.get_state()
+        seed = int(self._seeds.integers(2**31))
+        random.seed(seed)
+        np.random.seed(seed)
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
+
+    def _measure(self, example: Tensors) -> int:
+        try:
+            return int(self(example).shape[1])
+        except UserError:
+            raise
+        except ValueError as error:
+            shapes = tf.nest.map_structure(lambda x: str(x.shape.as_list()[1:]), self._arrange(example))
+            raise UserError(
+                f"The torso failed on its input, whose shape after the batch is {shapes}. Build it for that "
+                f"shape. Keras said: {error}"
+            ) from error
 
     def _require_new_model(self, graph: Any) -> None:
         model = self._model
@@ -100,6 +133,11 @@ class KerasTorso:
         norms = [layer for layer in _layers(self._model) if "Normalization" in type(layer).__name__]
         in_norms = {id(variable) for layer in norms for variable in layer.weights}
         for key, variable in {id(variable): variable for variable in self._model.weights}.items():
+            if key in trainable and variable.constraint is not None:
+                raise UserError(
+                    f"The torso's {variable.name} has a constraint, which training would not apply. "
+                    "Use a regulariser instead."
+                )
             initial_value = (lambda value=values[key]: value) if key in values else None
             weights.add(
                 Weight(variable, key in trainable, key in trainable and key not in in_norms, initial_value)
@@ -108,3 +146,47 @@ class KerasTorso:
 
 def _layers(model: Any) -> Iterator[Any]:
     return (module for module in model.submodules if isinstance(module, tf.keras.layers.Layer))
+
+
+def _readable_layers(model: Any) -> List[Any]:
+    """What lies inside an RNN or a wrapper runs in a loop, or on other rows than the batch's."""
+    containers = (tf.keras.layers.RNN, tf.keras.layers.Wrapper)
+    inner = {id(part) for layer in _layers(model) if isinstance(layer, containers) for part in _layers(layer)}
+    return [layer for layer in _layers(model) if id(layer) not in inner]
+
+
+@contextlib.contextmanager
+def _reading_layers(model: Any, named: Named) -> Iterator[None]:
+    """Collects layers' outputs as they are called. Keras itself keeps none for a call on plain tensors."""
+    calls = [] if named is None else [(layer, layer.call) for layer in _readable_layers(model)]
+    outputs: List[Tuple[str, Any]] = []
+    for layer, call in calls:
+        layer.call = _recording(call, layer.name, outputs.append)
+    yield
+    for layer, call in calls:
+        layer.call = call
+    graph = tf.get_default_graph()
+    for name, output in outputs:
+        # What was made in a loop or a branch cannot be read from outside it.
+        if (
+            named is not None
+            and tf.is_tensor(output)
+            and output.graph is graph
+            and graph.is_fetchable(output)
+        ):
+            named[name] = output
+
+
+def _recording(call: Any, name: str, record: Callable[[Any], None]) -> Any:
+    def recorded(*arguments: Any, **options: Any) -> Any:
+        output = call(*arguments, **options)
+        record((name, output))
+        return output
+
+    return recorded
+
+
+def _keep_to_stored_statistics(layer: Any) -> None:
+    """TensorFlow 1's frozen BatchNormalization would learn from other features than it acts on."""
+    call = layer.call
+    layer.call = lambda inputs, training=None, **kwargs: call(inputs, training=False, **kwargs)
