@@ -50,7 +50,8 @@ def make_env(
     else:
         env, limit = _make_registered(config.id, config, render)
     for wrapper in config.wrappers:
-        for path, arguments in {wrapper: {}}.items() if isinstance(wrapper, str) else wrapper.items():
+        by_path: Dict[str, Any] = {wrapper: {}} if isinstance(wrapper, str) else wrapper
+        for path, arguments in by_path.items():
             wrap = import_callable(path, "env.wrappers")
             _require_fit(wrap, "The arguments in env.wrappers", [env], arguments)
             env = wrap(env, **arguments)
