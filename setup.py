@@ -25,7 +25,7 @@ CORE = [
 ]
 
 EXTRAS = {
-    "serve": ["fastapi>=0.103", "uvicorn>=0.22"],
+    "serve": ["starlette>=0.27", "uvicorn>=0.22"],
     "onnx": [
         "tf2onnx>=1.16",
         "onnx>=1.14,<1.18",  # Later ones can need a newer ml_dtypes than TensorFlow 2.15 allows.

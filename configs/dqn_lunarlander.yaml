@@ -1,5 +1,5 @@
 # Needs the box2d extra.
-env: {id: LunarLander-v2}
+env: {id: LunarLander-v2, wrappers: ["rl_estimator.envs.suites:WithoutExhaust"]}
 agent: {algo: dqn, dueling: true, discount: 0.995, reward_scale: 0.1}
 network: {hidden: [128, 128]}
 train: {env_steps: 100000}

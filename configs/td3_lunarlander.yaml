@@ -1,5 +1,5 @@
 # Needs the box2d extra.
-env: {id: LunarLanderContinuous-v2}
+env: {id: LunarLanderContinuous-v2, wrappers: ["rl_estimator.envs.suites:WithoutExhaust"]}
 agent: {algo: td3, reward_scale: 0.1}
 network: {hidden: [128, 128]}
 train: {env_steps: 100000, warmup_steps: 2000, updates: 16}

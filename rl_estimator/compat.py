@@ -60,7 +60,7 @@ def _quick_and_quiet_import() -> Iterator[None]:
 with _quick_and_quiet_import():
     import tensorflow.compat.v1 as tf
 
-if tf.logging.get_verbosity() in (logging.NOTSET, logging.INFO):
+if _logger.level in (logging.NOTSET, logging.INFO):
     tf.logging.set_verbosity(tf.logging.WARN)
 
 Tensor = Any
@@ -122,11 +122,6 @@ def keep_old_values(variables: Sequence[Any]) -> Tensor:
     """
     large = [v for v in variables if IS_TF1 and v.dtype == tf.float32 and v.shape.num_elements() >= 1024]
     return tf.add_n([0.0, *(tf.reshape(variable, [-1])[0] for variable in large)])
-
-
-def was_set_by_keras(variable: Any) -> bool:
-    """True once `set_weights` or `load_weights` has given this variable a value in the default session."""
-    return getattr(variable, "_keras_initialized", False)
 
 
 def forget_graph(graph: Any) -> None:

@@ -99,12 +99,12 @@ class LocalCollector:
             observations = [self._playing[env].observation for env in envs]
             states = [self._playing[env].state for env in envs]
             before = clock()
-            if env_steps < request.random_until:
-                actions, next_states = self._explorer.act_at_random(actor, observations, states)
-            else:
-                actions, next_states = self._explorer.act(actor, envs, observations, states, env_steps)
-            acting += clock() - before
             try:
+                if env_steps < request.random_until:
+                    actions, next_states = self._explorer.act_at_random(actor, observations, states)
+                else:
+                    actions, next_states = self._explorer.act(actor, envs, observations, states, env_steps)
+                acting += clock() - before
                 steps = self._envs.step(envs, [to_env(action) for action in actions])
             except UserError as error:
                 raise UserError(f"Training stopped at step {env_steps + 1:,}. {error}") from None

@@ -4,7 +4,7 @@ from typing import Any, Dict, Optional, Tuple
 
 from rl_estimator.compat import Tensor, Tensors, tf
 from rl_estimator.config.schema import Config
-from rl_estimator.heads import HEADS
+from rl_estimator.heads import head_class
 from rl_estimator.networks.cores import Gru, Lstm
 from rl_estimator.networks.gtrxl import Gtrxl
 from rl_estimator.networks.keras_torso import KerasTorso, TorsoFn
@@ -71,4 +71,4 @@ class Network:
     ) -> None:
         self.weights = Weights(scope, config.seed)
         self.trunk = shared_trunk or Trunk(self.weights, config, spec, example, torso_fn)
-        self.head = HEADS[config.agent.algo or ""](self.weights, config, spec.actions, self.trunk.width)
+        self.head = head_class(config.agent.algo or "")(self.weights, config, spec.actions, self.trunk.width)

@@ -2,22 +2,17 @@
 
 from typing import Iterator, Tuple
 
+from rl_estimator.config.algorithms import ALGORITHMS
 from rl_estimator.config.loading import build, chosen_settings
 from rl_estimator.config.schema import Config, is_fixed
 from rl_estimator.errors import UserError
 from rl_estimator.specs import DiscreteActions, EnvSpec
 
-EXPLORATION_BY_ALGO = {
-    "dqn": ("epsilon_greedy", "parameter_noise", "noisy_net"),
-    "ddpg": ("gaussian", "ornstein_uhlenbeck", "parameter_noise"),
-    "td3": ("gaussian", "ornstein_uhlenbeck", "parameter_noise"),
-    "sac": ("policy",),
-    "reinforce": ("policy",),
-}
 MAX_ENVS = 1024
 MAX_LAYERS = 64
 MAX_THREADS = 256
 MAX_EVAL_EPISODES = 1_000_000
+_USUAL_EVAL_STEPS = 3000
 
 
 def resolve(config: Config, spec: EnvSpec) -> Config:
@@ -28,6 +23,8 @@ def resolve(config: Config, spec: EnvSpec) -> Config:
     total = config.train.env_steps
     chosen["agent.schedule_steps"] = config.agent.schedule_steps or total
     chosen["exploration.decay_steps"] = config.exploration.decay_steps or max(1, total // 5)
+    if config.eval.min_steps is None:
+        chosen["eval.min_steps"] = 0 if "eval.episodes" in chosen else _USUAL_EVAL_STEPS
     resolved = build(chosen, images=spec.has_images)
     for broken, message in _rules(resolved, discrete):
         if broken:
@@ -39,7 +36,7 @@ def resume_with(stored: Config, requested: Config) -> Config:
     """The stored settings, with the new choices laid over them."""
     before = stored.flat()
     changes = chosen_settings(requested)
-    for key in ("agent.algo", "agent.schedule_steps", "exploration.decay_steps"):
+    for key in ("agent.algo", "agent.schedule_steps", "exploration.decay_steps", "eval.min_steps"):
         if changes.get(key, "") is None:
             del changes[key]
     refused = [
@@ -58,15 +55,9 @@ def resume_with(stored: Config, requested: Config) -> Config:
 def _rules(config: Config, discrete: bool) -> Iterator[Tuple[bool, str]]:
     agent, network, replay, train = config.agent, config.network, config.replay, config.train
     algo = agent.algo or ""
-    kinds = EXPLORATION_BY_ALGO[algo]
-    yield (
-        algo == "dqn" and not discrete,
-        "dqn needs discrete actions, and these are continuous. Use --algo=td3.",
-    )
-    yield (
-        algo in ("ddpg", "td3", "sac") and discrete,
-        f"{algo} needs continuous actions, and these are discrete. Use --algo=dqn.",
-    )
+    kinds, takes = ALGORITHMS[algo].exploration, ALGORITHMS[algo].actions
+    given, usual = ("discrete", "dqn") if discrete else ("continuous", "td3")
+    yield given not in takes, f"{algo} needs {takes[0]} actions, and these are {given}. Use --algo={usual}."
     yield (
         config.exploration.kind not in kinds,
         f"{algo} cannot explore by {config.exploration.kind}. Set exploration.kind to {' or '.join(kinds)}.",

@@ -5,6 +5,7 @@ from typing import Any, Dict, List, Optional, Union
 from pydantic import Field, PrivateAttr
 from typing_extensions import Annotated
 
+from rl_estimator.config.algorithms import ALGORITHMS
 from rl_estimator.config.types import (
     AS_LIST,
     Arguments,
@@ -40,7 +41,7 @@ class AgentConfig(Section):
     algo: Optional[str] = setting(
         None,
         "Unset: `dqn` for discrete actions, `td3` for continuous ones.",
-        choices="dqn ddpg td3 sac reinforce",
+        choices=" ".join(ALGORITHMS),
         fixed=True,
     )
     discount: Fraction = setting(0.99, "Discount for each step.")
@@ -160,6 +161,10 @@ class TrainConfig(Section):
 class EvalConfig(Section):
     every_steps: Count = setting(5000, "Steps between evaluations in training. 0 is off.")
     episodes: Size = setting(10, "Episodes in each of them.")
+    min_steps: Optional[Count] = setting(
+        None,
+        "Short episodes are repeated until this many steps. Unset: 3000, or 0 if `eval.episodes` is set.",
+    )
     num_envs: Optional[Size] = setting(None, "Episodes played at once. Unset: `env.num_envs`.")
     max_episode_steps: Size = setting(10_000, "Cuts the episodes of an environment that has no time limit.")
 

@@ -65,3 +65,16 @@ class MinAtar(gym.Env):  # type: ignore[name-defined]
     def step(self, action: int) -> StepResult:
         reward, terminated = self._game.act(self._actions[action])
         return self._game.state(), reward, terminated, False, {}
+
+
+class WithoutExhaust(gym.Wrapper):  # type: ignore[name-defined]
+    """Drops LunarLander's exhaust particles, which are only drawn and never touch the lander.
+
+    gym 0.26 clears them only when it renders, so they pile up until a step takes ten times as long.
+    """
+
+    def step(self, action: Any) -> StepResult:
+        result = self.env.step(action)
+        if self.render_mode is None:
+            self.unwrapped._clean_particles(True)
+        return result

@@ -1,5 +1,6 @@
 """Acting inside a live session, through placeholders of its own, so that no batch is consumed."""
 
+import math
 from typing import Any, Dict, List, Optional
 
 import numpy as np
@@ -8,6 +9,7 @@ from rl_estimator.acting.actor import Decisions
 from rl_estimator.agent.agent import Agent
 from rl_estimator.agent.parameter_noise import ParameterNoise
 from rl_estimator.compat import Tensors, fast_callable, tf
+from rl_estimator.errors import UserError
 from rl_estimator.estimator import endpoints
 from rl_estimator.networks.weights import assign_values
 from rl_estimator.ops.losses import masked
@@ -103,6 +105,11 @@ class GraphActor:
         self, name: str, observations: List[Arrays], states: List[np.ndarray], *seed: np.ndarray
     ) -> Decisions:
         outputs = self._run(name, observations, states, *seed)
+        if outputs[0].dtype.kind == "f" and math.isnan(np.vdot(outputs[0], outputs[0])):
+            raise UserError(
+                "The policy's action is NaN. Training has diverged. "
+                "Lower agent.learning_rate or agent.actor_learning_rate."
+            )
         return outputs[0], (outputs[1] if self.state_size else states)
 
     def _run(

@@ -1,17 +1,12 @@
-"""The algorithms. Each is a Head; see base.py."""
+"""The algorithms. Each is a Head (see base.py), named in config/algorithms.py."""
 
-from typing import Dict, Type
+import importlib
+from typing import Type
 
+from rl_estimator.config.algorithms import ALGORITHMS
 from rl_estimator.heads.base import Head
-from rl_estimator.heads.deterministic import DeterministicHead
-from rl_estimator.heads.q import QHead
-from rl_estimator.heads.reinforce import ReinforceHead
-from rl_estimator.heads.sac import SacHead
 
-HEADS: Dict[str, Type[Head]] = {
-    "dqn": QHead,
-    "ddpg": DeterministicHead,
-    "td3": DeterministicHead,
-    "sac": SacHead,
-    "reinforce": ReinforceHead,
-}
+
+def head_class(algo: str) -> Type[Head]:
+    module, name = ALGORITHMS[algo].head.split(":")
+    return getattr(importlib.import_module(f"{__name__}.{module}"), name)

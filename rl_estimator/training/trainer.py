@@ -13,7 +13,7 @@ import numpy as np
 
 from rl_estimator import randomness, schedules
 from rl_estimator.acting.collector import Collector, Request
-from rl_estimator.acting.rollouts import Rollouts, summarize
+from rl_estimator.acting.rollouts import Outcome, Rollouts, summarize
 from rl_estimator.config.schema import Config
 from rl_estimator.errors import UserError
 from rl_estimator.estimator.graph_actor import GraphActor
@@ -179,12 +179,14 @@ class Trainer:
         tally, config = self.tally, self._config
         started = time.perf_counter()
         self._rollouts = self._rollouts or self._around.rollouts()
-        seeds = [
-            randomness.derive_seed(config.seed, "selection episode", n) for n in range(config.eval.episodes)
-        ]
-        outcomes = list(self._rollouts.play(self._actor, seeds, interrupted=self._around.interrupted))
-        if len(outcomes) < len(seeds):
-            return False  # The resumed run plays them again.
+        outcomes: List[Outcome] = []
+        # A few short episodes would choose a lucky checkpoint over a good one.
+        while sum(outcome.length for outcome in outcomes) < max(1, config.eval.min_steps or 0):
+            numbers = range(len(outcomes), len(outcomes) + config.eval.episodes)
+            seeds = [randomness.derive_seed(config.seed, "selection episode", n) for n in numbers]
+            outcomes += self._rollouts.play(self._actor, seeds, interrupted=self._around.interrupted)
+            if len(outcomes) < numbers.stop:
+                return False  # The resumed run plays them again.
         tally.seconds["evaluating"] += self._read_clock() - started
         tally.evaluated_at = tally.env_steps
         tally.evaluation = {**tally.position(), **summarize(outcomes)}

@@ -66,7 +66,7 @@ def test_every_rule_has_a_refused_example():
 
 
 @pytest.mark.parametrize("core", ["none", "lstm", "gru", "gtrxl"])
-@pytest.mark.parametrize("algo", sorted(resolving.EXPLORATION_BY_ALGO))
+@pytest.mark.parametrize("algo", sorted(resolving.ALGORITHMS))
 def test_the_defaults_break_no_rule(algo, core):
     config = rle.load_config({"agent.algo": algo, "network.core": core})
     assert resolve(config, IMAGES if algo in ("dqn", "reinforce") else CONTINUOUS).agent.algo == algo

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import rl_estimator as rle
+from rl_estimator.envs import suites
 from rl_estimator.envs.factory import make_env
 from tests.envs.fakes import made
 from tests.support import tiny_settings
@@ -85,3 +86,20 @@ def test_repeating_the_token_from_two_steps_ago_always_pays():
         tokens.append(int(step.observation["observation"]))
         assert step.reward == 1
     assert step.truncated
+
+
+def test_lunar_lander_flies_the_same_without_its_exhaust():
+    pytest.importorskip("Box2D")
+    plain, cleaned = (
+        suites.gym.make("LunarLander-v2"),
+        suites.WithoutExhaust(suites.gym.make("LunarLander-v2")),
+    )
+    for seed in range(3):
+        plain.reset(seed=seed), cleaned.reset(seed=seed)
+        for action in np.random.default_rng(seed).integers(4, size=200):
+            expected, found = plain.step(action), cleaned.step(action)
+            np.testing.assert_array_equal(found[0], expected[0])
+            assert found[1:3] == expected[1:3]
+            if expected[2]:
+                break
+    assert plain.unwrapped.particles and not cleaned.unwrapped.particles

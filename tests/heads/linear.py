@@ -4,7 +4,7 @@ import numpy as np
 
 import rl_estimator as rle
 from rl_estimator.compat import tf
-from rl_estimator.heads import HEADS
+from rl_estimator.heads import head_class
 from rl_estimator.heads.base import Rows
 from rl_estimator.networks.layers import Noise
 from rl_estimator.networks.weights import Weights
@@ -43,7 +43,7 @@ class LinearHeads:
 
     def _build(self, scope, config, actions, features, values):
         weights = Weights(scope, 0)
-        head = HEADS[config.agent.algo](weights, config, actions, features)
+        head = head_class(config.agent.algo)(weights, config, actions, features)
         for variable in weights.variables:
             self._variables[variable.op.name] = variable
             value = values.pop(variable.op.name[len(scope) + 1 :], 0)

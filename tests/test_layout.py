@@ -1,0 +1,43 @@
+"""Imports point one way, and the lower layers stay free of TensorFlow."""
+
+import ast
+
+import pytest
+
+import rl_estimator
+from tests.support import ROOT
+
+PACKAGE = ROOT / "rl_estimator"
+# A module imports from its own entry and earlier ones. The list is the one in docs/architecture.md.
+WITHOUT_TENSORFLOW = ["errors", "randomness", "schedules", "interrupts", "specs", "config", "storage"]
+WITHOUT_TENSORFLOW += ["envs", "replay", "acting", "reporting"]
+LAYERS = WITHOUT_TENSORFLOW + ["compat", "ops", "networks", "heads", "agent", "estimator", "training"]
+LAYERS += ["exporting", "distributed", "experiment", "loading", "seeds", "serving", "cli"]
+
+
+def imported_modules(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_imports_point_one_way():
+    faults = []
+    for path in sorted(set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}):
+        layer = path.relative_to(PACKAGE).with_suffix("").parts[0]
+        for module in imported_modules(path):
+            top, _, rest = module.partition(".")
+            inner = rest.split(".")[0]
+            upward = top == "rl_estimator" and inner in LAYERS and LAYERS.index(inner) > LAYERS.index(layer)
+            if upward or (top == "tensorflow" and layer != "compat") or (top == "absl" and layer != "cli"):
+                faults.append(f"{path.relative_to(ROOT)} imports {module}")
+        assert layer in LAYERS
+    assert not faults
+
+
+@pytest.mark.parametrize("name", rl_estimator.__all__)
+def test_each_public_name_loads_and_is_documented(name):
+    assert getattr(rl_estimator, name).__doc__
+    assert any(name in page.read_text() for page in (ROOT / "docs").glob("*.md"))
