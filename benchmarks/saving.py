@@ -26,7 +26,7 @@ SAVE_EVERY = 5000
 TIMED_SAVES = 20
 GTRXL_LIMIT_MB = 500
 
-# Few updates and mostly random actions, so that millions of steps take little time.
+# Few updates, so that millions of steps take little time.
 QUICK = {"train.collect_steps": 1000, "train.updates": 2, "train.xla": False, "eval.every_steps": 0}
 CARTPOLE = {
     **QUICK,

@@ -38,8 +38,9 @@ def writing_to(run: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, tf.errors.OpError) as error:
-        # After their first line, TensorFlow's messages describe the op.
-        cause = getattr(error, "strerror", None) or str(getattr(error, "message", error)).partition("\n")[0]
+        # TensorFlow gives the cause on the line before the op's name, which is in double brackets.
+        text = str(getattr(error, "message", error)).partition("[[")[0]
+        cause = getattr(error, "strerror", None) or text.strip().rpartition("\n")[2]
         raise UserError(
             f"Cannot write to {run}: {cause}. Earlier checkpoints are intact. "
             "Free some space or fix the permissions, then run the same command again."
