@@ -19,6 +19,12 @@ WORLDS = "tests.shipping.worlds:"
 CORES = ("none", "lstm", "gru", "gtrxl")
 LEARNS = {"agent.learning_rate": 0.02, "agent.discount": 0.5, "agent.n_step": 1, "network.hidden": [16]}
 REPLAYS = {"train.updates": 16, "train.batch_size": 16}
+ON_POLICY = {
+    "agent.learning_rate": 0.01,
+    "agent.discount": 0.1,
+    "agent.entropy_bonus": 0.2,
+    "train.env_steps": 960,
+}
 REMEMBERS = {
     **REPLAYS,
     "agent.learning_rate": 0.01,
@@ -32,7 +38,7 @@ RUNS = {
     f"{algo}-{core}": (
         WORLDS + ("Largest" if algo in ("dqn", "reinforce") else "Steering"),
         algo,
-        {"network.core": core, **({"train.env_steps": 640} if algo == "reinforce" else REPLAYS)},
+        {"network.core": core, **(ON_POLICY if algo == "reinforce" else REPLAYS)},
     )
     for algo in ("dqn", "td3", "sac", "reinforce")
     for core in CORES
@@ -44,7 +50,12 @@ RUNS.update(
         "token": (
             "rl_estimator.envs.tasks:RepeatToken",
             "dqn",
-            {**REMEMBERS, "network.core": "gtrxl", "env.kwargs": {"delay": 2, "length": 12}},
+            {
+                **REMEMBERS,
+                "network.core": "gtrxl",
+                "train.env_steps": 1440,
+                "env.kwargs": {"delay": 2, "length": 12},
+            },
         ),
         "menu-gru": (WORLDS + "Menu", "reinforce", {"env.frame_stack": 2, "network.core": "gru"}),
         "planes": (WORLDS + "Planes", "dqn", {**REPLAYS, "agent.learning_rate": 0.003}),
