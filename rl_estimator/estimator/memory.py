@@ -1,7 +1,6 @@
 """Experience memories for any `model_fn`. docs/experience-memory.md is the guide."""
 
 import itertools
-import numbers
 import re
 from pathlib import Path
 from typing import Any, Callable, Dict, Iterator, Mapping, Optional, Tuple
@@ -283,7 +282,7 @@ def _with_defaults(batch: Arrays) -> Arrays:
 
 
 def _require_count(value: Any, what: str) -> None:
-    if not isinstance(value, numbers.Integral) or value < 1:
+    if not isinstance(value, (int, np.integer)) or value < 1:
         raise UserError(f"{what} is {value!r}. It must be a whole number of at least 1.")
 
 
@@ -300,7 +299,7 @@ def _checked_fields(fields: Mapping[str, Field], reserved: Tuple[str, ...]) -> D
             )
         try:
             shape, dtype = tuple(field.shape), np.dtype(getattr(field.dtype, "as_numpy_dtype", field.dtype))
-            valid = dtype.kind in "biuf" and all(isinstance(n, numbers.Integral) and n > 0 for n in shape)
+            valid = dtype.kind in "biuf" and all(isinstance(n, (int, np.integer)) and n > 0 for n in shape)
         except (AttributeError, TypeError):
             valid = False
         if not valid:

@@ -74,8 +74,10 @@ class History:
         for index in self.model_dir.rglob("*.index"):
             try:
                 needed.update(parts_in(json.loads(self._record_in(str(index.with_suffix(""))) or "{}")))
-            except (tf.errors.DataLossError, tf.errors.NotFoundError, tf.errors.OutOfRangeError):
-                continue  # What a kill left half written can never be restored.
+            except tf.errors.OpError:  # Most likely what a kill left half written, which needs nothing.
+                state = tf.train.get_checkpoint_state(str(self.model_dir))
+                if state and index.stem in {Path(path).name for path in state.all_model_checkpoint_paths}:
+                    return  # But this one was committed, and may be readable next time.
         for path in self._folder.glob("*.npz"):
             if path.name not in needed and re.fullmatch("[0-9a-f]{32}", path.stem):
                 path.unlink()

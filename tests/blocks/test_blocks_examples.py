@@ -17,7 +17,7 @@ def quick_sessions(monkeypatch):
 
 
 def example(name):
-    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))["main"]([])
+    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
 
 
 @pytest.fixture
@@ -32,13 +32,20 @@ def snippet(tmp_path, monkeypatch):
 
 
 def test_the_write_back_beats_the_best_that_one_reading_allows():
-    results = example("indexed_memory")
+    results = example("indexed_memory")["main"]([])
     assert max(results["with write-back"].values()) < 0.25
     assert all(0.45 < error < 0.55 for error in results["without"].values())
 
 
-def test_the_chooser_learns_the_informative_map_and_beats_a_frozen_one():
-    results = example("sampled_feature_map")
+def test_the_chooser_learns_the_informative_map(tmp_path):
+    scores = example("sampled_feature_map")["run"](str(tmp_path), frozen=False, seed=0)
+    # A uniform chooser misses the target in three images of four, so its error is at best 0.75.
+    assert scores["right"] > 0.9 and scores["error"] < 0.75 / 4
+
+
+@pytest.mark.long
+def test_the_learned_chooser_beats_a_frozen_one():
+    results = example("sampled_feature_map")["main"]([])
     learned, frozen = results["learned chooser"], results["frozen chooser"]
     assert learned["right"] > 0.9 and frozen["right"] == pytest.approx(0.25, abs=0.05)
     assert learned["error"] < frozen["error"] / 4

@@ -191,6 +191,14 @@ def test_a_half_written_checkpoint_does_not_stop_saving(trained):
     assert visits(counter(trained)[0]) == [13] * ROWS
 
 
+def test_nothing_is_deleted_while_a_committed_checkpoint_cannot_be_read(trained):
+    (trained / "model.ckpt-10.index").write_bytes(b"")
+    parts = set(trained.glob("memory/main/*"))
+    memory, estimator = counter(trained)
+    estimator.train(everything(memory), steps=1)
+    assert parts < set(trained.glob("memory/main/*"))
+
+
 def test_damage_and_changed_declarations_are_named(trained):
     with pytest.raises(rle.UserError, match=r"is indexed, 7 rows of visits int32\[\], and this one"):
         rle.IndexedMemory({"visits": rle.Field()}, ROWS, trained)
