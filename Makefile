@@ -26,8 +26,10 @@ check: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/python -m mypy rl_estimator
 
-bench: setup setup-peers
-	$(BIN)/python benchmarks/speed.py $(ARGS)
+# Our side is the core install, as the peers' is: gym and TensorFlow import some extras at every start.
+bench: setup-peers
+	@$(ENVIRONMENTS) project .venv-bench --tensorflow=$(TF) --bare
+	.venv-bench/bin/python benchmarks/speed.py $(ARGS)
 
 setup:
 	@$(ENVIRONMENTS) project $(VENV) --tensorflow=$(TF) --extras="$(EXTRAS)"

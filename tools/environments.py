@@ -20,7 +20,7 @@ TEST_EXTRAS = {"dev", "serve", "onnx", "report", "video", "ray", "mujoco", "popg
 X86_64_EXTRAS = {"box2d", "atari"}  # No wheels for Linux on Arm.
 
 
-def build_project(folder: Path, tensorflow: str, extras: Set[str]) -> None:
+def build_project(folder: Path, tensorflow: str, extras: Set[str], for_tests: bool) -> None:
     if tensorflow == "1" and not IS_X86_64:
         raise SetupError(f"TensorFlow 1.15 has no wheel for {platform.machine()}. Leave out TF=1.")
     known = re.findall(r'^    "(\w+)": \[', (ROOT / "setup.py").read_text(), re.MULTILINE)
@@ -33,15 +33,18 @@ def build_project(folder: Path, tensorflow: str, extras: Set[str]) -> None:
     else:
         lock, why = "tensorflow-2.15", f"1.15 has no wheel for {platform.machine()}"
     say(f"{folder.name} uses TensorFlow {lock.partition('-')[2]} on Python {PYTHONS[lock]} ({why})")
-    build(folder, lock, extras | TEST_EXTRAS | (X86_64_EXTRAS if IS_X86_64 else set()))
+    if for_tests:
+        extras = extras | TEST_EXTRAS | (X86_64_EXTRAS if IS_X86_64 else set())
+    build(folder, lock, extras)
 
 
 def build(folder: Path, lock: str, extras: Set[str]) -> None:
-    """Installs the package with `extras` at the lock's versions; with no extras, the lock alone."""
+    """Installs the package with `extras` at the lock's versions; or, for other locks than its own, the lock alone."""
+    has_package = lock.startswith("tensorflow")
     lock_file = REQUIREMENTS / f"{lock}.txt"
     python = folder / "bin" / "python"
     stamp_file = folder / "built-from.json"
-    sources = lock_file.read_bytes() + ((ROOT / "setup.py").read_bytes() if extras else b"")
+    sources = lock_file.read_bytes() + ((ROOT / "setup.py").read_bytes() if has_package else b"")
     stamp = {"folder": str(folder), "lock": lock, "digest": hashlib.sha256(sources).hexdigest()}
     try:
         before = json.loads(stamp_file.read_text())
@@ -63,7 +66,8 @@ def build(folder: Path, lock: str, extras: Set[str]) -> None:
     extras = extras | had_extras
     # A relative path, because uv splits these options' values at spaces.
     pins = lock_file.relative_to(ROOT)
-    wanted = ["-e", f".[{','.join(sorted(extras))}]", "-c", pins, "-b", pins] if extras else ["-r", pins]
+    package = f".[{','.join(sorted(extras))}]" if extras else "."
+    wanted = ["-e", package, "-c", pins, "-b", pins] if has_package else ["-r", pins]
     failure = f"could not install into {folder.name}; the reason is above. Running this again is safe."
     uv("pip", "install", "--quiet", "--compile-bytecode", "--python", python, *wanted, failure=failure)
     stamp_file.write_text(json.dumps({**stamp, "extras": sorted(extras)}))
@@ -90,6 +94,7 @@ def main() -> None:
     project.add_argument("folder")
     project.add_argument("--tensorflow", choices=["auto", "1", "2"], default="auto")
     project.add_argument("--extras", default="")
+    project.add_argument("--bare", action="store_true", help="leave out what the tests need")
     other = commands.add_parser("other", help="an environment without the package")
     other.add_argument("folder")
     other.add_argument("lock", choices=["current", "peers"])
@@ -103,7 +108,7 @@ def main() -> None:
         fcntl.flock(busy, fcntl.LOCK_EX)  # Two `make` commands may start at once.
         if options.command == "project":
             extras = set(options.extras.replace(",", " ").split())
-            build_project(ROOT / options.folder, options.tensorflow, extras)
+            build_project(ROOT / options.folder, options.tensorflow, extras, not options.bare)
         elif options.command == "other":
             build(ROOT / options.folder, options.lock, set())
         else:
