@@ -41,8 +41,10 @@ class Interrupts:
             self._take_effect()
 
     def _take_effect(self) -> None:
+        if self._received == signal.SIGINT:
+            raise KeyboardInterrupt
         if self._received:
-            raise KeyboardInterrupt if self._received == signal.SIGINT else SystemExit(128 + self._received)
+            raise SystemExit(128 + self._received)
 
     def _note(self, number: int, frame: Any) -> None:
         if self._received == number == signal.SIGINT:
