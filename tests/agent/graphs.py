@@ -97,6 +97,10 @@ class Rounds:
         metrics = {name: means[index] for name, index in self._round["metrics"].items()}
         return {**metrics, "priorities": priorities[0]} if priorities else metrics
 
+    def load(self, variable, value):
+        with self.session.graph.as_default():
+            variable.load(value, self.session)
+
     def values(self):
         return variable_values(self.session)
 

@@ -55,7 +55,9 @@ def test_predict_keeps_every_row_in_order_with_a_short_last_batch(run):
             assert_close([row[name] for row in rows], expected[name])
 
 
-@pytest.mark.parametrize("batch_size", [1, 4, 100])
+@pytest.mark.parametrize(
+    "batch_size", [4, pytest.param(1, marks=pytest.mark.long), pytest.param(100, marks=pytest.mark.long)]
+)
 def test_evaluate_weighs_every_transition_alike(run, batch_size):
     policy, arrays = run.policy(), transitions()
     now = policy.predict(arrays["observation"], policy.initial_state(7))
@@ -69,7 +71,7 @@ def test_evaluate_weighs_every_transition_alike(run, batch_size):
     assert_close(scores["action_agreement"], np.mean(now["action"] == arrays["action"]))
 
 
-@pytest.mark.parametrize("algo", ["sac", "reinforce"])
+@pytest.mark.parametrize("algo", ["sac", pytest.param("reinforce", marks=pytest.mark.long)])
 def test_dict_observations_and_actions_come_in_the_environments_units(tmp_path, algo):
     def make_env():
         env = Noisy(gym.spaces.Dict(a=box(1), b=box(2)))

@@ -25,7 +25,7 @@ def perturbations(rounds, env=0):
     return {name: value - values[name] for name, value in zip(names[-len(noisy) :], noisy)}
 
 
-@pytest.mark.parametrize("algo", ["dqn", "ddpg"])
+@pytest.mark.parametrize("algo", ["dqn", pytest.param("ddpg", marks=pytest.mark.long)])
 @pytest.mark.parametrize("goal, factor", [(1e-6, 1 / 1.03), (2, 1.03)])
 def test_the_scale_falls_above_the_goal_distance_and_rises_below_it(algo, goal, factor):
     rounds, features = noisy_rounds(
@@ -43,7 +43,7 @@ def test_the_distance_is_between_clean_and_noisy_actions(algo):
     # Give the acting copy the weights that the distance was measured with.
     variables = {v.op.name: v for v in rounds.session.graph.get_collection("variables")}
     for variable, value in zip(part(variables, "perturbed_0/"), part(rounds.values(), "probe/")):
-        variable.load(value, rounds.session)
+        rounds.load(variable, value)
     observations = [{"observation": row[0]} for row in features["observation"][0]]
     clean = rounds.actor.greedy(observations, [])[0]
     noisy = np.array([rounds.actor.perturbed(0, observation, None)[0][0] for observation in observations])

@@ -129,7 +129,7 @@ def run_variant(variant, per_round, xla):
     if torso_fn:  # Keras seeds a weight by its place in the graph.
         for variable in rounds.session.graph.get_collection("variables"):
             if "dense" in variable.op.name and not variable.op.name.startswith("adam"):
-                variable.load(np.arange(12).reshape(3, 4) % 5 - 2, rounds.session)
+                rounds.load(variable, np.arange(12).reshape(3, 4) % 5 - 2)
     results = [rounds.run(updates(features, start, per_round)) for start in range(0, 6, per_round)]
     return {
         **rounds.values(),
@@ -144,21 +144,22 @@ def plain_rounds():
     return lambda variant: done.get(variant) or done.setdefault(variant, run_variant(variant, 3, False))
 
 
+def variants(long):
+    return [pytest.param(name, marks=[pytest.mark.long] if name in long else []) for name in VARIANTS]
+
+
 def assert_agree(found, expected, tolerance):
     assert list(found) == list(expected)
     for name in expected:
         np.testing.assert_allclose(found[name], expected[name], tolerance, tolerance, False, name)
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", variants(long=["gtrxl", "sac", "lstm"]))
 def test_a_round_of_three_updates_equals_three_rounds_of_one(plain_rounds, variant):
     assert_agree(run_variant(variant, 1, False), plain_rounds(variant), 1e-5)
 
 
-@pytest.mark.parametrize(
-    "variant",
-    [pytest.param(name, marks=[pytest.mark.long] * (name in ("gtrxl", "sac"))) for name in VARIANTS],
-)
+@pytest.mark.parametrize("variant", variants(long=["gtrxl", "sac", "lstm"]))
 def test_compiled_and_plain_rounds_agree(plain_rounds, variant):
     assert_agree(run_variant(variant, 3, True), plain_rounds(variant), 1e-4)
 

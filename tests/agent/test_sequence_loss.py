@@ -71,7 +71,10 @@ def test_training_sees_what_acting_would(own_graph, core, n_step, burn_in, lengt
     check_against_a_loop({"network.core": core, **settings}, 1 if length == 1 else 4)
 
 
-@pytest.mark.parametrize("batch_size, loss, prioritized", [(16, "huber", True), (5, "squared", False)])
+@pytest.mark.parametrize(
+    "batch_size, loss, prioritized",
+    [(16, "huber", True), pytest.param(5, "squared", False, marks=pytest.mark.long)],
+)
 def test_a_recurrent_run_trains_on_integer_features(tmp_path, batch_size, loss, prioritized):
     settings = {"train.batch_size": batch_size, "agent.loss": loss, "replay.prioritized": prioritized}
     config = tiny(overrides={**WIDE_LSTM, **settings})
@@ -101,7 +104,14 @@ def test_burn_in_warms_the_state_and_gets_no_gradient(own_graph, core):
 
 
 @pytest.mark.parametrize(
-    "algo, core", [("dqn", "lstm"), ("dqn", "gru"), ("dqn", "gtrxl"), ("ddpg", "gru"), ("reinforce", "gru")]
+    "algo, core",
+    [
+        ("dqn", "lstm"),
+        ("dqn", "gru"),
+        ("dqn", "gtrxl"),
+        pytest.param("ddpg", "gru", marks=pytest.mark.long),
+        pytest.param("reinforce", "gru", marks=pytest.mark.long),
+    ],
 )
 def test_padding_changes_neither_loss_nor_gradient(algo, core):
     settings = {"network.core": core, "agent.n_step": 1, "replay.burn_in": 0, "agent.baseline": "standardize"}

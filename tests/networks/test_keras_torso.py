@@ -126,7 +126,14 @@ def test_a_pretrained_torso_in_all_three_modes_and_the_export(tmp_path, caplog, 
     assert_close([scores["mean_value"], scores["action_agreement"]], [predicted.mean(), 1], 1e-4)
 
 
-@pytest.mark.parametrize("torso_fn", [sequential, functional, subclassed])
+@pytest.mark.parametrize(
+    "torso_fn",
+    [
+        functional,
+        pytest.param(sequential, marks=pytest.mark.long),
+        pytest.param(subclassed, marks=pytest.mark.long),
+    ],
+)
 def test_each_update_moves_batch_statistics_once_and_draws_new_dropout(torso_fn):
     config, spec = plan("dqn", {"agent.target_every_updates": 100})
     features = {name: np.concatenate([x] * 2) for name, x in random_batch(config, spec, 1, 8).items()}
@@ -172,6 +179,7 @@ def test_frozen_batch_normalisation_learns_on_the_features_it_acts_on():
     assert not named(rounds.values(), "online/", "moving_mean").any()
 
 
+@pytest.mark.long
 def test_a_keras_torso_works_before_a_core():
     config, spec = plan("dqn", {"network.core": "gru", "replay.burn_in": 2, "replay.sequence_length": 2})
     features = random_batch(config, spec, 1, 4)
