@@ -53,7 +53,7 @@ def _agrees(name: str, found: np.ndarray, outputs: Arrays, actions: Actions) -> 
         scores, rows = outputs.get("q_values", outputs.get("probabilities")), np.arange(len(found))
         chosen, best = (scores[rows, actions.from_env(action)] for action in (found, expected))  # type: ignore
         return _close(chosen, best, 1e-6 * max(1, np.abs(best).max()))
-    reach = max(1, *map(abs, actions.low + actions.high))
+    reach = max(1, np.abs(actions.low + actions.high).max())
     return _close(found, expected, max(_TOLERANCE * reach, found.dtype.kind != "f"))
 
 

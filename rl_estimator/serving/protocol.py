@@ -3,7 +3,7 @@
 import itertools
 import json
 import re
-from typing import Any, Dict, List, Tuple
+from typing import Any, Dict, List, Set, Tuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ Json = Dict[str, Any]
 
 _DTYPE_NAMES = {"float32": "DT_FLOAT", "float64": "DT_DOUBLE", "float16": "DT_HALF"}
 # As strict as TensorFlow Serving, so that a request that works here works there.
-_JSON_TYPES = {
+_JSON_TYPES: Dict[str, Tuple[Set[type], str]] = {
     "b": ({bool}, "true or false"),
     "i": ({int}, "whole numbers, without a decimal point"),
     "u": ({int}, "whole numbers, without a decimal point"),

@@ -53,7 +53,6 @@ RUNS.update(
             {
                 **REMEMBERS,
                 "network.core": "gtrxl",
-                "train.env_steps": 1440,
                 "env.kwargs": {"delay": 2, "length": 12},
             },
         ),

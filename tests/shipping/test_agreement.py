@@ -92,6 +92,10 @@ def test_a_process_without_this_package_gets_the_greedy_actions(tmp_path):
 
 
 def test_the_example_plays_an_attention_policy(shipped):
-    example = ROOT / "examples" / "play_attention_policy.py"
-    lines = output_lines(sys.executable, example, shipped("token").onnx)
-    assert lines == [f"episode {episode}: return 12" for episode in range(3)]
+    run, example = shipped("token"), ROOT / "examples" / "play_attention_policy.py"
+    lines = output_lines(sys.executable, example, run.onnx, f"--episodes={len(run.live)}")
+    returns = []
+    for steps in run.live:  # Training's own actor played these, from the example's seeds.
+        due = [0, 0, *(step["inputs"]["observation"] for step in steps)]
+        returns.append(sum(1 if step["action"] == token else -1 for step, token in zip(steps, due)))
+    assert lines == [f"episode {episode}: return {total}" for episode, total in enumerate(returns)]

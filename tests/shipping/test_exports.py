@@ -33,7 +33,8 @@ def with_values(version, values):
         (variable,) = [
             v for v in model.session.graph.get_collection("variables") if v.op.name.endswith(ending)
         ]
-        variable.load(np.broadcast_to(value, variable.shape.as_list()), model.session)
+        with model.session.graph.as_default():
+            variable.load(np.broadcast_to(value, variable.shape.as_list()), model.session)
     return model
 
 

@@ -2,12 +2,12 @@
 
 import collections
 import concurrent.futures
-import logging
 import shutil
 import socket
 import sys
 import threading
 import time
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -106,8 +106,9 @@ def test_versions_change_under_load_without_a_dropped_request(shipped, tmp_path)
             assert answers == sorted(answers, reverse=True)
 
 
-def test_a_slow_copy_is_taken_up_once_whole_and_deleting_rolls_back(shipped, tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("rl_estimator"), "propagate", True)
+def test_a_slow_copy_is_taken_up_once_whole_and_deleting_rolls_back(shipped, tmp_path, monkeypatch):
+    logger = mock.Mock()
+    monkeypatch.setattr("rl_estimator.serving.versions.logger", logger)
     export_dir, source = tmp_path / "out", shipped("dqn-none").onnx
     publish(export_dir, source, 1)
     versions = Versions(export_dir, count=1)
@@ -115,7 +116,7 @@ def test_a_slow_copy_is_taken_up_once_whole_and_deleting_rolls_back(shipped, tmp
     whole = (source / "1" / "model.onnx").read_bytes()
     (export_dir / "2" / "model.onnx").write_bytes(whole[:100])
     assert served(versions) == served(versions) == [1]
-    assert caplog.text.count("Version 2 did not load") == 1
+    assert logger.warning.call_count == 1
     (export_dir / "2" / "model.onnx").write_bytes(whole)
     assert served(versions) == [2]
     shutil.rmtree(export_dir / "2")
