@@ -80,7 +80,9 @@ def main():
     parser.add_argument("--out", type=Path, default=ROOT / "benchmarks" / "results" / "ray_scaling.json")
     flags = parser.parse_args()
     runs = [measure(actors, waits, flags.seconds) for actors, waits in ((1, True), (4, True), (4, False))]
-    one, four, limit = (run["steps_per_second"] for run in runs)
+    one, four, fastest = (run["steps_per_second"] for run in runs)
+    # On few cores the actors cannot keep the learner busy, so its waiting is taken out.
+    limit = round(fastest / (1 - runs[-1]["learner_waiting_share"]), 1)
     results = {
         "machine": {"processor": platform.machine(), "cores": os.cpu_count(), "tensorflow": tf.__version__},
         "round": ROUND,
