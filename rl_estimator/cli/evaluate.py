@@ -62,8 +62,10 @@ def _results(flags: Any, model_dir: Any) -> Iterator[Dict[str, Any]]:
             run = Experiment(None, model_dir)
             return run.evaluate(flags.episodes, checkpoint, flags.seed, flags.video, flags.record, flags.data)
 
-    if several:
-        yield from (follow if flags.watch else each_checkpoint)(model_dir, evaluate)
+    if flags.watch:
+        yield from follow(model_dir, evaluate)
+    elif several:
+        yield from each_checkpoint(model_dir, evaluate)
     else:
         yield evaluate(flags.checkpoint)
 

@@ -123,6 +123,7 @@ class RayCollector:
         for remote in self._remotes:
             if remote.handle is None:
                 self._start(remote, env_steps)
+                continue
             while remote.is_ready and len(remote.calls) < _CALLS_AHEAD and promised < request.limit:
                 count = min(self._steps_a_call, request.limit - promised)
                 weights = None if remote.weights is self._weights else self._weights

@@ -91,7 +91,7 @@ def _page(groups: Sequence[Group]) -> str:
             "<h2>Runs</h2>",
             _table(
                 ["Run", "Seeds", "Steps", "Wall time", "Latest return", "95% interval", "Taken from"],
-                ([label, *map(html.escape, _summary(group))] for label, group in zip(labels, groups)),
+                ([label, *_summary(group)] for label, group in zip(labels, groups)),
             ),
             "<p>Over several seeds, a return or a thick line is their interquartile mean, as far as all "
             "of them have come. An interval or a band is its 95% bootstrap interval, which is too narrow "
@@ -110,6 +110,7 @@ def _page(groups: Sequence[Group]) -> str:
 
 
 def _summary(group: Group) -> List[str]:
+    """Only numbers and our own words."""
     seeds = f"{len(group.runs)}" + (f" (and {group.unstarted} not begun)" if group.unstarted else "")
     if not group.runs:
         return [seeds, *["–"] * 5]
