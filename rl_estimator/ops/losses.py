@@ -20,7 +20,8 @@ def require_rows(*tensors: Tensor) -> None:
 
 def masked(scores: Tensor, mask: Tensor) -> Tensor:
     """[N, A] scores in which forbidden actions lose every comparison. `mask` is 0 or 1, or None."""
-    return scores if mask is None else scores + (1 - mask) * _FORBIDDEN
+    # Not a sum: XLA's fast maths regroups one, and the huge term then rounds the allowed scores away.
+    return scores if mask is None else tf.where_v2(mask > 0, scores, _FORBIDDEN)
 
 
 def huber(errors: Tensor) -> Tensor:

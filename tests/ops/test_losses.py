@@ -3,9 +3,9 @@ from math import log
 import numpy as np
 import pytest
 
-from rl_estimator.compat import tf
+from rl_estimator.compat import tf, xla_compile
 from rl_estimator.ops import losses
-from tests.ops.tensors import assert_close, compute, gradients
+from tests.ops.tensors import assert_close, compute, gradients, new_session
 
 ATOMS = np.float32([-1, 0, 1])
 
@@ -127,3 +127,14 @@ def test_weighted_mean_leaves_out_padding():
     assert compute(losses.weighted_mean, [1, 100, 3], [1, 0, 1]) == 2
     assert compute(losses.weighted_mean, [1, 100, 4], None) == 35
     assert compute(lambda x: losses.weighted_mean(x, tf.zeros(2)), [1, 2]) == 0
+
+
+def test_masking_keeps_the_allowed_scores_when_compiled():
+    with tf.Graph().as_default(), new_session() as session:
+        scores, mask = tf.placeholder(tf.float32, [8, 16]), tf.placeholder(tf.float32, [8, 16])
+        (compiled,) = xla_compile(lambda *given: [losses.masked(*given)], [scores, mask])
+        values = np.random.default_rng(0).normal(size=(8, 16))
+        allowed = values < 0.5
+        found = session.run(compiled, {scores: values, mask: allowed})
+    assert_close(found[allowed], values[allowed])
+    assert (found[~allowed] < -1e19).all()
