@@ -15,7 +15,7 @@ _LONGEST_HORIZON = 100
 
 
 class ReinforceHead(Head):
-    """Continuous actions are Gaussian. They are stored as drawn, and clipped only on their way to the environment."""
+    """Continuous actions are Gaussian. They are stored as drawn, and clipped only for the environment."""
 
     has_target = False
 

@@ -49,7 +49,7 @@ def unrescale(values: Tensor) -> Tensor:
 def td_error(
     value: Tensor, reward: Tensor, discount: Tensor, next_value: Tensor, rescaled: bool = False
 ) -> Tensor:
-    """r + discount * next_value - value, all [N]. If `rescaled`, `value` and the error are on `rescale`'s scale."""
+    """r + discount * next_value - value, all [N]. If `rescaled`, `value` and the error are rescaled too."""
     require_rows(value, reward, discount, next_value)
     target = reward + discount * next_value
     return tf.stop_gradient(rescale(target) if rescaled else target) - value
@@ -60,7 +60,7 @@ def categorical_loss(
 ) -> Tuple[Tensor, Tensor]:
     """C51 (Bellemare et al., 2017): cross-entropy to the target, projected onto the evenly spaced `atoms`.
 
-    `logits` and `next_probabilities` are [N, Z]. Also returns the KL divergence, which Rainbow prioritises by.
+    `logits` and `next_probabilities` are [N, Z]. Also returns the KL divergence, Rainbow's priority.
     """
     require_rows(reward, discount, logits[:, 0], next_probabilities[:, 0])
     moved = tf.clip_by_value(reward[:, None] + discount[:, None] * atoms, atoms[0], atoms[-1])
