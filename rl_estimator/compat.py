@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import gc
+import importlib
 import logging
 import os
 import tempfile
@@ -65,6 +66,8 @@ if _logger.level in (logging.NOTSET, logging.INFO):
 
 Tensor = Any
 Tensors = Dict[str, Any]
+
+saveable_object: Any = importlib.import_module("tensorflow.python.training.saving.saveable_object")
 
 IS_TF1 = tf.__version__.startswith("1.")
 

@@ -12,6 +12,8 @@ BY_ALGO: Dict[str, Settings] = {
 }
 WITH_CORE: Settings = {"network.hidden": [64]}
 WITH_CORE_AND_REPLAY: Settings = {"train.batch_size": 16, "train.collect_steps": 128, "train.updates": 16}
+# A stored GTrXL state holds old weights' encodings. Burning in for the length of its memory renews them all.
+WITH_GTRXL_AND_REPLAY: Settings = {"replay.burn_in": 8}
 WITH_IMAGES: Settings = {"network.hidden": [128]}
 WITH_IMAGES_AND_REPLAY: Settings = {
     "agent.learning_rate": 5e-4,
@@ -31,6 +33,7 @@ def defaults_for(algo: str, core: str, exploration: str, images: bool) -> Settin
         (images and replays, WITH_IMAGES_AND_REPLAY),
         (core != "none", WITH_CORE),
         (core != "none" and replays, WITH_CORE_AND_REPLAY),
+        (core == "gtrxl" and replays, WITH_GTRXL_AND_REPLAY),
         (exploration == "parameter_noise", WITH_PARAMETER_NOISE),
     ]
     return {key: value for applies, layer in layers if applies for key, value in layer.items()}

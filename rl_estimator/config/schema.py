@@ -108,8 +108,8 @@ class NetworkConfig(Section):
     before_core: Widths = setting([64], "Dense layers before a core.")
     core_size: Size = setting(64, "Width of the core.")
     attention_layers: Size = setting(1, "GTrXL: blocks.")
-    attention_heads: Size = setting(2, "GTrXL: heads in a block.")
-    memory_length: Size = setting(16, "GTrXL: earlier steps that each block sees.")
+    attention_heads: Size = setting(4, "GTrXL: heads in a block.")
+    memory_length: Size = setting(8, "GTrXL: earlier steps that each block sees.")
     gate_bias: Float = setting(2.0, "GTrXL: how firmly the gates start closed.")
 
 

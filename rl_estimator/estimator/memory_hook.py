@@ -4,22 +4,18 @@ Hooks run in an order that is not ours to choose, so nothing here relies on it. 
 Saver's own restore op, before any hook, and saved by its save op. The write-back runs inside the step.
 """
 
-import importlib
 import os
 from typing import Any, Callable, Dict, Iterable, List, Mapping, Optional
 
 import numpy as np
 
-from rl_estimator.compat import Tensor, Tensors, tf
+from rl_estimator.compat import Tensor, Tensors, saveable_object, tf
 from rl_estimator.errors import UserError
 from rl_estimator.estimator.memory_contents import INDEX
 from rl_estimator.estimator.memory_history import History
 from rl_estimator.estimator.streaming import Stream
 from rl_estimator.specs import Arrays
 from rl_estimator.storage.table import Field
-
-# TensorFlow has no public name for it. Imported after compat, which keeps the import quiet.
-saveable_object: Any = importlib.import_module("tensorflow.python.training.saving.saveable_object")
 
 _HOOKS = ("rl_estimator", "memory_hooks")  # A collection whose key is not text stays out of saved graphs.
 

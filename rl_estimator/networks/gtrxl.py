@@ -11,7 +11,7 @@ import numpy as np
 from rl_estimator.compat import Tensor, tf
 from rl_estimator.config.schema import NetworkConfig
 from rl_estimator.networks.layers import Dense, LayerNorm
-from rl_estimator.networks.weights import Weights, constant
+from rl_estimator.networks.weights import Weights, constant, uniform
 from rl_estimator.ops.losses import masked
 
 
@@ -44,7 +44,8 @@ class _Attention:
         )
         self._output = Dense(weights.within("output"), width, width, gain=3**0.5)
         self._content_bias = weights.new("content_bias", [width], constant(0.0))
-        self._distance_bias = weights.new("distance_bias", [width], constant(0.0))
+        # Each head starts with favourite distances of its own. From zero, all would long give the same average.
+        self._distance_bias = weights.new("distance_bias", [width], uniform(4.0))
 
     def __call__(self, seen: Tensor, visible: Tensor) -> Tensor:
         """`seen` is [B, M + T, width] and `visible` [B, 1, T, M + T]. Gives [B * T, width]."""
