@@ -7,5 +7,5 @@ agent: {algo: dqn, n_step: 5, dueling: true, learning_rate: 2e-3, reward_scale: 
 network: {core: gtrxl, core_size: 32, before_core: [32], hidden: [64], memory_length: 4, gate_bias: 0}
 exploration: {decay_steps: 10000}
 replay: {sequence_length: 16, burn_in: 4}
-train: {env_steps: 60000, collect_steps: 128, updates: 16, batch_size: 16}
+train: {env_steps: 100000, collect_steps: 128, updates: 16, batch_size: 16}
 eval: {every_steps: 5000, episodes: 20, num_envs: 20}
