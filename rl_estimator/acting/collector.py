@@ -86,41 +86,45 @@ class LocalCollector:
         for env in everyone:
             if env not in self._playing:
                 self._begin(actor, env)
-        env_steps, ended, acting = request.env_steps, [], 0.0
-        to_env, clock = self._spec.actions.to_env, time.perf_counter
-        started = clock()
-        while env_steps < request.until and not request.interrupted():
-            envs: Sequence[int] = everyone
-            if request.finish_episodes:
-                envs = [env for env in envs if self._playing[env].age]
-                if not envs:
-                    break
-            envs = envs[: request.limit - env_steps]
-            observations = [self._playing[env].observation for env in envs]
-            states = [self._playing[env].state for env in envs]
+        env_steps, until, limit, random_until, finish_episodes, interrupted = request
+        # This loop runs for every step, so it looks things up beforehand and builds few lists.
+        playing, explorer, to_env = self._playing, self._explorer, self._spec.actions.to_env
+        rebuild_limit, clock = self._config.checkpoint.rebuild_limit_steps, time.perf_counter
+        ended, acting, started = [], 0.0, clock()
+        while env_steps < until and not interrupted():
+            envs: Sequence[int] = (
+                [env for env in everyone if playing[env].age] if finish_episodes else everyone
+            )
+            if env_steps + len(envs) > limit:
+                envs = envs[: limit - env_steps]
+            if not envs:
+                break
+            observations, states = [], []
+            for env in envs:
+                observations.append(playing[env].observation)
+                states.append(playing[env].state)
             before = clock()
             try:
-                if env_steps < request.random_until:
-                    actions, next_states = self._explorer.act_at_random(actor, observations, states)
+                if env_steps < random_until:
+                    actions, next_states = explorer.act_at_random(actor, observations, states)
                 else:
-                    actions, next_states = self._explorer.act(actor, envs, observations, states, env_steps)
+                    actions, next_states = explorer.act(actor, envs, observations, states, env_steps)
                 acting += clock() - before
-                steps = self._envs.step(envs, [to_env(action) for action in actions])
+                steps = self._envs.step(envs, list(map(to_env, actions)))
             except UserError as error:
                 raise UserError(f"Training stopped at step {env_steps + 1:,}. {error}") from None
             env_steps += len(envs)
             for env, action, state, step in zip(envs, actions, next_states, steps):
-                episode = self._playing[env]
-                episode.observation, episode.state = step.observation, state
-                episode.age += 1
-                episode.total_reward += step.reward
-                if episode.age <= self._config.checkpoint.rebuild_limit_steps:
+                observation, reward, terminated, truncated, _ = step
+                episode = playing[env]
+                episode.observation, episode.state = observation, state
+                episode.age = age = episode.age + 1
+                episode.total_reward += reward
+                if age <= rebuild_limit:
                     episode.actions.append(action)
-                self._rows[env].append(
-                    (step.observation, state, action, step.reward, episode.age, step.terminated)
-                )
-                if step.terminated or step.truncated:
-                    ended.append((episode.total_reward, episode.age))
+                self._rows[env].append((observation, state, action, reward, age, terminated))
+                if terminated or truncated:
+                    ended.append((episode.total_reward, age))
                     self._begin(actor, env)
         rows = [(env, self._take_rows(actor, env)) for env in everyone if self._rows[env]]
         return Collected(env_steps - request.env_steps, rows, ended, acting, clock() - started - acting)

@@ -70,13 +70,16 @@ class EpsilonGreedy(Explorer):
         env_steps: int,
     ) -> Decisions:
         epsilon = self._epsilon(env_steps)
-        at_random = [self._random.random() < epsilon for _ in envs]
-        if all(at_random):
+        at_random = []
+        for index in range(len(envs)):
+            if self._random.random() < epsilon:
+                at_random.append(index)
+        if len(at_random) == len(envs):
             return self.act_at_random(actor, observations, states)
-        actions, next_states = actor.greedy(observations, states)
-        if any(at_random):
-            choices = zip(at_random, observations, actions)
-            actions = [self._random_action(seen) if random else greedy for random, seen, greedy in choices]
+        greedy, next_states = actor.greedy(observations, states)
+        actions = list(greedy)
+        for index in at_random:
+            actions[index] = self._random_action(observations[index])
         return actions, next_states
 
     def metrics(self, env_steps: int) -> Dict[str, float]:
