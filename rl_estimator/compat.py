@@ -6,6 +6,7 @@ import gc
 import importlib
 import logging
 import os
+import re
 import tempfile
 import warnings
 from typing import Any, Callable, Dict, Iterator, List, Sequence
@@ -39,12 +40,10 @@ _logger.propagate = False
 
 
 @contextlib.contextmanager
-def _quick_and_quiet_import() -> Iterator[None]:
-    """Holds back the garbage collector, and what 2.15 prints about its own GPU plug-ins while it loads."""
-    collects, stderr = gc.isenabled(), os.dup(2)
-    gc.disable()
-    with tempfile.TemporaryFile() as printed, warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+def _without_lines(*phrases: bytes) -> Iterator[None]:
+    """Holds back standard error, then prints all but these lines, which no log level of 2.15 turns off."""
+    stderr = os.dup(2)
+    with tempfile.TemporaryFile() as printed:
         os.dup2(printed.fileno(), 2)
         try:
             yield
@@ -52,7 +51,19 @@ def _quick_and_quiet_import() -> Iterator[None]:
             os.dup2(stderr, 2)
             os.close(stderr)
             printed.seek(0)
-            os.write(2, b"".join(line for line in printed if b"Unable to register cu" not in line))
+            os.write(2, b"".join(line for line in printed if not any(phrase in line for phrase in phrases)))
+
+
+@contextlib.contextmanager
+def _quick_and_quiet_import() -> Iterator[None]:
+    """Holds back the garbage collector, and what 2.15 prints about its own GPU plug-ins while it loads."""
+    collects = gc.isenabled()
+    gc.disable()
+    with _without_lines(b"Unable to register cu"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            yield
+        finally:
             gc.freeze()  # Or each full collection would walk TensorFlow's half a million objects again.
             if collects:
                 gc.enable()
@@ -115,6 +126,24 @@ def plain_dataset_options() -> Any:
 
 def xla_compile(computation: Callable[..., List[Any]], inputs: Sequence[Any]) -> List[Any]:
     return tf.xla.experimental.compile(computation, list(inputs))
+
+
+def start_xla_quietly(threads: int) -> None:
+    """2.15 prints three lines at a process's first compilation. This spends them on a trivial one."""
+    if IS_TF1:
+        return
+    chatter = (b"before absl::InitializeLog", b"Compiled cluster using XLA", b"SetPriority unimplemented")
+    with _without_lines(*chatter), tf.Graph().as_default(), contextlib.suppress(tf.errors.OpError):
+        number = tf.placeholder(tf.float32, [])
+        doubled = xla_compile(lambda x: [x + x], [number])
+        with tf.Session(config=session_config(threads)) as session:
+            session.run(doubled, {number: 1.0})
+
+
+def cause_of(error: Any) -> str:
+    """The line of an OpError that says what went wrong. 2.15 puts a heading and a traceback before it."""
+    cause = re.split(r"^(?:Graph execution error:|Node: '.*')$", error.message, flags=re.MULTILINE)[-1]
+    return cause.strip().partition("\n")[0]
 
 
 def keep_old_values(variables: Sequence[Any]) -> Tensor:

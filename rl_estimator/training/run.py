@@ -2,11 +2,13 @@
 
 import contextlib
 import logging
+import textwrap
 from typing import Any, Callable, Dict, List, Sequence
 
 from rl_estimator.acting.collector import Collector, LocalCollector
-from rl_estimator.compat import tf
+from rl_estimator.compat import cause_of, start_xla_quietly, tf
 from rl_estimator.config import load_config
+from rl_estimator.estimator import endpoints
 from rl_estimator.estimator.blueprint import Blueprint
 from rl_estimator.interrupts import Interrupts
 from rl_estimator.replay.episodes import Episode, read_episodes
@@ -23,6 +25,15 @@ logger = logging.getLogger(__name__)
 
 class _CannotCompile(Exception):
     pass
+
+
+class _QuietXlaHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
+
+    def after_create_session(self, session: Any, coord: Any) -> None:
+        if endpoints.lookup(session.graph, "round")["compiled"]:
+            start_xla_quietly(self._threads)
 
 
 def train(
@@ -66,6 +77,10 @@ def train(
                 )
                 checks = [saving.SameVariablesHook(newest.weights) for newest in checkpoints.all()[-1:]]
                 _run_estimator(chosen, folder, Trainer(config, state, surroundings), [*checks, *hooks])
+            else:
+                logger.info(
+                    "The run is already at step %s. A higher --env_steps trains on.", f"{tally.env_steps:,}"
+                )
         return {**tally.position(), "episodes": tally.episodes, "best": tally.best}
 
     try:
@@ -105,10 +120,10 @@ def _restore(collector: Collector, blueprint: Blueprint, state: saving.RunState)
 
 
 def _run_estimator(blueprint: Blueprint, folder: RunFolder, trainer: Trainer, hooks: Sequence[Any]) -> None:
-    hook = TrainingHook(trainer)
+    quiet, hook = _QuietXlaHook(blueprint.config.train.threads), TrainingHook(trainer)
     try:
-        blueprint.estimator(folder.path).train(trainer.stream.input_fn, hooks=[*hooks, hook])
+        blueprint.estimator(folder.path).train(trainer.stream.input_fn, hooks=[quiet, *hooks, hook])
     except tf.errors.OpError as error:
         if not hook.was_compiling:
             raise
-        raise _CannotCompile(error.message.strip().splitlines()[0][:200]) from None
+        raise _CannotCompile(textwrap.shorten(cause_of(error), 200, placeholder=" ...")) from None
