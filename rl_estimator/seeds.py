@@ -27,6 +27,7 @@ from rl_estimator.training.progress import Progress
 
 LOG = "train.log"
 _POLL_SECONDS = 0.2
+_STARTED, _WARNING = "INFO: Started.\n", "WARNING: "
 
 Futures = Dict[int, "concurrent.futures.Future[Optional[str]]"]
 
@@ -143,8 +144,19 @@ def _watch(
             for future in done:
                 seed, error = running[future], future.exception()
                 failures[seed] = str(error) if error else future.result()
+                for line in _last_lines(folder.run(seed).path / LOG):
+                    if line.startswith(_WARNING):
+                        progress.say(f"Seed {seed}: {line[len(_WARNING) :]}")
                 progress.say(f"Seed {seed} {'failed' if failures[seed] else 'is done'}.")
     return dict(sorted(failures.items()))
+
+
+def _last_lines(log: Path) -> List[str]:
+    """What the seed's latest process printed."""
+    try:
+        return log.read_text(errors="replace").rpartition(_STARTED)[2].strip().splitlines()
+    except OSError:
+        return []
 
 
 def _supervise(job: _Job, stopped: Callable[[], bool] = bool) -> Optional[str]:
@@ -153,7 +165,8 @@ def _supervise(job: _Job, stopped: Callable[[], bool] = bool) -> Optional[str]:
         return None
     log = Path(job.model_dir) / LOG
     log.parent.mkdir(parents=True, exist_ok=True)
-    with open(log, "ab") as output:
+    with open(log, "ab", buffering=0) as output:
+        output.write(_STARTED.encode())
         # Leaving `with` closes its input, upon which it saves and exits.
         with subprocess.Popen(
             [sys.executable, "-u", "-c", f"from {__name__} import _train; _train()", json.dumps(job)],
@@ -169,7 +182,7 @@ def _supervise(job: _Job, stopped: Callable[[], bool] = bool) -> Optional[str]:
                         process.wait(_POLL_SECONDS)
     if not process.returncode:
         return None
-    lines = log.read_text(errors="replace").strip().splitlines()
+    lines = _last_lines(log)
     cause = lines[-1] if lines and process.returncode > 0 else f"Ended by signal {-process.returncode}."
     return f"{cause} See {log}"
 
@@ -185,7 +198,9 @@ def _train() -> None:
     job = _Job(*json.loads(sys.argv[1]))
     if os.path.isdir(job.directory):
         os.chdir(job.directory)
-    logging.getLogger("rl_estimator").addHandler(logging.StreamHandler())
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(levelname)s: %(message)s"))
+    logging.getLogger("rl_estimator").addHandler(handler)
     logging.getLogger("rl_estimator").setLevel(logging.INFO)
     logging.getLogger("rl_estimator").propagate = False
 

@@ -31,7 +31,7 @@ def define_flags(flags: Any) -> None:
     )
     absl_flags.DEFINE_string("record", None, "Save the episodes in this .npz file.", flag_values=flags)
     absl_flags.DEFINE_multi_string(
-        "data", None, "Score on this file's episodes, and play none.", flag_values=flags
+        "data", None, "Score on this file's episodes, and play none. May be repeated.", flag_values=flags
     )
 
 

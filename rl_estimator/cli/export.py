@@ -1,4 +1,4 @@
-"""usage: rl-estimator export --model_dir=DIR --export_dir=DIR [--checkpoint=best|latest|ENV_STEPS] [--format=onnx]
+"""usage: rl-estimator export --model_dir=DIR --export_dir=DIR [--checkpoint=WHICH] [--format=onnx]
 
 Writes the next numbered version folder, once it agrees with the checkpoint, and prints its path.
 """
@@ -8,6 +8,7 @@ from typing import Any, List
 from absl import flags as absl_flags
 
 from rl_estimator.cli.common import required
+from rl_estimator.errors import UserError
 
 
 def define_flags(flags: Any) -> None:
@@ -19,7 +20,14 @@ def define_flags(flags: Any) -> None:
 
 
 def run(flags: Any, arguments: List[str]) -> None:
+    from rl_estimator.storage.run_folder import RunFolder
+    from rl_estimator.storage.seeds_folder import SeedsFolder
+
     model_dir, export_dir = required(flags, "model_dir"), required(flags, "export_dir")
+    if SeedsFolder(model_dir).exists():
+        example = next(iter(SeedsFolder(model_dir).runs().values())).path
+        raise UserError(f"{model_dir} holds several seeds. Choose one, such as --model_dir={example}.")
+    RunFolder(model_dir).identity()  # A wrong path need not wait for TensorFlow.
 
     from rl_estimator.experiment import Experiment
 

@@ -3,7 +3,8 @@
 import importlib
 import logging
 import sys
-from typing import List, Optional
+import textwrap
+from typing import Any, List, Optional
 
 from absl import flags as absl_flags
 
@@ -32,6 +33,8 @@ def main(arguments: Optional[List[str]] = None) -> None:
 
 
 def _dispatch(arguments: List[str]) -> None:
+    if len(arguments) == 2 and arguments[0] == "help":
+        arguments = [arguments[1], "--help"]
     if not arguments or arguments[0] in (*_HELP, "help"):
         lines = [f"  {name:10}{summary}" for name, summary in COMMANDS.items()]
         print("usage: rl-estimator COMMAND [--help]\n", *lines, sep="\n")
@@ -47,18 +50,39 @@ def _dispatch(arguments: List[str]) -> None:
     flags.set_gnu_getopt(True)
     command.define_flags(flags)
     if _HELP & set(rest):
-        print(command.__doc__, flags.get_help(include_special_flags=False).split(":\n", 1)[1], sep="\n")
+        print(command.__doc__, *(_describe(flags[flag]) for flag in flags), sep="\n")
         return
     try:
         positional = flags([name, *rest])[1:]
     except absl_flags.UnrecognizedFlagError as error:
-        hint = suggest(f"--{error.flagname}", [f"--{known}" for known in flags])
-        raise UserError(f"{name} has no flag --{error.flagname}.{hint}") from None
+        raise UserError(f"{name} has no flag --{error.flagname}.{_hint(error.flagname, flags)}") from None
     except absl_flags.Error as error:
         raise UserError(f"{error} See {name} --help.") from None
     if positional and not getattr(command, "TAKES_ARGUMENTS", False):
-        raise UserError(f"{name} takes only flags, and got {positional[0]!r}. See {name} --help.")
+        remedy = f"See {name} --help."
+        if "set" in flags and flags.set and "=" in positional[0]:
+            remedy = "Give each setting its own --set."
+        elif "model_dir" in flags and not flags.model_dir:
+            remedy = "The run's folder goes in --model_dir=DIR."
+        raise UserError(f"{name} takes only flags, and got {positional[0]!r}. {remedy}")
     command.run(flags, positional)
+
+
+def _describe(flag: Any) -> str:
+    text = flag.help.partition(";\n")[0]  # absl adds a line of its own to a flag that may be repeated.
+    if flag.default not in (None, []) and not flag.boolean:
+        text += f" Default: {flag.default}."
+    return textwrap.fill(f"--{flag.name}: {text}", 100, initial_indent="  ", subsequent_indent="      ")
+
+
+def _hint(unknown: str, flags: Any) -> str:
+    if "set" in flags:
+        from rl_estimator.config.schema import KEYS
+
+        keys = [key for key in KEYS if unknown in (key, key.partition(".")[2])]
+        if keys:
+            return f" Write {' or '.join(f'--set={key}=VALUE' for key in keys)}."
+    return suggest(f"--{unknown}", [f"--{known}" for known in flags])
 
 
 def _log_to_stderr() -> None:

@@ -8,8 +8,8 @@ from typing import Any, List
 
 from absl import flags as absl_flags
 
-from rl_estimator.cli.common import required
-from rl_estimator.errors import import_extra
+from rl_estimator.cli.common import command_line, required
+from rl_estimator.errors import UserError, import_extra
 
 
 def define_flags(flags: Any) -> None:
@@ -29,8 +29,11 @@ def run(flags: Any, arguments: List[str]) -> None:
 
     from rl_estimator.serving.app import Limits
     from rl_estimator.serving.server import Server
-    from rl_estimator.storage.run_folder import checked_path
+    from rl_estimator.storage.run_folder import RunFolder, checked_path
 
+    if RunFolder(export_dir).exists():
+        export = command_line("export", f"--model_dir={export_dir}", "--export_dir=DIR")
+        raise UserError(f"{export_dir} is a run, and serve takes an export. Make one with: {export}")
     limits = Limits(flags.max_body_mb * 2**20, flags.max_batch)
     server = Server(checked_path(export_dir), flags.name, host, flags.port, flags.versions, limits)
     print(server.url, flush=True)

@@ -27,7 +27,7 @@ def define_flags(flags: Any) -> None:
     }.items():
         absl_flags.DEFINE_string(name, None, text, flag_values=flags)
     absl_flags.DEFINE_multi_string(
-        "set", [], "section.key=VALUE, for any key of docs/config.md.", flag_values=flags
+        "set", [], "section.key=VALUE, for any key of docs/config.md. May be repeated.", flag_values=flags
     )
 
 
@@ -37,6 +37,8 @@ def run(flags: Any, arguments: List[str]) -> None:
     from rl_estimator.storage.seeds_folder import SeedsFolder
 
     model_dir = required(flags, "model_dir")
+    if "," in (flags.seed or ""):
+        raise UserError(f"--seed takes one number. For several, write --seeds={flags.seed}.")
     named = {key: flags[name].value for name, key in _KEY_BY_FLAG.items() if flags[name].value is not None}
     overrides = {**named, **parse_assignments(flags.set)}
     config = load_config(flags.config, overrides)
