@@ -1,8 +1,8 @@
-"""Reruns rows of the score tables: trains each seed, then plays 100 fresh episodes from its best and last checkpoints.
+"""Reruns rows of the score tables: each seed's best and last checkpoints, on 100 fresh episodes.
 
-python benchmarks/scores.py dqn_cartpole td3_pendulum     # writes benchmarks/results/scores/ROW.json
-python benchmarks/scores.py dqn_cartpole --tune --set=agent.n_step=3     # other seeds and episodes, no file
-python benchmarks/scores.py --table      # the tables and the picture of docs/results.md
+python benchmarks/scores.py dqn_cartpole td3_pendulum  # writes benchmarks/results/scores/ROW.json
+python benchmarks/scores.py dqn_cartpole --tune --set=agent.n_step=3  # other seeds; writes nothing
+python benchmarks/scores.py --table  # the tables and the picture of docs/results.md
 """
 
 import argparse
@@ -24,7 +24,7 @@ import rl_estimator as rle  # noqa: E402
 from rl_estimator.config.loading import parse_assignments  # noqa: E402
 
 FORMAT_VERSION = 1
-FIRST_SEED, FIRST_TUNING_SEED = 1, 101
+FIRST_TUNING_SEED = 101
 EPISODES_SEED, TUNING_EPISODES_SEED = 0, 1
 
 
@@ -54,16 +54,14 @@ def run_seed(row: Row, seed: int, overrides: Dict[str, Any], tune: bool) -> Dict
 
 def run_row(name: str, options: argparse.Namespace) -> None:
     row = ROWS[name]
-    first = FIRST_TUNING_SEED if options.tune else FIRST_SEED
+    first = FIRST_TUNING_SEED if options.tune else row.first_seed
     runs: List[Dict[str, Any]] = []
     for seed in range(first, first + (options.count or row.seeds)):
         runs.append(run_seed(row, seed, parse_assignments(options.set), options.tune))
         run = runs[-1]
         curve = " ".join(f"{score:.3g}" for _, score in run["curve"])
-        print(
-            f"{name} seed {seed}: best {run['best']:.4g}, last {run['last']:.4g}, {run['cpu_seconds']} s | {curve}",
-            flush=True,
-        )
+        scores = f"best {run['best']:.4g}, last {run['last']:.4g}"
+        print(f"{name} seed {seed}: {scores}, {run['cpu_seconds']} s | {curve}", flush=True)
     print(
         f"{name} {' '.join(options.set)}: median {statistics.median(run['best'] for run in runs):.4g}",
         flush=True,

@@ -12,10 +12,11 @@ class Row(NamedTuple):
     target: Optional[float]
     seeds: int
     overrides: Dict[str, Any] = {}
+    first_seed: int = 1  # Moved on when a preset is changed in the light of its reported seeds.
 
 
-def _preset(name: str, target: float, seeds: int = 5) -> Dict[str, Row]:
-    return {name: Row("presets", name, target, seeds)}
+def _preset(name: str, target: float, seeds: int = 5, first_seed: int = 1) -> Dict[str, Row]:
+    return {name: Row("presets", name, target, seeds, first_seed=first_seed)}
 
 
 def _memory(name: str, target: Optional[float], preset: str = "", **network: str) -> Dict[str, Row]:
@@ -29,13 +30,13 @@ ROWS: Dict[str, Row] = {
     **_preset("dqn_mountaincar", -110),
     **_preset("dqn_lunarlander", 230),
     **_preset("rainbow_cartpole", 495),
-    **_preset("ddpg_pendulum", -165),
+    **_preset("ddpg_pendulum", -165, first_seed=6),
     **_preset("td3_pendulum", -165),
     **_preset("sac_pendulum", -165),
     **_preset("ddpg_mountaincar", 90),
     **_preset("td3_lunarlander", 230),
     **_preset("reinforce_cartpole", 475),
-    **_preset("rainbow_minatar_breakout", 11, seeds=3),
+    **_preset("rainbow_minatar_breakout", 11, seeds=3, first_seed=4),
     **_preset("sac_halfcheetah", 6000, seeds=3),
     **_memory("dqn_repeat_lstm", 90),
     **_memory("dqn_repeat_gru", 90, "dqn_repeat_lstm", core="gru"),

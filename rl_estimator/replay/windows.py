@@ -134,7 +134,7 @@ class Sequences(Transitions):
 def make_windows(
     config: Config, spec: EnvSpec, state_size: int, capacity: int, streams: int, overlap: bool = False
 ) -> Transitions:
-    """An empty store with the windows that this config learns from. With `overlap`, sequences share a half."""
+    """An empty store with the windows that this config learns from. Sequences may `overlap` by half."""
     if not config.has_memory:
         return Transitions(config, spec, Store(spec, capacity, streams))
     stride = (config.replay.sequence_length + 1) // 2 if overlap else config.replay.sequence_length
