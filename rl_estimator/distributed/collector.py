@@ -165,7 +165,7 @@ class RayCollector:
         except errors.RayTaskError as error:
             if isinstance(error.cause, UserError):
                 raise UserError(f"Ray actor {remote.index}: {error.cause}") from None
-            raise RuntimeError(f"Ray actor {remote.index} failed:\n{error.traceback_str}") from None
+            raise RuntimeError(f"Ray actor {remote.index} failed:\n{error}") from None
         except errors.RayError as error:
             self._give_up(remote, error)
             return None

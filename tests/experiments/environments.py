@@ -37,6 +37,8 @@ class NameTheBit(gym.Env):
     def step(self, action):
         if self._fault == "crash":
             os._exit(1)
+        if self._fault == "bug":
+            raise KeyError("a slip in step")
         if self._diary:
             with open(Path(self._diary, str(os.getpid())), "ab") as diary:
                 diary.write(b".")

@@ -203,10 +203,15 @@ def test_a_stopped_learner_leaves_no_process_and_resumes(tmp_path, psutil, numbe
 
 @pytest.mark.long
 @pytest.mark.parametrize(
-    "fault, message", [("nan", "Ray actor 0: .*reward is nan"), ("crash", "died 3 times")]
+    "fault, error, message",
+    [
+        ("nan", rle.UserError, "Ray actor 0: .*reward is nan"),
+        ("crash", rle.UserError, "died 3 times"),
+        ("bug", RuntimeError, "(?s)Ray actor 0 failed.*environments.py.*KeyError: 'a slip in step'"),
+    ],
 )
-def test_a_broken_environment_stops_the_run(tmp_path, ray, fault, message):
+def test_a_broken_environment_stops_the_run(tmp_path, ray, fault, error, message):
     config = tiny(ENV, "dqn", {"env.kwargs.fault": fault, "distributed.actors": 1})
-    with pytest.raises(rle.UserError, match=message):
+    with pytest.raises(error, match=message):
         rle.Experiment(config, tmp_path).train()
     assert not ray.is_initialized()
