@@ -108,6 +108,7 @@ class DiscreteActions:
     sizes: Tuple[int, ...]
     start: Tuple[int, ...]
     shape: Tuple[int, ...] = ()
+    dtype: str = "int64"
 
     agent_shape = ()
     agent_dtype = "int32"
@@ -124,7 +125,8 @@ class DiscreteActions:
     def to_env(self, index: Any) -> Any:
         if not self.shape:
             return int(index) + self.start[0]
-        return np.add(np.unravel_index(index, self.sizes), self.start).reshape(self.shape)
+        choices = np.add(np.unravel_index(index, self.sizes), self.start)
+        return choices.astype(self.dtype).reshape(self.shape)
 
     def from_env(self, actions: Any) -> np.ndarray:
         """Indices for a batch of the environment's actions."""

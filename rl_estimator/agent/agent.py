@@ -67,10 +67,9 @@ class Agent:
 
     def initialize(self, session: Any) -> None:
         """Sets the weights of a fresh run."""
-        given = [entry for entry in self.online.weights.entries if entry.initial_value]
-        assign_values(
-            session, [entry.variable for entry in given], [entry.initial_value() for entry in given]
-        )  # type: ignore[misc]
+        entries = self.online.weights.entries
+        given = [entry.variable for entry in entries if entry.initial_value]
+        assign_values(session, given, [entry.initial_value() for entry in entries if entry.initial_value])
         values = session.run(self.online.weights.variables)
         for network in self._copies:
             variables = network.weights.variables
@@ -108,7 +107,7 @@ class Agent:
         """From the agent's units to the environment's."""
         actions = self.spec.actions
         if isinstance(actions, DiscreteActions):
-            return tf.gather(actions.table(), action)
+            return tf.cast(tf.gather(actions.table(), action), actions.dtype)
         low, high = np.array(actions.low), np.array(actions.high)
         # In float64 and in the order of BoxActions.to_env, so that both round alike.
         scaled = (tf.cast(action, tf.float64) + 1) * (high - low) / 2 + low
@@ -127,7 +126,9 @@ class Agent:
         features, next_features = self.features(self.online, batch, effects)
         rows = Rows(
             features,
-            *(_merge_time(batch[name]) for name in ("action", "reward", "discount")),
+            action=_merge_time(batch["action"]),
+            reward=_merge_time(batch["reward"]),
+            discount=_merge_time(batch["discount"]),
             next_features=tf.stop_gradient(next_features),
             discounted_return=_merge_time(batch["return"]) if "return" in batch else None,
             valid=_merge_time(tf.cast(batch["valid"], tf.float32)) if "valid" in batch else None,

@@ -93,7 +93,9 @@ def _is_image(space: Any) -> bool:
 def _actions(space: Any) -> Actions:
     kind = _kind(space)
     if kind in ("Discrete", "MultiDiscrete", "MultiBinary"):
-        actions = DiscreteActions(*_categories(space))
+        # In gymnasium 1.x a narrower MultiDiscrete does not contain int64 arrays.
+        dtype = np.dtype(space.dtype).name if kind == "MultiDiscrete" else "int64"
+        actions = DiscreteActions(*_categories(space), dtype)
         if kind != "Discrete" and actions.count > MAX_ACTIONS:
             raise UserError(
                 f"{space} has more than {MAX_ACTIONS} combinations, and each needs an output. "

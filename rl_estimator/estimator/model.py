@@ -1,8 +1,10 @@
 """The one `model_fn`, for every algorithm and mode."""
 
+import contextlib
 import logging
+import os
 from pathlib import Path
-from typing import Any, Optional, Sequence
+from typing import Any, Iterator, Optional, Sequence
 
 from rl_estimator import randomness
 from rl_estimator.agent.agent import Agent
@@ -38,6 +40,18 @@ def make_model_fn(
     return model_fn
 
 
+@contextlib.contextmanager
+def _without_tf_config() -> Iterator[None]:
+    """Job schedulers set TF_CONFIG. RunConfig would obey it, and wait for a cluster that we never start."""
+    cluster = os.environ.pop("TF_CONFIG", None)
+    try:
+        yield
+    finally:
+        if cluster is not None:
+            os.environ["TF_CONFIG"] = cluster
+
+
+@_without_tf_config()
 def make_estimator(model_fn: Any, config: Config, model_dir: Path) -> Any:
     """It restores but never saves: the stock saver can destroy the newest checkpoint."""
     run_config = tf.estimator.RunConfig(
@@ -54,7 +68,7 @@ def make_estimator(model_fn: Any, config: Config, model_dir: Path) -> Any:
 
 def _scaffold(init_fn: Any) -> Any:
     forget_graph(tf.get_default_graph())
-    # The default checks that every variable is set, at some cost in start-up; one of these two always sets all.
+    # The default checks that every variable is set, which slows start-up. Restoring or `init_fn` sets all.
     ready = tf.zeros([0], tf.string)
     return tf.train.Scaffold(
         init_fn=lambda scaffold, session: init_fn(session),
