@@ -108,6 +108,8 @@ def _make_registered(name: str, config: EnvConfig, render: bool) -> Tuple[Any, O
     except TypeError as error:
         if "unexpected keyword argument" not in str(error):
             raise
+        if render and "'render_mode'" in str(error):  # The old style takes its mode in render().
+            return _make_registered(name, config, render=False)
         raise UserError(f"env.kwargs do not fit {name}: {error}.") from None
     limit = config.max_episode_steps
     if config.wrappers and limit is None and takes_seed(env.unwrapped):

@@ -39,7 +39,17 @@ def test_a_time_limit_replaces_the_registered_one(limit, length, wrappers):
 
 
 class RegisteredOldWalk(OldWalk, gym.Env):
-    pass
+    def __init__(self):
+        pass
+
+    def render(self, mode="human"):
+        return mode
+
+
+def test_a_registered_environment_of_the_old_style_can_be_filmed(monkeypatch):
+    spec = gym.envs.registration.EnvSpec("OldWalk-v0", RegisteredOldWalk)
+    monkeypatch.setitem(gym.envs.registry, spec.id, spec)
+    assert make_env(load_config({"env.id": spec.id}).env, render=True).render() == "rgb_array"
 
 
 @pytest.mark.parametrize("wrappers", [[], ["gym:Wrapper"]])
