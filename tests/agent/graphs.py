@@ -18,11 +18,12 @@ from tests.support import tiny
 VECTOR = Input("observation", "box", (3,), "float32")
 
 
-def plan(algo, settings, observation=VECTOR):
+def plan(algo, settings, observation=VECTOR, masked=False):
     """A resolved config and its spaces. Observations are left raw unless `settings` says otherwise."""
     discrete = algo in ("dqn", "reinforce")
     actions = DiscreteActions((2,), (0,)) if discrete else BoxActions((-1.0, -1.0), (1.0, 1.0), (2,))
-    spec = EnvSpec((observation,), actions)
+    masks = [Input("action_mask", "mask", (2,), "bool")] if masked else []
+    spec = EnvSpec((observation, *masks), actions)
     return resolve(tiny(None, algo, {"network.normalize_observations": False, **settings}), spec), spec
 
 

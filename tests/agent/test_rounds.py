@@ -164,6 +164,34 @@ def test_compiled_and_plain_rounds_agree(plain_rounds, variant):
     assert_agree(run_variant(variant, 3, True), plain_rounds(variant), 1e-4)
 
 
+@pytest.mark.parametrize("munchausen", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_compiling_keeps_masks_and_large_offsets_exact(munchausen):
+    """XLA's fast maths may regroup sums, which matters where huge numbers meet small ones."""
+    settings = {
+        "agent.munchausen": munchausen,
+        "agent.dueling": True,
+        "agent.value_rescaling": True,
+        "agent.adam_epsilon": 1e-3,
+        "network.normalize_observations": True,
+    }
+    results = []
+    for xla in (False, True):
+        config, spec = plan("dqn", {**settings, "train.xla": xla}, masked=True)
+        features, random = random_batch(config, spec, 2, 32), np.random.default_rng(0)
+        choices = np.array([[False, False], [True, False], [False, True], [True, True]])
+        features["action_mask"] = choices[
+            np.where(random.random((2, 32, 1)) < 0.5, features["action"] + 1, 3)
+        ]
+        features["next_action_mask"] = choices[random.integers(1, 4, (2, 32, 1)) * (features["discount"] > 0)]
+        for name in ("observation", "next_observation"):
+            features[name] += 1e6
+        features["fresh_observation"] = features["observation"].reshape(-1, 3)
+        features["weight"] = np.ones((2, 32), np.float32)
+        rounds = Rounds(config, spec, features)
+        results.append({**rounds.run(features), **rounds.values()})
+    assert_agree(*results, 1e-4)
+
+
 def test_the_actor_waits_its_turn_and_trains_nothing_but_itself():
     histories = []
     for rate in (0.01, 0.05):
