@@ -1,4 +1,4 @@
-"""Every pair of features works, through a resume and an export, or is refused as docs/combinations.md says."""
+"""Every pair of features works, through resume and export, or is refused as docs/combinations.md says."""
 
 import itertools
 import random

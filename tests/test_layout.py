@@ -31,7 +31,9 @@ def test_imports_point_one_way():
             top, _, rest = module.partition(".")
             inner = rest.split(".")[0]
             upward = top == "rl_estimator" and inner in LAYERS and LAYERS.index(inner) > LAYERS.index(layer)
-            if upward or (top == "tensorflow" and layer != "compat") or (top == "absl" and layer != "cli"):
+            # The protocol buffers of file formats are the same in both versions.
+            direct = top == "tensorflow" and layer != "compat" and not rest.startswith("core.protobuf.")
+            if upward or direct or (top == "absl" and layer != "cli"):
                 faults.append(f"{path.relative_to(ROOT)} imports {module}")
         assert layer in LAYERS
     assert not faults

@@ -11,7 +11,7 @@ Decisions = Tuple[Sequence[Any], Sequence[np.ndarray]]
 
 
 class Actor(Protocol):
-    """Takes one observation and one state for each environment. Gives actions, in the agent's units, and states."""
+    """Takes each environment's observation and state. Gives actions, in the agent's units, and states."""
 
     state_size: int
     core_state_size: int  # The core's part comes first in a state; stacked frames follow.

@@ -13,7 +13,7 @@ _SCALE_RANGE = (1e-6, 10.0)
 
 
 class ParameterNoise:
-    """With a core only the head is perturbed, so that the states stored in replay stay those of the learner."""
+    """With a core only the head is perturbed, so that the states stored in replay stay the learner's."""
 
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
@@ -39,7 +39,7 @@ class ParameterNoise:
         return tf.group(assignments)
 
     def adapt(self, probe: Network, batch: Tensors, seed: Tensor) -> Tensors:
-        """Measures how far fresh noise moves the actions on a batch, and nudges the scale towards the goal."""
+        """Measures how far fresh noise moves a batch's actions, and nudges the scale towards the goal."""
         agent = self._agent
         mask = batch.get(ACTION_MASK)
         if mask is not None:

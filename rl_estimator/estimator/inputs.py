@@ -17,6 +17,7 @@ from rl_estimator.storage.table import Field
 
 _TRANSITION = ("observation", "action", "reward", "next_observation", "terminated")
 _OPTIONAL = ("state", ACTION_MASK, "next_" + ACTION_MASK)
+_STEPS_A_BATCH = 256
 
 
 def batched(fields: Mapping[str, Field]) -> Dict[str, Field]:
@@ -31,11 +32,9 @@ def evaluation_fields(config: Config, spec: EnvSpec) -> Dict[str, Field]:
     return batched(sweep_fields(make_windows(config, spec, core_state_size(config), 1, 1)))
 
 
-def evaluation_batches(
-    config: Config, spec: EnvSpec, rows: Arrays, steps_at_once: int = 256
-) -> Iterator[Arrays]:
+def evaluation_batches(config: Config, spec: EnvSpec, rows: Arrays) -> Iterator[Arrays]:
     """Every step of these rows once, cut as training would cut them."""
-    return sweep(_stored(config, spec, rows), 0, 0, steps_at_once)
+    return sweep(_stored(config, spec, rows), 0, 0, _STEPS_A_BATCH)
 
 
 def array_input_fn(

@@ -31,7 +31,7 @@ class Stream:
                 # TensorFlow would turn it into text. Ending the data instead lets it be raised whole.
                 self._error = error
 
-        # Given shapes, the dataset would check each array in Python at every step. Ours come from these fields.
+        # Given shapes, the dataset would check each array in Python at every step. Ours fit by design.
         types = tuple(tf.as_dtype(self._fields[name].dtype) for name in names)
         dataset = tf.data.Dataset.from_generator(tuples, types).with_options(plain_dataset_options())
         features = dict(zip(names, tf.data.make_one_shot_iterator(dataset).get_next()))

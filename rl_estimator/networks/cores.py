@@ -1,7 +1,7 @@
 """Recurrent cores.
 
-A core's `unroll(x[B, T, D], is_first[B, T], state[B, S])` gives `y[B, T, width]` and the last state. Zeros are
-the initial state, and `is_first` returns to it before that step. Acting is T = 1.
+A core's `unroll(x[B, T, D], is_first[B, T], state[B, S])` gives `y[B, T, width]` and the last state. Zeros
+are the initial state, and `is_first` returns to it before that step. Acting is T = 1.
 """
 
 from typing import Any, List, Tuple
@@ -15,7 +15,7 @@ from rl_estimator.networks.weights import Weights, constant
 
 
 def _orthogonal(random: np.random.Generator, shape: Any) -> np.ndarray:
-    """Gram-Schmidt in plain sums: a BLAS would give other last digits on another processor or thread count."""
+    """Gram-Schmidt in plain sums: a BLAS would give other last digits on other processors or threads."""
     rows = random.standard_normal(shape)
     for index, row in enumerate(rows):
         row /= np.sqrt(np.square(row).sum())

@@ -44,7 +44,7 @@ class _Attention:
         )
         self._output = Dense(weights.within("output"), width, width, gain=3**0.5)
         self._content_bias = weights.new("content_bias", [width], constant(0.0))
-        # Each head starts with favourite distances of its own. From zero, all would long give the same average.
+        # Each head starts with favourite distances of its own. From zero, all would long give one average.
         self._distance_bias = weights.new("distance_bias", [width], uniform(4.0))
 
     def __call__(self, seen: Tensor, visible: Tensor) -> Tensor:

@@ -25,9 +25,7 @@ class Weight(NamedTuple):
     variable: Any
     trainable: bool
     perturbable: bool  # By parameter noise.
-    initial_value: Optional[
-        Callable[[], np.ndarray]
-    ]  # Fed on a fresh start, which keeps it out of the graph.
+    initial_value: Optional[Callable[[], np.ndarray]]  # Fed on a fresh start, to keep it out of the graph.
 
 
 class Weights:

@@ -10,7 +10,7 @@ _LARGE = 100_000
 
 
 def matmul(x: Tensor, kernel: Any) -> Tensor:
-    """The kernels read a transposed operand slowly, so the gradient of a large product transposes the small side."""
+    """Kernels read a transposed operand slowly, so a large product's gradient transposes the small side."""
     rows = tf.TensorShape(x.shape).as_list()[0]
     inputs, outputs = kernel.shape.as_list()
     if rows is None or inputs * max(rows, outputs) < _LARGE:

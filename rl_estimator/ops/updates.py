@@ -70,7 +70,7 @@ def move_towards(targets: Sequence[Any], sources: Sequence[Any], rate: float) ->
 
 
 def every(period: int, count: Tensor, build: Callable[[], List[Any]]) -> Tensor:
-    """When `period` divides `count`, runs what `build` returns and gives its first item, a float; else gives 0."""
+    """When `period` divides `count`, runs what `build` returns and gives its first item, a float; else 0."""
 
     def run() -> Tensor:
         value, *ops = build()

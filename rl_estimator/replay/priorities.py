@@ -11,7 +11,7 @@ MIN_ERROR = 1e-6  # Keeps an item with no error from never being drawn again.
 
 
 class SumTree:
-    """Each node is recomputed from its children, so the tree depends on its leaves and not on their history."""
+    """Each node is recomputed from its children, so the tree depends on its leaves, not on their history."""
 
     def __init__(self, size: int) -> None:
         self._depth = max(1, (size - 1).bit_length())

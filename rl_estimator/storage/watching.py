@@ -11,7 +11,8 @@ from rl_estimator.storage.checkpoints import Checkpoints
 from rl_estimator.storage.files import require_version
 from rl_estimator.storage.run_folder import PathLike, RunFolder
 
-_METRICS_VERSION = 1
+METRICS = "metrics.jsonl"
+METRICS_VERSION = 1
 _POLL_SECONDS = 0.5
 _SECONDS_TO_WAIT_FOR_A_RUN = 15  # A trainer started at the same moment needs a few to make its folder.
 
@@ -22,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 class MetricsReader:
     def __init__(self, run: Path) -> None:
-        self._path = run / "metrics.jsonl"
+        self._path = run / METRICS
         self._offset = 0
 
     def read_new(self) -> List[Dict[str, Any]]:
@@ -44,7 +45,7 @@ class MetricsReader:
                 version = record["format_version"]
             except (ValueError, KeyError, TypeError):
                 continue  # One edited line is no reason to lose the rest.
-            require_version(version, _METRICS_VERSION, str(self._path))
+            require_version(version, METRICS_VERSION, str(self._path))
             if {"kind", "env_steps", "wall_seconds"} <= set(record):
                 records.append(record)
         return records

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, Dict
 
 from rl_estimator.compat import tf
+from rl_estimator.storage.watching import METRICS, METRICS_VERSION
 
-FORMAT_VERSION = 1
 _EVENTS_SUFFIX = ".rl_estimator"
 _NOT_PLOTTED = ("format_version", "env_steps", "time")
 
@@ -18,7 +18,7 @@ class MetricsLog:
     """Opening cuts the log back to the checkpoint and writes the events anew, so nothing is doubled."""
 
     def __init__(self, run: Path, size: int) -> None:
-        self._lines = open(run / "metrics.jsonl", "a+b", buffering=0)
+        self._lines = open(run / METRICS, "a+b", buffering=0)
         self._lines.seek(0)
         earlier = self._lines.readall()[:size]
         earlier = earlier[: earlier.rfind(b"\n") + 1]
@@ -39,7 +39,7 @@ class MetricsLog:
         self._events.flush()
 
     def write(self, record: Dict[str, Any]) -> None:
-        record = {**record, "time": round(time.time(), 3), "format_version": FORMAT_VERSION}
+        record = {**record, "time": round(time.time(), 3), "format_version": METRICS_VERSION}
         line = json.dumps(record).encode() + b"\n"
         while line:  # A full disk takes part of a line before it refuses.
             line = line[self._lines.write(line) :]
