@@ -41,6 +41,13 @@ def to_array(value: Any, dtype: Any, name: str) -> np.ndarray:
     return array
 
 
+def row_count(arrays: Arrays) -> int:
+    counts = {name: len(array) if array.ndim else 0 for name, array in arrays.items()}
+    if len(set(counts.values())) != 1 or not all(counts.values()):
+        raise UserError(f"The arrays must have one length of at least 1, and have {counts}.")
+    return max(counts.values())
+
+
 @dataclass(frozen=True)
 class Input:
     """One array of an observation: an input of the export, and a column of replay."""

@@ -12,7 +12,7 @@ from rl_estimator.estimator.streaming import Stream
 from rl_estimator.networks.encoder import frames_state_size
 from rl_estimator.replay.samplers import sweep, sweep_fields
 from rl_estimator.replay.windows import Transitions, make_windows
-from rl_estimator.specs import ACTION_MASK, Arrays, EnvSpec, Input
+from rl_estimator.specs import ACTION_MASK, Arrays, EnvSpec, Input, row_count
 from rl_estimator.storage.table import Field
 
 _TRANSITION = ("observation", "action", "reward", "next_observation", "terminated")
@@ -62,7 +62,7 @@ def array_input_fn(
                 lambda: sweep(windows, 0, 0, batch_size), evaluation_fields(config, spec)
             ).input_fn()
         inputs.update(_state(config, spec, arrays.get("state"), len(inputs[spec.inputs[0].name])))
-        starts = range(0, _row_count(inputs), batch_size)
+        starts = range(0, row_count(inputs), batch_size)
         return Stream(
             lambda: ({name: x[start : start + batch_size] for name, x in inputs.items()} for start in starts),
             batched({name: Field(x.shape[1:], x.dtype) for name, x in inputs.items()}),
@@ -75,13 +75,6 @@ def _stored(config: Config, spec: EnvSpec, rows: Arrays) -> Transitions:
     windows = make_windows(config, spec, core_state_size(config), len(rows["age"]), 1)
     windows.store.write(0, rows)
     return windows
-
-
-def _row_count(arrays: Arrays) -> int:
-    counts = {name: len(array) for name, array in arrays.items()}
-    if len(set(counts.values())) != 1 or not all(counts.values()):
-        raise UserError(f"The arrays must have one length of at least 1, and have {counts}.")
-    return max(counts.values())
 
 
 def _state(config: Config, spec: EnvSpec, given: Optional[Any], count: int) -> Arrays:
@@ -104,7 +97,7 @@ def _one_step_episodes(config: Config, spec: EnvSpec, inputs: Arrays, arrays: Ma
     after["action"] = spec.actions.from_env(arrays["action"])
     for name, dtype in (("reward", "float32"), ("terminated", "bool")):
         after[name] = Input(name, "box", (), dtype).convert(arrays[name], batched=True)
-    count = _row_count(
+    count = row_count(
         {**inputs, **{f"next_{name}" if name in inputs else name: x for name, x in after.items()}}
     )
     after["age"] = np.ones(count, np.int32)

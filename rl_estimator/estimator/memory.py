@@ -18,16 +18,15 @@ from rl_estimator.estimator.memory_contents import (
     IndexedContents,
     ReplayContents,
 )
-from rl_estimator.estimator.memory_examples import Examples, Source, row_count
+from rl_estimator.estimator.memory_examples import Examples, Source
 from rl_estimator.estimator.memory_history import History
 from rl_estimator.estimator.memory_hook import MemoryHook, hook_in_graph
-from rl_estimator.specs import Arrays
+from rl_estimator.specs import Arrays, row_count
 from rl_estimator.storage.run_folder import PathLike, checked_path
-from rl_estimator.storage.table import Field
+from rl_estimator.storage.table import BOOKKEEPING_BYTES, Field
 
 _NAME = re.compile(r"[A-Za-z]\w*", re.ASCII)
 _INDEX_FIELD = {INDEX: Field((), np.dtype(np.int64))}
-_BOOKKEEPING_BYTES = 50  # For each row: what was saved where, and at most a priority and its tree.
 
 Feed = Tuple[Callable[[], Iterator[Arrays]], Mapping[str, Field]]  # Batches, and one row of them.
 
@@ -42,7 +41,7 @@ class _Memory:
         self._fields = _checked_fields(fields, self._RESERVED)
         self._writable = dict(self._fields)
         self._size = int(size)
-        row_bytes = sum(field.nbytes for field in self._fields.values()) + _BOOKKEEPING_BYTES
+        row_bytes = sum(field.nbytes for field in self._fields.values()) + BOOKKEEPING_BYTES
         require_memory(self._size * row_bytes, f"A memory of {size:,} rows", "Make it smaller.")
         self._history = History(checked_path(model_dir), name, self._make_empty)
 

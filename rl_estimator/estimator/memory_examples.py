@@ -7,19 +7,12 @@ import numpy as np
 
 from rl_estimator.errors import UserError
 from rl_estimator.estimator.memory_contents import checked_rows
-from rl_estimator.specs import Arrays, to_array
+from rl_estimator.specs import Arrays, row_count, to_array
 from rl_estimator.storage.table import Field
 
 Source = Union[Mapping[str, Any], Callable[[], Iterable[Mapping[str, Any]]]]
 
 _FORMS = "examples must be a dict of arrays, or a function that yields such dicts, one a batch."
-
-
-def row_count(arrays: Arrays) -> int:
-    counts = {name: len(array) if array.ndim else 0 for name, array in arrays.items()}
-    if len(set(counts.values())) != 1 or not all(counts.values()):
-        raise UserError(f"The examples must have one length of at least 1, and have {counts}.")
-    return max(counts.values())
 
 
 class Examples:

@@ -2,14 +2,13 @@
 
 import json
 import logging
-import re
 import threading
 from pathlib import Path
 from typing import Any, Callable, Optional, Set
 
 from rl_estimator.compat import tf
 from rl_estimator.errors import UserError
-from rl_estimator.storage.table import parts_in
+from rl_estimator.storage.table import delete_parts, parts_in
 
 logger = logging.getLogger(__name__)
 
@@ -78,6 +77,4 @@ class History:
                 state = tf.train.get_checkpoint_state(str(self.model_dir))
                 if state and index.stem in {Path(path).name for path in state.all_model_checkpoint_paths}:
                     return  # But this one was committed, and may be readable next time.
-        for path in self._folder.glob("*.npz"):
-            if path.name not in needed and re.fullmatch("[0-9a-f]{32}", path.stem):
-                path.unlink()
+        delete_parts(self._folder, needed)

@@ -20,6 +20,7 @@ from rl_estimator.storage.files import (
     sync,
     write_atomically,
 )
+from rl_estimator.storage.table import delete_parts
 
 FORMAT_VERSION = 1
 WEIGHTS = "model.ckpt"
@@ -219,6 +220,4 @@ class Checkpoints:
         for checkpoint in recent:
             with contextlib.suppress(DamagedError):
                 needed.update(checkpoint.manifest()["parts"])
-        for name in os.listdir(self.parts_folder) if self.parts_folder.is_dir() else []:
-            if name not in needed and re.fullmatch(r"[0-9a-f]{32}\.npz", name):
-                (self.parts_folder / name).unlink()
+        delete_parts(self.parts_folder, needed)

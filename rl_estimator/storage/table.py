@@ -3,15 +3,17 @@
 import contextlib
 import io
 import os
+import re
 import uuid
 import zipfile
 from pathlib import Path
-from typing import IO, Any, Dict, Iterator, List, Mapping, NamedTuple, Tuple
+from typing import IO, Any, Dict, Iterator, List, Mapping, NamedTuple, Set, Tuple
 
 import numpy as np
 
 from rl_estimator.storage.files import READ_ERRORS, DamagedError, sync
 
+BOOKKEEPING_BYTES = 50  # For each row: what was saved where, and at most a priority and its tree.
 _ROWS = "__rows__"
 _BLOCK_BYTES = 4 << 20
 _NEVER_SAVED = -1
@@ -138,6 +140,13 @@ def _read_column(member: IO[bytes], column: np.ndarray, rows: np.ndarray) -> Non
         column[block] = np.frombuffer(data, dtype).reshape((len(block), *column.shape[1:]))
     if member.read(1):  # The archive checks its CRC only when the last byte is read.
         raise ValueError("it is longer than its header says")
+
+
+def delete_parts(folder: Path, needed: Set[str]) -> None:
+    """Deletes every other part in the folder, and nothing that is not a part."""
+    for path in folder.glob("*.npz"):
+        if path.name not in needed and re.fullmatch("[0-9a-f]{32}", path.stem):
+            path.unlink()
 
 
 def parts_in(state: Any) -> List[str]:
