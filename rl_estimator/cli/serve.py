@@ -4,6 +4,7 @@ Answers TensorFlow Serving's REST calls from the newest version in DIR, and take
 Prints the model's URL once it is listening. There is no authentication.
 """
 
+import signal
 from typing import Any, List
 
 from absl import flags as absl_flags
@@ -36,5 +37,7 @@ def run(flags: Any, arguments: List[str]) -> None:
         raise UserError(f"{export_dir} is a run, and serve takes an export. Make one with: {export}")
     limits = Limits(flags.max_body_mb * 2**20, flags.max_batch)
     server = Server(checked_path(export_dir), flags.name, host, flags.port, flags.versions, limits)
+    for number in (signal.SIGINT, signal.SIGTERM):  # Newer uvicorns raise it again once they have stopped.
+        signal.signal(number, lambda *_: server.stop())
     print(server.url, flush=True)
     server.run()

@@ -68,6 +68,6 @@ def server_process(command):
             assert url.startswith("http://127.0.0.1:")
             yield Client(url)
             process.terminate()
-            assert process.wait(60) in (0, -15)  # Newer uvicorn raises the signal again once it is done.
+            assert process.wait(60) == 0
         finally:
             process.kill()
