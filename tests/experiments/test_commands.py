@@ -11,7 +11,7 @@ import termios
 import pytest
 
 import rl_estimator as rle
-from rl_estimator.compat import IS_TF1, tf
+from rl_estimator.compat import tf
 from rl_estimator.storage.checkpoints import Checkpoints
 from rl_estimator.storage.watching import each_checkpoint
 from rl_estimator.training.progress import Progress
@@ -65,9 +65,8 @@ def test_set_beats_named_flags_which_beat_the_file_which_beats_the_algorithm(com
 
 
 def test_train_prints_a_summary_and_on_stderr_only_progress(tmp_path):
-    done = run_script(
-        "train", f"--model_dir={tmp_path}/a b", *tiny_flags("CartPole-v1", {"eval.every_steps": 80})
-    )
+    flags = tiny_flags("CartPole-v1", {"eval.every_steps": 80, "train.xla": True})
+    done = run_script("train", f"--model_dir={tmp_path}/a b", *flags)
     assert done.returncode == 0, done.stderr
     trained, best, _, evaluate, export = done.stdout.splitlines()
     assert trained.startswith("Trained for 160 steps and 8 updates, in ")
@@ -75,10 +74,33 @@ def test_train_prints_a_summary_and_on_stderr_only_progress(tmp_path):
     assert evaluate.endswith(f"scripts/evaluate.py '--model_dir={tmp_path}/a b'")
     assert export.endswith("'--export_dir=exports/a b'")
     lines = done.stderr.splitlines()
-    if not IS_TF1:  # 2.15's C++ writes these before its log level applies.
-        lines = [line for line in lines if "Unable to register cu" not in line]
     assert len(lines) >= 2 and [line for line in lines if not line.startswith("step ")] == []
     assert lines[-1].startswith("step 160 of 160, ") and "evaluation: " in lines[-1]
+
+
+def test_help_can_come_before_the_command_and_gives_defaults(command):
+    assert "  --episodes: How many to play. Default: 100.\n" in command("help", "evaluate").out
+
+
+def test_a_finished_run_says_that_it_trains_no_further(command, tmp_path):
+    flags = [f"--model_dir={tmp_path}", *tiny_flags("CartPole-v1")]
+    assert "already" not in command("train", *flags).err
+    assert "already at step 160" in command("train", *flags).err
+
+
+def test_a_run_is_not_served_as_an_export(command, cartpole_run):
+    assert "is a run" in command("serve", f"--export_dir={cartpole_run}", "--port=0").error
+
+
+def test_the_fallback_from_xla_names_the_op(tmp_path, caplog):
+    def torso():
+        def through_python(x):
+            return tf.reshape(tf.py_func(abs, [x], tf.float32, stateful=False), [-1, 4])
+
+        return tf.keras.Sequential([tf.keras.layers.Lambda(through_python, input_shape=[4])])
+
+    rle.Experiment(tiny("CartPole-v1", "dqn", {"train.xla": True}), tmp_path, torso_fn=torso).train()
+    assert "XLA cannot compile" in caplog.text and "PyFunc" in caplog.text
 
 
 def test_a_terminal_gets_one_bar_in_place_of_lines(tmp_path, monkeypatch):
@@ -113,7 +135,7 @@ def test_evaluate_json_is_all_of_stdout_and_stderr_is_quiet(cartpole_run, tmp_pa
     assert FIXED_KEYS <= set(result) and result["episodes"] == 3
     assert result["return_mean"] == result["length_mean"]  # CartPole pays 1 a step.
     assert result["return_ci95"][0] <= result["return_mean"] <= result["return_ci95"][1]
-    assert [line for line in err.splitlines() if IS_TF1 or "Unable to register cu" not in line] == []
+    assert err == ""
     assert (tmp_path / "a.gif").read_bytes().startswith(b"GIF89a")
 
 
@@ -189,7 +211,12 @@ def test_an_error_is_one_line_and_a_failing_exit_code(tmp_path):
     [
         (["train"], "--model_dir is required"),
         (["train", "--modeldir=x"], "Did you mean --model_dir?"),
-        (["evaluate", "runs/a"], "takes only flags"),
+        (["train", "--learning_rate=1"], "Write --set=agent.learning_rate=VALUE."),
+        (["train", "--network.core=lstm"], "Write --set=network.core=VALUE."),
+        (["train", "--set", "seed=1", "agent.n_step=1"], "its own --set"),
+        (["train", "--model_dir=x", "--seed=1,2"], "--seeds=1,2"),
+        (["evaluate", "runs/a"], "goes in --model_dir"),
+        (["evaluate", "--model_dir=x", "best"], "takes only flags"),
         (["evaluate", "--model_dir=x", "--episodes=0"], "--episodes"),
         (["evaluate", "--model_dir=x", "--watch", "--video=a.gif"], "take one checkpoint"),
         (["evaluate", "--model_dir=x", "--record=config.yaml"], "End its name in .npz"),

@@ -49,7 +49,16 @@ def test_seeds_survive_a_failure_resume_and_are_scored_together(command, tmp_pat
     assert "network.hidden" in command("train", f"--model_dir={parent}", "--set=network.hidden=[4]").error
     assert "--seeds" in command("train", f"--model_dir={parent}", "--seed=3").error
     assert "seed_1" in command("evaluate", f"--model_dir={parent}", "--video=a.gif").error
+    assert "seed_1" in command("export", f"--model_dir={parent}", f"--export_dir={tmp_path / 'out'}").error
     assert (parent / "seeds.json").read_text() == stored
+
+
+def test_a_seeds_warnings_are_shown_but_not_those_of_its_earlier_processes(command, tmp_path):
+    SeedsFolder(tmp_path).write([1], {})
+    (tmp_path / "seed_1").mkdir()
+    (tmp_path / "seed_1" / "train.log").write_text("WARNING: Old news.\n")
+    done = command("train", f"--model_dir={tmp_path}", *tiny_flags(ENV, {"train.env_steps": 8}))
+    assert "Seed 1: No update was made." in done.err and "Old news" not in done.err
 
 
 @pytest.mark.parametrize(
