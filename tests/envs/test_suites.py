@@ -1,3 +1,5 @@
+import importlib.util
+
 import numpy as np
 import pytest
 
@@ -10,6 +12,14 @@ from tests.support import tiny_settings
 SUITES = "rl_estimator.envs.suites"
 TASKS = "rl_estimator.envs.tasks"
 SHIPPED_GAME = {"env.kwargs.game": "Tetris"}  # The one ROM inside ale-py.
+
+
+def needs(module, reason):
+    return pytest.mark.skipif(importlib.util.find_spec(module) is None, reason=reason)
+
+
+MINATAR = needs("minatar", "set-up leaves this extra out; use make test EXTRAS=minatar")
+ATARI = needs("ale_py", "set-up leaves the atari extra out on Arm")
 
 
 def trace(env, seed, steps=60):
@@ -25,8 +35,10 @@ def trace(env, seed, steps=60):
 @pytest.mark.parametrize(
     "env_id, kwargs",
     [
-        *((f"{SUITES}:MinAtar", {"game": game}) for game in ("asterix", "breakout", "freeway", "seaquest")),
-        (f"{SUITES}:MinAtar", {"game": "space_invaders"}),
+        *(
+            pytest.param(f"{SUITES}:MinAtar", {"game": game}, marks=MINATAR)
+            for game in ("asterix", "breakout", "freeway", "seaquest", "space_invaders")
+        ),
         (f"{SUITES}:popgym", {"task": "RepeatPreviousEasy"}),
         (f"{SUITES}:popgym", {"task": "RepeatFirstEasy"}),
         (f"{SUITES}:popgym", {"task": "CountRecallEasy"}),
@@ -39,6 +51,7 @@ def test_an_episode_follows_from_its_seed_whatever_came_before(env_id, kwargs):
     assert trace(used, 9) == trace(made(env_id, kwargs=kwargs), 9)
 
 
+@ATARI
 def test_atari_gives_seeded_grey_frames():
     env = make_env(rle.load_config("dqn_atari", SHIPPED_GAME).env)
     frame = env.reset(0)["observation"]
@@ -47,6 +60,7 @@ def test_atari_gives_seeded_grey_frames():
     assert trace(env, 1, 30) == trace(env, 1, 30) != trace(env, 2, 30)
 
 
+@ATARI
 @pytest.mark.long
 def test_the_atari_preset_trains_and_evaluates(tmp_path):
     short = tiny_settings(overrides={**SHIPPED_GAME, "env.num_envs": 1, "env.max_episode_steps": 50})
@@ -61,7 +75,7 @@ def test_the_atari_preset_trains_and_evaluates(tmp_path):
     [
         ("MinAtar", {"game": "Breakout"}, "breakout"),
         ("popgym", {"task": "RepeatFirstEsy"}, "RepeatFirstEasy"),
-        ("atari", {"game": "tetris"}, "Tetris"),
+        pytest.param("atari", {"game": "tetris"}, "Tetris", marks=ATARI),
     ],
 )
 def test_a_misspelt_game_gets_a_suggestion(name, kwargs, meant):
