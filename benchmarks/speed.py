@@ -29,7 +29,7 @@ from speed_runs import HERE, Command, RunError, our_command, peer_command, stead
 from speed_tables import SIDES, tables
 
 FORMAT_VERSION = 1
-SEEDS = [1, 2, 3, 4, 5]
+SOLVED_SEEDS = 5
 PACKAGES = {
     "ours": ["tensorflow", "numpy", "gym"],
     "sb3": ["stable-baselines3", "torch", "gymnasium"],
@@ -150,7 +150,8 @@ def measure_row(options: Options, part: str, name: str, variants: Variants) -> D
         for label, (side, _) in variants.items()
     }
     # The variants take turns, so that a drift in the machine's speed touches them alike.
-    for seed in SEEDS if part == "solved" else range(1, options.repeats + 1):
+    count = SOLVED_SEEDS if part == "solved" else options.repeats
+    for seed in range(options.first_seed, options.first_seed + count):
         for label, (_, measure) in variants.items():
             figures = {
                 key: round(value, 3) if isinstance(value, float) else value
@@ -193,6 +194,7 @@ def parse_options() -> Options:
     add("--core", type=int, choices=cores, default=cores[-1], metavar="N", help="the core to pin to")
     add("--repeats", type=int, default=3, help="runs of each measurement (default 3)")
     add("--seconds", type=float, default=3.0, help="steady training that a run is timed over (default 3)")
+    add("--first_seed", type=int, default=1)
     add("--peers_python", type=os.path.abspath, default=str(HERE.parent / ".venv-peers/bin/python"))
     add("--results", type=Path, default=HERE / "results" / "speed.json")
     options = parser.parse_args()

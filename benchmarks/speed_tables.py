@@ -112,7 +112,7 @@ def _solved(parts: Parts) -> str:
             ]
             ratio = MISSING if side == "ours" else _ratio(middle, ours)
             rows.append([preset, SIDES[side], f"{middle:.1f}" if middle else "none", ", ".join(seeds), ratio])
-    return _table("Seconds to solved", ["Task", "Trainer", "Median", "Seeds 1-5", "Times ours"], rows)
+    return _table("Seconds to solved", ["Task", "Trainer", "Median", "By seed", "Times ours"], rows)
 
 
 def _replay(parts: Parts) -> str:

@@ -7,7 +7,7 @@ from rl_estimator.acting.policy import Policy
 from rl_estimator.errors import UserError
 from rl_estimator.exporting.description import DESCRIPTION, ONNX_MODEL, read_description, versions
 from rl_estimator.exporting.onnx_runtime import open_onnx
-from rl_estimator.storage.run_folder import PathLike, RunFolder, checked_path
+from rl_estimator.storage.run_folder import SEEDS_MARKER, PathLike, RunFolder, checked_path
 
 
 def load_policy(
@@ -20,7 +20,7 @@ def load_policy(
     folder = checked_path(path)
     if folder.name == ONNX_MODEL:
         folder = folder.parent
-    if RunFolder(folder).exists():
+    if RunFolder(folder).exists() or (folder / SEEDS_MARKER).exists():
         from rl_estimator.experiment import Experiment
 
         return Experiment(None, folder, torso_fn=torso_fn).policy(checkpoint)

@@ -39,7 +39,7 @@ def build_project(folder: Path, tensorflow: str, extras: Set[str], for_tests: bo
 
 
 def build(folder: Path, lock: str, extras: Set[str]) -> None:
-    """Installs the package with `extras` at the lock's versions; or, for other locks than its own, the lock alone."""
+    """Installs the package with `extras` at the lock's versions; for another lock, that lock alone."""
     has_package = lock.startswith("tensorflow")
     lock_file = REQUIREMENTS / f"{lock}.txt"
     python = folder / "bin" / "python"

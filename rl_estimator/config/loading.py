@@ -73,6 +73,9 @@ def parse_assignments(assignments: List[str]) -> Settings:
         key, equals, text = assignment.partition("=")
         if not equals:
             raise UserError(f"--set={assignment} has no value. Write --set=section.key=VALUE.")
+        joined = next((known for known in KEYS if f",{known}=" in text.replace(" ", "")), None)
+        if joined:
+            raise UserError(f"--set={key.strip()} also holds {joined}. Give each setting its own --set.")
         overrides.pop(key.strip(), None)  # The last mention also comes last.
         overrides[key.strip()] = reading.parse(text, f"--set={key}")[0]
     return overrides

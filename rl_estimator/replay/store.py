@@ -12,9 +12,7 @@ import numpy as np
 
 from rl_estimator.errors import require_memory
 from rl_estimator.specs import Arrays, EnvSpec
-from rl_estimator.storage.table import Field, Table
-
-_BOOKKEEPING_BYTES = 50  # For each row: what was saved where, and at most a priority and its tree.
+from rl_estimator.storage.table import BOOKKEEPING_BYTES, Field, Table
 
 
 def row_fields(spec: EnvSpec) -> Dict[str, Field]:
@@ -49,7 +47,7 @@ class Store:
         self._state_lead = state_lead
         self._states_kept = self.length // state_every + 2 if state_size else 0
         fields = row_fields(spec)
-        row_bytes = sum(field.nbytes for field in fields.values()) + _BOOKKEEPING_BYTES
+        row_bytes = sum(field.nbytes for field in fields.values()) + BOOKKEEPING_BYTES
         self.nbytes = streams * (self.length * row_bytes + self._states_kept * state_size * 4)
         require_memory(self.nbytes, f"A replay of {capacity:,} steps", "Lower replay.capacity.")
         self._rows = Table(streams * self.length, fields)

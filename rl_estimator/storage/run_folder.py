@@ -13,6 +13,7 @@ from rl_estimator.errors import UserError
 from rl_estimator.storage.files import TEMPORARY, DamagedError, require_version, write_atomically
 
 FORMAT_VERSION = 1
+SEEDS_MARKER = "seeds.json"
 _MARKER = "run.json"
 _GLOB_CHARACTERS = "[]*?\\"
 _CONTROL_OR_UNDECODABLE = ("Cc", "Cs")
@@ -60,6 +61,8 @@ class RunFolder:
     def identity(self) -> Dict[str, Any]:
         """`spaces`, and whether the run needs `env_fn` and `torso_fn`."""
         marker = self.path / _MARKER
+        if (self.path / SEEDS_MARKER).exists():
+            raise UserError(f"{self.path} holds several seeds. Choose one of its seed_N folders.")
         if not self.exists():
             raise UserError(f"{self.path} holds no run. Check the path, or train there first.")
         try:

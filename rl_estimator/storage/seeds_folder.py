@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Dict, List, Tuple
 
 from rl_estimator.storage.files import DamagedError, require_version, write_atomically
-from rl_estimator.storage.run_folder import PathLike, RunFolder, checked_path
+from rl_estimator.storage.run_folder import SEEDS_MARKER, PathLike, RunFolder, checked_path
 
 FORMAT_VERSION = 1
 
@@ -13,7 +13,7 @@ FORMAT_VERSION = 1
 class SeedsFolder:
     def __init__(self, path: PathLike) -> None:
         self.path: Path = checked_path(path)
-        self._marker = self.path / "seeds.json"
+        self._marker = self.path / SEEDS_MARKER
 
     def exists(self) -> bool:
         return self._marker.is_file()

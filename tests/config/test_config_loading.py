@@ -118,3 +118,8 @@ def test_the_reference_page_is_up_to_date():
     page = tool.PAGE.read_text(encoding="utf-8")
     assert page.partition(tool.MARK)[2] == tool.tables(), "Run tools/config_reference.py."
     assert all(f"| `{key}` |" in page for key in Config().flat())
+
+
+def test_two_settings_in_one_assignment_are_refused():
+    with pytest.raises(UserError, match="its own --set"):
+        parse_assignments(["agent.n_step=1, train.updates=2"])

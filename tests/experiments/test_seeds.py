@@ -135,3 +135,9 @@ def test_a_seed_on_ray_has_actors_that_find_the_modules_of_the_working_directory
     done = run_script("train", *flags, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith("Seed 1: 160 steps and 8 updates.")
+
+
+def test_a_parent_of_seeds_is_not_taken_for_a_run(tmp_path):
+    (tmp_path / "seeds.json").write_text("{}")
+    with pytest.raises(rle.UserError, match="several seeds"):
+        rle.load_policy(tmp_path)
