@@ -1,6 +1,6 @@
 """Steps until MountainCar is solved, with and without logged episodes. docs/episodes.md gives the method.
 
-usage: python benchmarks/prefill.py [--seeds=1,2,3,4,5] [--teacher=RUN] [--set=section.key=VALUE]...
+usage: python benchmarks/prefill.py [--seeds=1,2,3] [--teacher=RUN] [--set=section.key=VALUE]...
 """
 
 import argparse
@@ -19,7 +19,7 @@ from rl_estimator.compat import tf  # noqa: E402
 from rl_estimator.config.loading import parse_assignments  # noqa: E402
 from rl_estimator.storage.watching import MetricsReader  # noqa: E402
 
-TEACHER_SEED = 100
+TEACHER_SEED = 101
 
 
 class StopAtTarget(tf.train.SessionRunHook):
@@ -50,7 +50,7 @@ def median(steps):
 
 
 def compare(flags, scratch):
-    overrides = parse_assignments(flags.set)
+    overrides = {"eval.every_steps": 2500, **parse_assignments(flags.set)}
     config = rle.load_config(flags.config, overrides)
     if flags.teacher:
         teacher = rle.Experiment(None, flags.teacher)
@@ -61,6 +61,8 @@ def compare(flags, scratch):
     if teacher.config.seed in seeds:
         sys.exit(f"The teacher's seed, {teacher.config.seed}, is among --seeds. Choose others.")
     logged = teacher.evaluate(flags.episodes, record=scratch / "logged.npz")
+    if logged["return_mean"] < flags.target:
+        sys.exit(f"The teacher returns only {logged['return_mean']:.1f}. Give a better run as --teacher.")
     results = {
         "config": flags.config,
         "overrides": overrides,
@@ -86,7 +88,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--config", default="dqn_mountaincar")
     parser.add_argument("--set", action="append", default=[], help="Applies to every run.")
-    parser.add_argument("--seeds", default="1,2,3,4,5")
+    parser.add_argument("--seeds", default="11,12,13,14,15")
     parser.add_argument("--target", type=float, default=-110)
     parser.add_argument("--episodes", type=int, default=50, help="How many of the teacher's to record.")
     parser.add_argument("--teacher", help="A trained run to record, in place of training one.")

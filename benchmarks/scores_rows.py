@@ -25,7 +25,7 @@ def _memory(name: str, target: Optional[float], preset: str = "", **network: str
 
 
 ROWS: Dict[str, Row] = {
-    **_preset("dqn_cartpole", 495),
+    **_preset("dqn_cartpole", 495, first_seed=6),
     **_preset("dqn_acrobot", -80),
     **_preset("dqn_mountaincar", -110),
     **_preset("dqn_lunarlander", 230),
