@@ -130,9 +130,10 @@ def _tail(path: Path, pid: int, deadline: float):
             with path.open("rb") as file:
                 file.seek(offset)
                 for text in file:
-                    if text.endswith(b"\n"):
-                        offset += len(text)
-                        yield json.loads(text)
+                    if not text.endswith(b"\n"):
+                        break  # Still being written. What follows would be its other half.
+                    offset += len(text)
+                    yield json.loads(text)
         if has_ended:
             return
         time.sleep(0.1)
