@@ -3,6 +3,7 @@
 import re
 import runpy
 
+import numpy as np
 import pytest
 
 from rl_estimator.compat import session_config, tf
@@ -28,6 +29,9 @@ def snippet(tmp_path, monkeypatch):
         return names
 
     monkeypatch.chdir(tmp_path)
+    # The snippets leave seeds out, to stay short.
+    monkeypatch.setattr(tf.estimator.RunConfig, "tf_random_seed", property(lambda self: 0))
+    np.random.seed(0)
     return run
 
 
