@@ -8,6 +8,9 @@ VENV := $(if $(filter 2,$(TF)),.venv-tf2,.venv)
 BIN := $(VENV)/bin
 ENVIRONMENTS := $(PYTHON) tools/environments.py
 
+# Without bytecode, every process that a test or a benchmark starts would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: train test test-long check bench setup setup-current setup-peers lock
 
 train: setup

@@ -80,6 +80,8 @@ Tensors = Dict[str, Any]
 
 saveable_object: Any = importlib.import_module("tensorflow.python.training.saving.saveable_object")
 
+_config_pb2: Any = importlib.import_module("tensorflow.core.protobuf.config_pb2")
+
 IS_TF1 = tf.__version__.startswith("1.")
 
 
@@ -94,13 +96,50 @@ def session_config(threads: int) -> Any:
 
 def fast_callable(session: Any, feeds: Sequence[Any], fetches: Sequence[Any]) -> Callable[..., List[Any]]:
     """`session.run` without its Python overhead or a change of thread. Arrays must have the feeds' dtypes."""
-    from tensorflow.core.protobuf import config_pb2
-
-    options = config_pb2.CallableOptions(
+    options = _config_pb2.CallableOptions(
         feed=[tensor.name for tensor in feeds], fetch=[tensor.name for tensor in fetches]
     )
     options.run_options.inter_op_thread_pool = -1
     return session._make_callable_from_options(options)
+
+
+def prebuild_steps(session: Any) -> None:
+    """Has the Estimator's steps skip the Python of `session.run`, which costs more than a small update.
+
+    Every step must fetch what the first does, and feed nothing. Other calls run as before.
+    """
+    plain_run = session.run
+    step: Any = None
+
+    def run(fetches: Any, *arguments: Any, **keywords: Any) -> Any:
+        nonlocal step
+        if not (isinstance(fetches, dict) and "caller" in fetches):
+            return plain_run(fetches, *arguments, **keywords)
+        if step is not None:
+            return step()
+        results = plain_run(fetches, *arguments, **keywords)  # Its errors say more.
+        step = _prebuilt(session, fetches)
+        return results
+
+    session.run = run
+
+
+def _prebuilt(session: Any, fetches: Dict[Any, Any]) -> Callable[[], Dict[Any, Any]]:
+    """Each value of `fetches` is a tensor, or a list of tensors and ops. An op's result is None."""
+    lists = [value if isinstance(value, list) else [value] for value in fetches.values()]
+    ops = [x.name for items in lists for x in items if isinstance(x, tf.Operation)]
+    tensors = list({x.name: None for items in lists for x in items if x.name not in ops})
+    call = session._make_callable_from_options(_config_pb2.CallableOptions(fetch=tensors, target=ops))
+    layout = {
+        key: [x.name for x in value] if isinstance(value, list) else value.name
+        for key, value in fetches.items()
+    }
+
+    def step() -> Dict[Any, Any]:
+        found = dict(zip(tensors, call())).get
+        return {key: list(map(found, x)) if isinstance(x, list) else found(x) for key, x in layout.items()}
+
+    return step
 
 
 def keep_freed_memory() -> None:

@@ -64,8 +64,8 @@ class Input:
     def convert(self, value: Any, batched: bool = False) -> np.ndarray:
         """A checked copy of one value, or of a batch of them."""
         if self.kind == "box" and not batched and type(value) is np.ndarray and value.dtype == self.dtype:
-            if value.shape == self.shape and np.vdot(value, value) < 1e30:
-                return value.copy()  # The usual case, in a microsecond.
+            if value.shape == self.shape and float(np.vdot(value, value)) < 1e30:
+                return value.copy()
         elif (
             self.kind == "categorical"
             and not (batched or self.shape)
@@ -176,13 +176,14 @@ class BoxActions:
 
     def to_env(self, unit: np.ndarray) -> np.ndarray:
         # Plain floats beat NumPy on the few numbers of an action.
-        values = [
-            min(max(low + (value + 1) * (high - low) / 2, low), high)
-            for value, low, high in zip(unit.tolist(), self.low, self.high)
-        ]
+        values = []
+        for value, low, high in zip(unit.tolist(), self.low, self.high):
+            value = low + (value + 1) * (high - low) / 2
+            values.append(low if value < low else high if value > high else value)
         if not self.dtype.startswith("float"):
             values = [round(value) for value in values]
-        return np.array(values, self.dtype).reshape(self.shape)
+        action = np.array(values, self.dtype)
+        return action if len(self.shape) == 1 else action.reshape(self.shape)
 
     def from_env(self, actions: Any) -> np.ndarray:
         values = Input("action", "box", self.shape, "float64").convert(actions, batched=True)

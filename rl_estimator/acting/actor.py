@@ -7,11 +7,14 @@ from typing_extensions import Protocol
 
 from rl_estimator.specs import Arrays
 
-Decisions = Tuple[Sequence[Any], Sequence[np.ndarray]]
+Decisions = Tuple[Any, Sequence[np.ndarray]]
 
 
 class Actor(Protocol):
-    """Takes each environment's observation and state. Gives actions, in the agent's units, and states."""
+    """Takes each environment's observation and state. Gives an array of actions, and states.
+
+    Actions are in the agent's units.
+    """
 
     state_size: int
     core_state_size: int  # The core's part comes first in a state; stacked frames follow.

@@ -19,10 +19,9 @@ class Explorer:
         self._config = config
         self._actions = spec.actions
         self._random = random
-        self._drift = np.zeros((envs, *spec.actions.agent_shape))  # Only Ornstein-Uhlenbeck noise moves it.
 
     def begin_episode(self, actor: Actor, env: int) -> None:
-        self._drift[env] = 0
+        pass
 
     def act(
         self,
@@ -42,11 +41,10 @@ class Explorer:
         return {}
 
     def state(self) -> Dict[str, Any]:
-        return {"random": self._random.bit_generator.state, "drift": self._drift.copy()}
+        return {"random": self._random.bit_generator.state}
 
     def restore(self, state: Dict[str, Any]) -> None:
         self._random.bit_generator.state = state["random"]
-        self._drift = np.array(state["drift"])
 
     def _new_seed(self) -> int:
         return int(self._random.random() * 2**53)
@@ -77,7 +75,7 @@ class EpsilonGreedy(Explorer):
         if len(at_random) == len(envs):
             return self.act_at_random(actor, observations, states)
         greedy, next_states = actor.greedy(observations, states)
-        actions = list(greedy)
+        actions = greedy.tolist()
         for index in at_random:
             actions[index] = self._random_action(observations[index])
         return actions, next_states
@@ -102,14 +100,20 @@ class GaussianNoise(Explorer):
         env_steps: int,
     ) -> Decisions:
         actions, next_states = actor.greedy(observations, states)
-        noisy = actions + self._scale(env_steps) * self._noise(envs)
-        return np.minimum(np.maximum(noisy, -1), 1).astype(np.float32), next_states
+        scale, noisy = self._scale(env_steps), []
+        # Plain floats beat NumPy on the few numbers of an action.
+        for env, action in zip(envs, actions.tolist()):
+            for index, noise in enumerate(self._noise(env)):
+                value = action[index] + scale * noise
+                action[index] = -1.0 if value < -1 else 1.0 if value > 1 else value
+            noisy.append(np.array(action, np.float32))
+        return noisy, next_states
 
     def metrics(self, env_steps: int) -> Dict[str, float]:
         return {"noise_scale": self._scale(env_steps)}
 
-    def _noise(self, envs: Sequence[int]) -> np.ndarray:
-        return self._random.standard_normal((len(envs), *self._actions.agent_shape))
+    def _noise(self, env: int) -> List[float]:
+        return self._random.standard_normal(self._actions.agent_shape).tolist()
 
     def _scale(self, env_steps: int) -> float:
         start, end = self._config.noise_scale, self._config.final_noise_scale
@@ -121,12 +125,25 @@ class GaussianNoise(Explorer):
 class OrnsteinUhlenbeckNoise(GaussianNoise):
     """x <- (1 - mean_reversion) x + N(0, 1), one process for each environment, from zero in each episode."""
 
-    def _noise(self, envs: Sequence[int]) -> np.ndarray:
-        rows = list(envs)
-        self._drift[rows] = drift = (1 - self._config.mean_reversion) * self._drift[rows] + super()._noise(
-            envs
-        )
-        return drift
+    def __init__(
+        self, config: ExplorationConfig, spec: EnvSpec, envs: int, random: np.random.Generator
+    ) -> None:
+        super().__init__(config, spec, envs, random)
+        self._drift = np.zeros((envs, *spec.actions.agent_shape))
+
+    def begin_episode(self, actor: Actor, env: int) -> None:
+        self._drift[env] = 0
+
+    def state(self) -> Dict[str, Any]:
+        return {**super().state(), "drift": self._drift.copy()}
+
+    def restore(self, state: Dict[str, Any]) -> None:
+        super().restore(state)
+        self._drift = np.array(state["drift"])
+
+    def _noise(self, env: int) -> List[float]:
+        self._drift[env] = (1 - self._config.mean_reversion) * self._drift[env] + super()._noise(env)
+        return self._drift[env].tolist()
 
 
 class ParameterNoise(Explorer):

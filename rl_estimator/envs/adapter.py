@@ -10,7 +10,8 @@ from rl_estimator.envs.spaces import describe
 from rl_estimator.errors import UserError
 from rl_estimator.specs import ACTION_MASK, Arrays, EnvSpec
 
-_MAX_REWARD = float(np.finfo(np.float32).max)
+_LARGEST = float(np.finfo(np.float32).max)
+_SHORT_VECTOR = 64
 # By the id of the user's object. Evaluating on a training environment would spoil replay without a sign.
 _OPEN: MutableMapping[int, "Env"] = weakref.WeakValueDictionary()
 
@@ -45,6 +46,7 @@ class Env:
         self._age = 0
         self.spec = spec or describe(env.observation_space, env.action_space, self._reset(0)[1])
         self._mask = self.spec.mask
+        self._vector = _short_vector(self.spec)
         _OPEN[self._identity] = self
 
     @property
@@ -88,7 +90,7 @@ class Env:
             reward = float(given_reward)
         except (TypeError, ValueError, OverflowError):
             reward = _only_number(given_reward)
-        if not abs(reward) <= _MAX_REWARD:
+        if not abs(reward) <= _LARGEST:
             raise self._fault(f"reward is {given_reward!r:.80}. It must be one finite number.")
         terminated = bool(terminated)
         truncated = not terminated and (bool(truncated) or self._age == self._time_limit)
@@ -136,6 +138,12 @@ class Env:
         return info if isinstance(info, Mapping) else {}
 
     def _checked(self, observation: Any, info: Dict[str, Any], ended: bool) -> Arrays:
+        if self._vector and type(observation) is np.ndarray and ACTION_MASK not in info:
+            # The usual case. On a few numbers, plain Python checks several times faster than NumPy.
+            name, shape, dtype = self._vector
+            fits = observation.dtype is dtype and observation.shape == shape
+            if fits and sum(map(abs, observation.tolist())) <= _LARGEST:
+                return {name: observation.copy()}
         mask = None
         if self._mask is not None and not self._mask.path:
             mask = info.get(ACTION_MASK, np.ones(self._mask.shape, bool) if ended else None)
@@ -153,6 +161,14 @@ class Env:
     def _fault(self, cause: str) -> UserError:
         moment = f"At step {self._age} of an episode" if self._age else "At reset"
         return UserError(f"{moment}, {cause} Correct the environment or its declared spaces.")
+
+
+def _short_vector(spec: EnvSpec) -> Optional[Tuple[str, Tuple[int, ...], Any]]:
+    """The name, shape and type of an observation that is just a few numbers."""
+    field, *others = spec.inputs
+    if others or field.path or field.kind != "box" or len(field.shape) != 1 or field.shape[0] > _SHORT_VECTOR:
+        return None
+    return field.name, field.shape, np.dtype(field.dtype)
 
 
 def _only_number(value: Any) -> float:

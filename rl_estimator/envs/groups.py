@@ -29,6 +29,8 @@ class EnvGroup:
         return self.envs[index].reset(seed)
 
     def step(self, indices: Sequence[int], actions: Sequence[Any]) -> List[Step]:
+        if len(indices) == 1:
+            return [self.envs[indices[0]].step(actions[0])]
         return [self.envs[index].step(action) for index, action in zip(indices, actions)]
 
     def close(self) -> None:

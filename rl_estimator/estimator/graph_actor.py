@@ -105,7 +105,7 @@ class GraphActor:
         self, name: str, observations: List[Arrays], states: List[np.ndarray], *seed: np.ndarray
     ) -> Decisions:
         outputs = self._run(name, observations, states, *seed)
-        if outputs[0].dtype.kind == "f" and math.isnan(np.vdot(outputs[0], outputs[0])):
+        if outputs[0].dtype.kind == "f" and math.isnan(sum(map(sum, outputs[0].tolist()))):
             raise UserError(
                 "The policy's action is NaN. Training has diverged. "
                 "Lower agent.learning_rate or agent.actor_learning_rate."

@@ -29,7 +29,7 @@ class UniformSampler:
     def is_ready(self) -> bool:
         """Whether there is anything to learn from."""
         first, end = self._windows.span()
-        if (end - first).max() > 2:  # Only every second row can be an episode's last, bar cuts on resume.
+        if max((end - first).tolist()) > 2:  # Only every second row can be an episode's last, bar cuts on resume.
             return True
         return any(
             self._windows.usable(np.full(end[s] - first[s], s), np.arange(first[s], end[s])).any()
@@ -38,15 +38,19 @@ class UniformSampler:
 
     def sample(self, env_steps: int) -> Arrays:
         first, end = self._windows.span()
-        ends = np.cumsum(end - first)
-        streams, items = np.zeros((2, self._shape[0] * self._shape[1]), np.int64)
-        pending = np.arange(len(items))
-        while len(pending):
-            draws = (self._random.random(len(pending)) * ends[-1]).astype(np.int64)
-            streams[pending] = drawn = ends.searchsorted(draws, side="right")
-            items[pending] = draws = draws + (end - ends)[drawn]
-            pending = pending[~self._windows.usable(drawn, draws)]
-        return self._gather(streams, items)
+        ends = (end - first).cumsum()
+        total, shifts = float(ends[-1]), end - ends
+
+        def draw(count: int) -> Tuple[np.ndarray, np.ndarray]:
+            draws = (self._random.random(count) * total).astype(np.int64)
+            streams = ends.searchsorted(draws, "right")
+            items = draws + shifts.take(streams)
+            (unusable,) = (~self._windows.usable(streams, items)).nonzero()
+            if len(unusable):
+                streams[unusable], items[unusable] = draw(len(unusable))
+            return streams, items
+
+        return self._gather(*draw(self._shape[0] * self._shape[1]))
 
     def update(self, errors: np.ndarray) -> None:
         """Takes the errors of the round that was sampled last."""

@@ -64,16 +64,20 @@ class Store:
 
     def write(self, stream: int, rows: Arrays) -> None:
         """Appends rows. With a core they also carry `state`: the core's, before it saw the row."""
-        count = len(rows["age"])
-        newest = slice(max(0, count - self.length), count)
-        positions = np.arange(self.written[stream], self.written[stream] + count)[newest]
-        self._rows.write(self.slots(stream, positions), {name: rows[name][newest] for name in self.columns})
+        position, count = int(self.written[stream]), len(rows["age"])
+        done = 0
+        while done < count:  # A piece for each time that the ring comes round.
+            start = (position + done) % self.length
+            size = min(count - done, self.length - start)
+            slot = stream * self.length + start
+            piece = {name: rows[name][done : done + size] for name in self.columns}
+            self._rows.write(slice(slot, slot + size), piece)
+            done += size
         if self._states_kept:
-            begins = (positions + self._state_lead) % self._state_every == 0
-            self._states.write(
-                self._state_slots(stream, positions[begins]), {"state": rows["state"][newest][begins]}
-            )
-        self.written[stream] += count
+            kept = np.arange(max(0, count - self.length), count)
+            kept = kept[(position + kept + self._state_lead) % self._state_every == 0]
+            self._states.write(self._state_slots(stream, position + kept), {"state": rows["state"][kept]})
+        self.written[stream] = position + count
 
     def states(self, streams: np.ndarray, positions: np.ndarray) -> np.ndarray:
         return self._states.columns["state"][self._state_slots(streams, positions)]

@@ -36,8 +36,9 @@ class Transitions:
 
     def span(self) -> Tuple[np.ndarray, np.ndarray]:
         """For each stream, the first item whose rows are all kept, and one past the last that is complete."""
-        oldest = self.store.oldest
-        first = np.where(oldest > 0, oldest + (self._stack - 1), 0)
+        first = self.store.oldest
+        if self._stack > 1:
+            first = np.where(first > 0, first + (self._stack - 1), 0)
         return first, np.maximum(first, self.store.written - 1)
 
     def usable(self, streams: np.ndarray, items: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ import textwrap
 from typing import Any, Callable, Dict, List, Sequence
 
 from rl_estimator.acting.collector import Collector, LocalCollector
-from rl_estimator.compat import cause_of, start_xla_quietly, tf
+from rl_estimator.compat import cause_of, prebuild_steps, start_xla_quietly, tf
 from rl_estimator.config import load_config
 from rl_estimator.estimator import endpoints
 from rl_estimator.estimator.blueprint import Blueprint
@@ -34,6 +34,11 @@ class _QuietXlaHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
     def after_create_session(self, session: Any, coord: Any) -> None:
         if endpoints.lookup(session.graph, "round")["compiled"]:
             start_xla_quietly(self._threads)
+
+
+class _QuickStepsHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
+    def after_create_session(self, session: Any, coord: Any) -> None:
+        prebuild_steps(session)
 
 
 def train(
@@ -76,7 +81,9 @@ def train(
                     on_best,
                 )
                 checks = [saving.SameVariablesHook(newest.weights) for newest in checkpoints.all()[-1:]]
-                _run_estimator(chosen, folder, Trainer(config, state, surroundings), [*checks, *hooks])
+                # A user's hook may fetch or feed something else in any step.
+                others = [*checks, *(hooks or [_QuickStepsHook()])]
+                _run_estimator(chosen, folder, Trainer(config, state, surroundings), others)
             else:
                 logger.info(
                     "The run is already at step %s. A higher --env_steps trains on.", f"{tally.env_steps:,}"

@@ -1,9 +1,18 @@
 """A run's counters, as plain data that a checkpoint can hold."""
 
 from dataclasses import dataclass, field
-from typing import Any, Dict, List, Optional, Tuple
+from typing import Any, Dict, List, NamedTuple, Optional
 
 ACTIVITIES = ("acting", "environment", "sampling", "learning", "evaluating", "saving")
+
+
+class Milestones(NamedTuple):
+    """While these stay the same, there is nothing new to save."""
+
+    env_steps: int
+    updates: int
+    evaluated_at: int
+    logged_at: int
 
 
 @dataclass
@@ -35,9 +44,8 @@ class Tally:
             "wall_seconds": round(self.wall_seconds, 3),
         }
 
-    def milestones(self) -> Tuple[int, ...]:
-        """While these stay the same, there is nothing new to save."""
-        return self.env_steps, self.updates, self.evaluated_at, self.logged_at
+    def milestones(self) -> Milestones:
+        return Milestones(self.env_steps, self.updates, self.evaluated_at, self.logged_at)
 
     def take_line(self) -> Dict[str, Any]:
         """The means since the last line, which then start again."""

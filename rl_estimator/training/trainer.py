@@ -47,6 +47,7 @@ class Trainer:
         self._experience = state.experience
         self._around = surroundings
         self._saved = self.tally.milestones()
+        self._next_chore_at: float = 0
         self._started = time.perf_counter() - self.tally.wall_seconds
         self._round_is_next = False
         self._sampled_at = 0.0
@@ -73,10 +74,11 @@ class Trainer:
                     break
                 tally.next_round_at = self._next_round_at
                 continue
-            next_chore_at = self._do_chores()
+            if tally.env_steps >= self._next_chore_at:
+                self._next_chore_at = self._do_chores()
             if tally.env_steps >= train.env_steps:
                 break
-            self._collect(next_chore_at)
+            self._collect()
         return self._round_is_next
 
     def finish_round(self, metrics: Dict[str, float], priorities: Optional[np.ndarray]) -> None:
@@ -124,11 +126,11 @@ class Trainer:
         )
         return agent.learning_rate * fraction
 
-    def _collect(self, next_chore_at: float) -> None:
+    def _collect(self) -> None:
         tally, total = self.tally, self._config.train.env_steps
         finishing = tally.env_steps >= tally.next_round_at
         until = min(
-            next_chore_at,
+            self._next_chore_at,
             total,
             tally.env_steps + _MOST_STEPS_AT_ONCE,
             total if finishing else tally.next_round_at,
@@ -164,14 +166,14 @@ class Trainer:
             }
             self._log({"kind": "train", **tally.take_line(), **gauges})
         is_best = tally.env_steps >= due_at(tally.evaluated_at, config.eval.every_steps) and self._evaluate()
-        if is_best or tally.env_steps >= due_at(self._saved[0], config.checkpoint.every_steps):
+        if is_best or tally.env_steps >= due_at(self._saved.env_steps, config.checkpoint.every_steps):
             self.save()
         if is_best:
             self._around.on_best()
         return min(
             due_at(tally.logged_at, config.train.log_every_steps),
             due_at(tally.evaluated_at, config.eval.every_steps),
-            due_at(self._saved[0], config.checkpoint.every_steps),
+            due_at(self._saved.env_steps, config.checkpoint.every_steps),
         )
 
     def _evaluate(self) -> bool:
