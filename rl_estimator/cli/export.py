@@ -8,7 +8,6 @@ from typing import Any, List
 from absl import flags as absl_flags
 
 from rl_estimator.cli.common import required
-from rl_estimator.errors import UserError
 
 
 def define_flags(flags: Any) -> None:
@@ -21,12 +20,8 @@ def define_flags(flags: Any) -> None:
 
 def run(flags: Any, arguments: List[str]) -> None:
     from rl_estimator.storage.run_folder import RunFolder
-    from rl_estimator.storage.seeds_folder import SeedsFolder
 
     model_dir, export_dir = required(flags, "model_dir"), required(flags, "export_dir")
-    if SeedsFolder(model_dir).exists():
-        example = next(iter(SeedsFolder(model_dir).runs().values())).path
-        raise UserError(f"{model_dir} holds several seeds. Choose one, such as --model_dir={example}.")
     RunFolder(model_dir).identity()  # A wrong path need not wait for TensorFlow.
 
     from rl_estimator.experiment import Experiment

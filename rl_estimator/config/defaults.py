@@ -10,6 +10,8 @@ BY_ALGO: Dict[str, Settings] = {
     name: {**algorithm.defaults, "exploration.kind": algorithm.exploration[0]}
     for name, algorithm in ALGORITHMS.items()
 }
+# Without these, DQN stalls on Acrobot and hovers on LunarLander on many seeds.
+WITH_DQN_BUT_NO_CORE_OR_IMAGES: Settings = {"agent.dueling": True, "network.layer_norm": True}
 WITH_CORE: Settings = {"network.hidden": [64]}
 WITH_CORE_AND_REPLAY: Settings = {"train.batch_size": 16, "train.collect_steps": 128, "train.updates": 16}
 # A stored GTrXL state holds old weights' encodings. Burning in for the length of its memory renews them all.
@@ -29,6 +31,7 @@ def defaults_for(algo: str, core: str, exploration: str, images: bool) -> Settin
     replays = algo != "reinforce"
     layers = [
         (True, BY_ALGO.get(algo, {})),
+        (algo == "dqn" and core == "none" and not images, WITH_DQN_BUT_NO_CORE_OR_IMAGES),
         (images, WITH_IMAGES),
         (images and replays, WITH_IMAGES_AND_REPLAY),
         (core != "none", WITH_CORE),

@@ -62,7 +62,8 @@ class RunFolder:
         """`spaces`, and whether the run needs `env_fn` and `torso_fn`."""
         marker = self.path / _MARKER
         if (self.path / SEEDS_MARKER).exists():
-            raise UserError(f"{self.path} holds several seeds. Choose one of its seed_N folders.")
+            example = min(self.path.glob("seed_*"), default=self.path / "seed_N")
+            raise UserError(f"{self.path} holds several seeds. Choose one, such as {example}.")
         if not self.exists():
             raise UserError(f"{self.path} holds no run. Check the path, or train there first.")
         try:
