@@ -8,7 +8,7 @@ RESULTS = Path(__file__).resolve().parent / "results" / "scores"
 
 class Row(NamedTuple):
     group: str
-    preset: str
+    preset: Optional[str]
     target: Optional[float]
     seeds: int
     overrides: Dict[str, Any] = {}
@@ -24,6 +24,10 @@ def _memory(name: str, target: Optional[float], preset: str = "", **network: str
     return {name: Row("memory", preset or name, target, 3, overrides)}
 
 
+def _defaults(name: str, env: str, env_steps: int) -> Dict[str, Row]:
+    return {name: Row("defaults", None, None, 3, {"env.id": env, "train.env_steps": env_steps})}
+
+
 ROWS: Dict[str, Row] = {
     **_preset("dqn_cartpole", 495, first_seed=6),
     **_preset("dqn_acrobot", -80),
@@ -34,7 +38,7 @@ ROWS: Dict[str, Row] = {
     **_preset("td3_pendulum", -165),
     **_preset("sac_pendulum", -165),
     **_preset("ddpg_mountaincar", 90),
-    **_preset("td3_lunarlander", 230, first_seed=6),
+    **_preset("td3_lunarlander", 230, first_seed=11),
     **_preset("reinforce_cartpole", 475),
     **_preset("rainbow_minatar_breakout", 11, seeds=3, first_seed=4),
     **_preset("sac_halfcheetah", 6000, seeds=3, first_seed=4),
@@ -50,6 +54,10 @@ ROWS: Dict[str, Row] = {
     **_memory("dqn_popgym_gru", 0.9),
     **_memory("dqn_popgym_none", None, "dqn_popgym_gru", core="none"),
     **_memory("dqn_popgym_gtrxl", None),
+    **_defaults("defaults_acrobot", "Acrobot-v1", 50_000),
+    **_defaults("defaults_taxi", "Taxi-v3", 60_000),
+    **_defaults("defaults_inverted_pendulum", "InvertedPendulum-v4", 20_000),
+    **_defaults("defaults_reacher", "Reacher-v4", 30_000),
     "dqn_chain": Row("exploration", "dqn_chain", None, 10),
     "dqn_chain_epsilon": Row("exploration", "dqn_chain", None, 10, {"exploration.kind": "epsilon_greedy"}),
 }

@@ -194,7 +194,7 @@ def parse_options() -> Options:
     add("--core", type=int, choices=cores, default=cores[-1], metavar="N", help="the core to pin to")
     add("--repeats", type=int, default=3, help="runs of each measurement (default 3)")
     add("--seconds", type=float, default=3.0, help="steady training that a run is timed over (default 3)")
-    add("--first_seed", type=int, default=1)
+    add("--first_seed", type=int, default=11, help="default 11: earlier seeds had a part in tuning")
     add("--peers_python", type=os.path.abspath, default=str(HERE.parent / ".venv-peers/bin/python"))
     add("--results", type=Path, default=HERE / "results" / "speed.json")
     options = parser.parse_args()

@@ -81,6 +81,7 @@ Tensors = Dict[str, Any]
 saveable_object: Any = importlib.import_module("tensorflow.python.training.saving.saveable_object")
 
 _config_pb2: Any = importlib.import_module("tensorflow.core.protobuf.config_pb2")
+_session_module: Any = importlib.import_module("tensorflow.python.client.session")
 
 IS_TF1 = tf.__version__.startswith("1.")
 
@@ -95,12 +96,14 @@ def session_config(threads: int) -> Any:
 
 
 def fast_callable(session: Any, feeds: Sequence[Any], fetches: Sequence[Any]) -> Callable[..., List[Any]]:
-    """`session.run` without its Python overhead or a change of thread. Arrays must have the feeds' dtypes."""
+    """`session.run` without its Python or a change of thread. It takes a list, in the feeds' dtypes."""
     options = _config_pb2.CallableOptions(
         feed=[tensor.name for tensor in feeds], fetch=[tensor.name for tensor in fetches]
     )
     options.run_options.inter_op_thread_pool = -1
-    return session._make_callable_from_options(options)
+    made = session._make_callable_from_options(options)
+    run = _session_module.tf_session.TF_SessionRunCallable
+    return lambda arrays: run(session._session, made._handle, arrays, None)
 
 
 def prebuild_steps(session: Any) -> None:

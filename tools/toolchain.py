@@ -14,6 +14,13 @@ ROOT = Path(__file__).resolve().parent.parent
 REQUIREMENTS = ROOT / "requirements"
 TOOLS = ROOT / ".tools"
 TOOLS_PYTHON = TOOLS / "venv" / "bin" / "python"
+PYENV = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+
+# pyenv leaves out profile-guided optimisation unless asked, and collecting then takes a third longer.
+_IS_NOT_A_SLOW_BUILD = (
+    "import sys, sysconfig; assert '--enable-optimizations' in sysconfig.get_config_var('CONFIG_ARGS') "
+    f"or not sys.base_prefix.startswith({str(PYENV)!r})"
+)
 
 # uv does not read pip's settings, and a machine behind a mirror has only those.
 UV_NAMES = {
@@ -81,19 +88,32 @@ def _candidates(version: str) -> Iterator[Path]:
     yield Path(sys.executable)
     for folder in os.get_exec_path():
         yield Path(folder, name)
-    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
-    yield from sorted(pyenv.glob(f"versions/{version}.*/bin/{name}"), reverse=True)
+    yield from sorted(PYENV.glob(f"versions/{version}.*/bin/{name}"), reverse=True)
     yield TOOLS / name / "bin" / name
 
 
 def python_for(version: str) -> Path:
-    """An installed Python of this version, or else conda-forge's, fetched into .tools/."""
+    """An installed Python of this version, unless it is a slow build; or else conda-forge's."""
     # A pyenv shim may not run, and a Python built by hand may lack modules that TensorFlow imports.
     check = f"import bz2, ctypes, ssl, sys, zlib; assert sys.version.startswith('{version}.')"
+    slow = None
     for candidate in _candidates(version):
         if works(candidate, check):
-            return candidate
-    say(f"found no Python {version}; fetching it from conda-forge into {TOOLS.name}/")
+            if works(candidate, _IS_NOT_A_SLOW_BUILD):
+                return candidate
+            slow = slow or candidate
+    found = f"only an unoptimised Python {version}" if slow else f"no Python {version}"
+    say(f"found {found}; fetching one from conda-forge into {TOOLS.name}/")
+    try:
+        return _fetch(version, check)
+    except SetupError:
+        if slow is None:
+            raise
+        say(f"that failed, so {slow} is used")
+        return slow
+
+
+def _fetch(version: str, check: str) -> Path:
     _require_tool("py-rattler")
     prefix = TOOLS / f"python{version}"
     shutil.rmtree(prefix, ignore_errors=True)

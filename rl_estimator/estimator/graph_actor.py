@@ -1,7 +1,7 @@
 """Acting inside a live session, through placeholders of its own, so that no batch is consumed."""
 
 import math
-from typing import Any, Dict, List, Optional
+from typing import Any, Callable, Dict, List, Optional
 
 import numpy as np
 
@@ -73,22 +73,29 @@ class GraphActor:
         self.core_state_size: int = self._endpoints["core_size"]
         self._names = list(inputs)
         self._feeds = [*inputs.values(), *([] if state is None else [state])]
-        self._callables: Dict[str, Any] = {}
+        self._deciders: Dict[str, Callable[..., Decisions]] = {}
+        self._perturbers: Dict[int, Any] = {}
+        self._greedy = self._decider("greedy")
 
     def greedy(self, observations: List[Arrays], states: List[np.ndarray]) -> Decisions:
-        return self._decide("greedy", observations, states)
+        return self._greedy(observations, states)
 
     def sample(self, observations: List[Arrays], states: List[np.ndarray], seed: int) -> Decisions:
-        return self._decide("sample", observations, states, np.array(seed, np.int64))
+        return self._decider("sample", seeded=True)(observations, states, np.array(seed, np.int64))
 
     def perturb(self, env: int, seed: int) -> None:
-        self._callable(f"perturb_{env}", [self._endpoints["seed"]])(np.array(seed, np.int64))
+        if env not in self._perturbers:
+            feeds, fetches = [self._endpoints["seed"]], self._endpoints[f"perturb_{env}"]
+            self._perturbers[env] = fast_callable(self._session, feeds, fetches)
+        self._perturbers[env]([np.array(seed, np.int64)])
 
     def perturbed(self, env: int, observation: Arrays, state: np.ndarray) -> Decisions:
-        return self._decide(f"perturbed_{env}", [observation], [state])
+        return self._decider(f"perturbed_{env}")([observation], [state])
 
     def value(self, observation: Arrays, state: np.ndarray) -> Optional[float]:
-        return float(self._run("value", [observation], [state])[0][0]) if "value" in self._endpoints else None
+        if "value" not in self._endpoints:
+            return None
+        return float(self._decider("value")([observation], [state])[0][0])
 
     def get_weights(self) -> List[np.ndarray]:
         """All that another process needs to act as this one does."""
@@ -101,32 +108,31 @@ class GraphActor:
         by_name = {variable.name: variable for variable in self._session.graph.get_collection("variables")}
         return [by_name[handle.name] for handle in self._endpoints["weights"]]
 
-    def _decide(
-        self, name: str, observations: List[Arrays], states: List[np.ndarray], *seed: np.ndarray
-    ) -> Decisions:
-        outputs = self._run(name, observations, states, *seed)
-        if outputs[0].dtype.kind == "f" and math.isnan(sum(map(sum, outputs[0].tolist()))):
-            raise UserError(
-                "The policy's action is NaN. Training has diverged. "
-                "Lower agent.learning_rate or agent.actor_learning_rate."
-            )
-        return outputs[0], (outputs[1] if self.state_size else states)
+    def _decider(self, name: str, seeded: bool = False) -> Callable[..., Decisions]:
+        """Made once for each endpoint, since what it returns runs in every step."""
+        if name in self._deciders:
+            return self._deciders[name]
+        fetches, names, has_state = self._endpoints[name], self._names, bool(self.state_size)
+        run = fast_callable(self._session, self._feeds + [self._endpoints["seed"]] * seeded, fetches)
+        is_continuous = fetches[0].dtype.is_floating and name != "value"
 
-    def _run(
-        self, name: str, observations: List[Arrays], states: List[np.ndarray], *seed: np.ndarray
-    ) -> List[Any]:
-        if len(observations) == 1:
-            arrays = [observations[0][key][None] for key in self._names]
-        else:
-            arrays = [np.array([observation[key] for observation in observations]) for key in self._names]
-        if self.state_size:
-            arrays.append(np.array(states))
-        run = self._callables.get(name) or self._callable(
-            name, self._feeds + [self._endpoints["seed"]] * len(seed)
-        )
-        return run(*arrays, *seed)
+        def decide(observations: List[Arrays], states: List[np.ndarray], *seed: np.ndarray) -> Decisions:
+            arrays = []
+            for key in names:
+                if len(observations) == 1:
+                    arrays.append(observations[0][key][None])
+                else:
+                    arrays.append(np.array([observation[key] for observation in observations]))
+            if has_state:
+                arrays.append(np.array(states))
+            arrays += seed
+            outputs = run(arrays)
+            if is_continuous and math.isnan(sum(map(sum, outputs[0].tolist()))):
+                raise UserError(
+                    "The policy's action is NaN. Training has diverged. "
+                    "Lower agent.learning_rate or agent.actor_learning_rate."
+                )
+            return outputs[0], (outputs[1] if len(outputs) > 1 else states)
 
-    def _callable(self, name: str, feeds: List[Any]) -> Any:
-        if name not in self._callables:
-            self._callables[name] = fast_callable(self._session, feeds, self._endpoints[name])
-        return self._callables[name]
+        self._deciders[name] = decide
+        return decide

@@ -25,7 +25,7 @@ class SessionPredictor:
             if key not in self._callables:
                 fetches = [self.outputs[name] for name in key]
                 self._callables[key] = fast_callable(self.session, list(self.inputs.values()), fetches)
-        return dict(zip(key, self._callables[key](*(inputs[name] for name in self.inputs))))
+        return dict(zip(key, self._callables[key]([inputs[name] for name in self.inputs])))
 
 
 def open_saved_model(folder: Path, threads: int = 1) -> SessionPredictor:

@@ -29,7 +29,8 @@ class UniformSampler:
     def is_ready(self) -> bool:
         """Whether there is anything to learn from."""
         first, end = self._windows.span()
-        if max((end - first).tolist()) > 2:  # Only every second row can be an episode's last, bar cuts on resume.
+        # Only every second row can be an episode's last, bar cuts on resume.
+        if max((end - first).tolist()) > 2:
             return True
         return any(
             self._windows.usable(np.full(end[s] - first[s], s), np.arange(first[s], end[s])).any()

@@ -90,6 +90,7 @@ def test_acting_weights_last_an_episode_and_never_reach_evaluation_or_the_export
         "train.collect_steps": 1,
         "train.env_steps": 24,
         "network.hidden": [],
+        "agent.dueling": False,
     }
     config = tiny(None, "dqn", {**NOISE, **settings, "network.normalize_observations": False})
     run, watcher = rle.Experiment(config, tmp_path / "run", env_fn=Noisy), Watcher(variable_values)

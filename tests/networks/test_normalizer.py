@@ -76,7 +76,8 @@ def test_alone_in_a_keras_model(tmp_path):
 
 
 def test_replay_is_normalised_by_the_statistics_of_the_moment_it_is_sampled():
-    config, spec = plan("dqn", {"network.normalize_observations": True, "network.hidden": []})
+    settings = {"network.normalize_observations": True, "network.hidden": [], "agent.dueling": False}
+    config, spec = plan("dqn", settings)
     features = random_batch(config, spec, 1, 4)
     features["observation"][:], features["action"][:] = 10, 0
     features["fresh_observation"] = np.float32([[8] * 3, [12] * 3])
