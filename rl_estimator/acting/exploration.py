@@ -1,5 +1,6 @@
 """How training actions differ from greedy ones."""
 
+import functools
 from typing import Any, Dict, List, Sequence
 
 import numpy as np
@@ -59,6 +60,14 @@ class Explorer:
 
 
 class EpsilonGreedy(Explorer):
+    def __init__(
+        self, config: ExplorationConfig, spec: EnvSpec, envs: int, random: np.random.Generator
+    ) -> None:
+        super().__init__(config, spec, envs, random)
+        self._epsilon = functools.partial(
+            schedules.linear, config.initial_epsilon, config.final_epsilon, config.decay_steps or 0
+        )
+
     def act(
         self,
         actor: Actor,
@@ -67,8 +76,7 @@ class EpsilonGreedy(Explorer):
         states: List[np.ndarray],
         env_steps: int,
     ) -> Decisions:
-        epsilon = self._epsilon(env_steps)
-        at_random = []
+        epsilon, at_random = self._epsilon(env_steps), []
         for index in range(len(envs)):
             if self._random.random() < epsilon:
                 at_random.append(index)
@@ -82,12 +90,6 @@ class EpsilonGreedy(Explorer):
 
     def metrics(self, env_steps: int) -> Dict[str, float]:
         return {"epsilon": self._epsilon(env_steps)}
-
-    def _epsilon(self, env_steps: int) -> float:
-        config = self._config
-        return schedules.linear(
-            config.initial_epsilon, config.final_epsilon, config.decay_steps or 0, env_steps
-        )
 
 
 class GaussianNoise(Explorer):

@@ -97,9 +97,8 @@ class Env:
         if type(info) is not dict:
             info = self._as_info(info)
         success = bool(info["is_success"]) if "is_success" in info else None
-        return Step(
-            self._checked(observation, info, terminated or truncated), reward, terminated, truncated, success
-        )
+        arrays = self._checked(observation, info, terminated or truncated)
+        return tuple.__new__(Step, (arrays, reward, terminated, truncated, success))  # Step() runs Python.
 
     def render(self) -> Any:
         old_style = "mode" in inspect.signature(getattr(self._env, "unwrapped", self._env).render).parameters

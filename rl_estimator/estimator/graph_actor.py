@@ -75,10 +75,7 @@ class GraphActor:
         self._feeds = [*inputs.values(), *([] if state is None else [state])]
         self._deciders: Dict[str, Callable[..., Decisions]] = {}
         self._perturbers: Dict[int, Any] = {}
-        self._greedy = self._decider("greedy")
-
-    def greedy(self, observations: List[Arrays], states: List[np.ndarray]) -> Decisions:
-        return self._greedy(observations, states)
+        self.greedy = self._decider("greedy")
 
     def sample(self, observations: List[Arrays], states: List[np.ndarray], seed: int) -> Decisions:
         return self._decider("sample", seeded=True)(observations, states, np.array(seed, np.int64))
