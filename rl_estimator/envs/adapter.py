@@ -12,6 +12,7 @@ from rl_estimator.specs import ACTION_MASK, Arrays, EnvSpec
 
 _LARGEST = float(np.finfo(np.float32).max)
 _SHORT_VECTOR = 64
+_new_tuple: Any = tuple.__new__  # A NamedTuple's own constructor runs Python, and would in every step.
 # By the id of the user's object. Evaluating on a training environment would spoil replay without a sign.
 _OPEN: MutableMapping[int, "Env"] = weakref.WeakValueDictionary()
 
@@ -98,7 +99,7 @@ class Env:
             info = self._as_info(info)
         success = bool(info["is_success"]) if "is_success" in info else None
         arrays = self._checked(observation, info, terminated or truncated)
-        return tuple.__new__(Step, (arrays, reward, terminated, truncated, success))  # Step() runs Python.
+        return _new_tuple(Step, (arrays, reward, terminated, truncated, success))
 
     def render(self) -> Any:
         old_style = "mode" in inspect.signature(getattr(self._env, "unwrapped", self._env).render).parameters
