@@ -40,18 +40,7 @@ class UniformSampler:
     def sample(self, env_steps: int) -> Arrays:
         first, end = self._windows.span()
         ends = (end - first).cumsum()
-        total, shifts = float(ends[-1]), end - ends
-
-        def draw(count: int) -> Tuple[np.ndarray, np.ndarray]:
-            draws = (self._random.random(count) * total).astype(np.int64)
-            streams = ends.searchsorted(draws, "right")
-            items = draws + shifts.take(streams)
-            (unusable,) = (~self._windows.usable(streams, items)).nonzero()
-            if len(unusable):
-                streams[unusable], items[unusable] = draw(len(unusable))
-            return streams, items
-
-        return self._gather(*draw(self._shape[0] * self._shape[1]))
+        return self._gather(*self._draw(self._shape[0] * self._shape[1], ends, end - ends))
 
     def update(self, errors: np.ndarray) -> None:
         """Takes the errors of the round that was sampled last."""
@@ -64,6 +53,16 @@ class UniformSampler:
 
     def _item_fields(self) -> Dict[str, Field]:
         return self._windows.fields()
+
+    def _draw(self, count: int, ends: np.ndarray, shifts: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
+        """Streams and items. `ends` counts the items up to each stream's last; `shifts` makes ids of them."""
+        draws = (self._random.random(count) * float(ends[-1])).astype(np.int64)
+        streams = ends.searchsorted(draws, "right")
+        items = draws + shifts.take(streams)
+        (unusable,) = (~self._windows.usable(streams, items)).nonzero()
+        if len(unusable):
+            streams[unusable], items[unusable] = self._draw(len(unusable), ends, shifts)
+        return streams, items
 
     def _gather(self, streams: np.ndarray, items: np.ndarray) -> Arrays:
         batch = self._windows.gather(streams, items)
