@@ -35,6 +35,7 @@ ROWS: Dict[str, Row] = {
     **_preset("dqn_lunarlander", 230, first_seed=6),
     **_preset("rainbow_cartpole", 495, first_seed=6),
     **_preset("ddpg_pendulum", -165, first_seed=6),
+    **_preset("ddpg_pendulum_nstep", -165),
     **_preset("td3_pendulum", -165),
     **_preset("sac_pendulum", -165),
     **_preset("ddpg_mountaincar", 90),

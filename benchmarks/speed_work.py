@@ -115,7 +115,7 @@ TASKS = {
             },
         },
     ),
-    "ddpg_pendulum": Task(
+    "ddpg_pendulum_nstep": Task(
         pass_mark=-200,
         eval_every_steps=1000,
         zoo={

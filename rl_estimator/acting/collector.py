@@ -82,7 +82,7 @@ class LocalCollector:
         return any(episode.age for episode in self._playing.values())
 
     def collect(self, actor: Actor, request: Request) -> Collected:
-        everyone = range(self._envs.count)
+        everyone = list(range(self._envs.count))
         for env in everyone:
             if env not in self._playing:
                 self._begin(actor, env)
@@ -91,14 +91,15 @@ class LocalCollector:
         playing, explorer, to_env = self._playing, self._explorer, self._spec.actions.to_env
         rebuild_limit, clock = self._config.checkpoint.rebuild_limit_steps, time.perf_counter
         ended, acting, started = [], 0.0, clock()
+        envs: Sequence[int] = everyone
+        step_envs, rows_by_env, last_whole_step = self._envs.step, self._rows, limit - len(everyone)
         while env_steps < until and not interrupted():
-            envs: Sequence[int] = (
-                [env for env in everyone if playing[env].age] if finish_episodes else everyone
-            )
-            if env_steps + len(envs) > limit:
-                envs = envs[: limit - env_steps]
-            if not envs:
-                break
+            if finish_episodes or env_steps > last_whole_step:
+                envs = [env for env in everyone if playing[env].age or not finish_episodes][
+                    : limit - env_steps
+                ]
+                if not envs:
+                    break
             observations, states = [], []
             for env in envs:
                 observations.append(playing[env].observation)
@@ -110,19 +111,19 @@ class LocalCollector:
                 else:
                     actions, next_states = explorer.act(actor, envs, observations, states, env_steps)
                 acting += clock() - before
-                steps = self._envs.step(envs, list(map(to_env, actions)))
+                steps = step_envs(envs, [*map(to_env, actions)])
             except UserError as error:
                 raise UserError(f"Training stopped at step {env_steps + 1:,}. {error}") from None
-            env_steps += len(envs)
             for env, action, state, step in zip(envs, actions, next_states, steps):
                 observation, reward, terminated, truncated, _ = step
+                env_steps += 1
                 episode = playing[env]
                 episode.observation, episode.state = observation, state
                 episode.age = age = episode.age + 1
                 episode.total_reward += reward
                 if age <= rebuild_limit:
                     episode.actions.append(action)
-                self._rows[env].append((observation, state, action, reward, age, terminated))
+                rows_by_env[env].append((observation, state, action, reward, age, terminated))
                 if terminated or truncated:
                     ended.append((episode.total_reward, age))
                     self._begin(actor, env)

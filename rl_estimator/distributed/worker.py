@@ -11,7 +11,7 @@ from rl_estimator.agent.agent import Agent
 from rl_estimator.compat import session_config, tf
 from rl_estimator.config.schema import Config
 from rl_estimator.estimator.blueprint import Blueprint
-from rl_estimator.estimator.graph_actor import GraphActor, build_acting
+from rl_estimator.estimator.graph_actor import CollectingActor, build_acting
 
 # The last actor explores this many times more than the settings say, and the first as many times less.
 _EPSILON_SPREAD = 4.0
@@ -43,7 +43,7 @@ class RolloutWorker:
             build_acting(Agent(config, blueprint.spec, blueprint.torso(), learns=False), explores=True)
             session = tf.Session(config=session_config(1))
             session.run(tf.global_variables_initializer())
-        self._actor = GraphActor(session)
+        self._actor = CollectingActor(session)
 
     def collect(
         self, weights: Optional[List[np.ndarray]], env_steps: int, count: int, random_until: int

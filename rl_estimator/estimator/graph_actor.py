@@ -1,7 +1,7 @@
 """Acting inside a live session, through placeholders of its own, so that no batch is consumed."""
 
 import math
-from typing import Any, Callable, Dict, List, Optional
+from typing import Any, Callable, Dict, List, Optional, Tuple
 
 import numpy as np
 
@@ -11,9 +11,12 @@ from rl_estimator.agent.parameter_noise import ParameterNoise
 from rl_estimator.compat import Tensors, fast_callable, tf
 from rl_estimator.errors import UserError
 from rl_estimator.estimator import endpoints
+from rl_estimator.estimator.row_runner import RowRunner
 from rl_estimator.networks.weights import assign_values
 from rl_estimator.ops.losses import masked
 from rl_estimator.specs import ACTION_MASK, Arrays, EnvSpec
+
+Run = Callable[[List[np.ndarray]], List[np.ndarray]]
 
 
 def input_placeholders(spec: EnvSpec, state_size: int) -> Tensors:
@@ -105,31 +108,67 @@ class GraphActor:
         by_name = {variable.name: variable for variable in self._session.graph.get_collection("variables")}
         return [by_name[handle.name] for handle in self._endpoints["weights"]]
 
+    def _callables(self, feeds: List[Any], fetches: List[Any]) -> Tuple[Run, Run]:
+        """For any batch, and for a batch of one."""
+        run = fast_callable(self._session, feeds, fetches)
+        return run, run
+
     def _decider(self, name: str, seeded: bool = False) -> Callable[..., Decisions]:
         """Made once for each endpoint, since what it returns runs in every step."""
         if name in self._deciders:
             return self._deciders[name]
         fetches, names, has_state = self._endpoints[name], self._names, bool(self.state_size)
-        run = fast_callable(self._session, self._feeds + [self._endpoints["seed"]] * seeded, fetches)
+        run, run_one_row = self._callables(self._feeds + [self._endpoints["seed"]] * seeded, fetches)
         is_continuous = fetches[0].dtype.is_floating and name != "value"
 
         def decide(observations: List[Arrays], states: List[np.ndarray], *seed: np.ndarray) -> Decisions:
-            arrays = []
+            arrays, is_one_row = [], len(observations) == 1
             for key in names:
-                if len(observations) == 1:
+                if is_one_row:
                     arrays.append(observations[0][key][None])
                 else:
                     arrays.append(np.array([observation[key] for observation in observations]))
             if has_state:
                 arrays.append(np.array(states))
             arrays += seed
-            outputs = run(arrays)
+            outputs = run_one_row(arrays) if is_one_row else run(arrays)
             if is_continuous and math.isnan(sum(map(sum, outputs[0].tolist()))):
                 raise UserError(
                     "The policy's action is NaN. Training has diverged. "
                     "Lower agent.learning_rate or agent.actor_learning_rate."
                 )
-            return outputs[0], (outputs[1] if len(outputs) > 1 else states)
+            return outputs[0], (outputs[-1] if has_state else states)
 
         self._deciders[name] = decide
         return decide
+
+
+class CollectingActor(GraphActor):
+    """Quicker for one environment and a small network, and equal up to rounding.
+
+    It reads the weights once for many steps: call `forget_weights` when something else has changed them.
+    """
+
+    def __init__(self, session: Any) -> None:
+        self._runners: List[RowRunner] = []
+        super().__init__(session)
+
+    def forget_weights(self) -> None:
+        for runner in self._runners:
+            runner.forget_weights()
+
+    def perturb(self, env: int, seed: int) -> None:
+        super().perturb(env, seed)
+        self.forget_weights()
+
+    def set_weights(self, values: List[np.ndarray]) -> None:
+        super().set_weights(values)
+        self.forget_weights()
+
+    def _callables(self, feeds: List[Any], fetches: List[Any]) -> Tuple[Run, Run]:
+        run = fast_callable(self._session, feeds, fetches)
+        runner = RowRunner.if_possible(self._session, feeds, fetches)
+        if runner is None:
+            return run, run
+        self._runners.append(runner)
+        return run, runner.run

@@ -23,7 +23,10 @@ class Adam:
 
     def minimize(self, loss: Tensor, learning_rate: Tensor, step: Tensor, after: Sequence[Any] = ()) -> Any:
         """`step` counts from 1. No variable changes until every gradient, and all of `after`, is computed."""
-        found = zip(tf.gradients(loss, self._variables), self._variables, self._slots)
+        # Each handle as this branch of a `cond` sees it. Gradients that leave the branch make XLA split it
+        # in two, with a forward pass in each half.
+        handles = [tf.identity(variable.handle).op.inputs[0] for variable in self._variables]
+        found = zip(tf.gradients(loss, handles), self._variables, self._slots)
         used = [(tf.convert_to_tensor(gradient), *rest) for gradient, *rest in found if gradient is not None]
         gradients = [gradient for gradient, _, _ in used]
         if self._max_gradient_norm is not None:

@@ -16,7 +16,7 @@ from rl_estimator.acting.collector import Collector, Request
 from rl_estimator.acting.rollouts import Outcome, Rollouts, summarize
 from rl_estimator.config.schema import Config
 from rl_estimator.errors import UserError
-from rl_estimator.estimator.graph_actor import GraphActor
+from rl_estimator.estimator.graph_actor import CollectingActor, GraphActor
 from rl_estimator.estimator.streaming import Stream
 from rl_estimator.replay.episodes import Episode
 from rl_estimator.specs import Arrays
@@ -56,13 +56,15 @@ class Trainer:
 
     def attach(self, session: Any) -> None:
         self._session = session
-        self._actor = GraphActor(session)
+        self._actor = GraphActor(session)  # Evaluations round as an export does.
+        self._collecting_actor = CollectingActor(session)
         if not self._experience.store.written.any():
             self._experience.prefill(self._actor, self._around.prefill)
 
     def advance(self) -> bool:
         """Goes on until a round is due, and returns True; or until the run ends or is interrupted."""
         self._round_is_next = False
+        self._collecting_actor.forget_weights()
         tally, train = self.tally, self._config.train
         while not self._around.interrupted():
             waits_for_episodes = self._config.on_policy and self._around.collector.inside_episode
@@ -138,7 +140,7 @@ class Trainer:
         request = Request(
             tally.env_steps, int(until), total, tally.random_until, finishing, self._around.interrupted
         )
-        collected = self._around.collector.collect(self._actor, request)
+        collected = self._around.collector.collect(self._collecting_actor, request)
         for stream, rows in collected.rows:
             self._experience.store.write(stream, rows)
         tally.env_steps += collected.env_steps
