@@ -4,6 +4,7 @@ import difflib
 import importlib
 import os
 import sys
+from pathlib import Path
 from typing import Any, Iterable
 
 
@@ -23,7 +24,10 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 
 def install_hint(extra: str) -> str:
-    return f'Install it from a clone of rl_estimator with: pip install ".[{extra}]"'
+    if (Path(__file__).parent.parent / "setup.py").exists():
+        return f'Install it from your clone of rl_estimator with: pip install ".[{extra}]"'
+    # pip keeps the installed package, and adds the extra's requirements.
+    return f'Install it into this environment with: pip install "rl_estimator[{extra}]"'
 
 
 def import_extra(module: str, extra: str) -> Any:

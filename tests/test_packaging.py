@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -53,6 +54,11 @@ def check_install_works(requirement, source, elsewhere):
     assert (result["env_steps"], result["episodes"]) == (2000, 2)
     exported = command("export", "--export_dir=exports").splitlines()[-1]
     assert (elsewhere / exported / "saved_model.pb").is_file()
+
+    report = [programs / "rl-estimator", "report", "run", "--out=report.html"]
+    refusal = subprocess.run(list(map(str, report)), cwd=elsewhere, capture_output=True, text=True).stderr
+    run(programs / "pip", "install", re.search(r'pip install "(.+?)"', refusal)[1], cwd=elsewhere)
+    run(*report, cwd=elsewhere)
 
 
 def test_a_wheel_holds_every_file_and_preset_and_works(source, tmp_path):

@@ -93,8 +93,9 @@ class Learner:
             rate = learning_rate * (
                 (settings.actor_learning_rate or settings.learning_rate) / settings.learning_rate
             )
-            step = self._actor_adam.minimize(loss, rate, number // settings.actor_every_updates, [loss])
-            return [loss * settings.actor_every_updates, step]
+            period = settings.actor_every_updates
+            step = self._actor_adam.minimize(loss, rate, number // period, [loss], in_branch=period > 1)
+            return [loss * period, step]
 
         if agent.online.head.actor_variables:
             with tf.control_dependencies([done]):

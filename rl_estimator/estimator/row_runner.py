@@ -118,8 +118,14 @@ class RowRunner:
                 values[slot] = weight[None] if weight.ndim == 1 else weight
             self._has_weights = True
         values[: self._feed_count] = arrays
-        for slot, kernel, first, second in self._steps:
-            values[slot] = kernel(values[first]) if second is None else kernel(values[first], values[second])
+        # The graph overflows in silence, and so must this. `np.errstate` would cost as much as several ops.
+        errors = np.geterrobj()
+        np.seterrobj([errors[0], 0, None])
+        try:
+            for slot, kernel, x, y in self._steps:
+                values[slot] = kernel(values[x]) if y is None else kernel(values[x], values[y])
+        finally:
+            np.seterrobj(errors)
         return [values[self._result]]
 
     def _slot(self, source: Any) -> int:

@@ -21,12 +21,21 @@ class Adam:
     def slots(self) -> List[Any]:
         return [slot for pair in self._slots for slot in pair]
 
-    def minimize(self, loss: Tensor, learning_rate: Tensor, step: Tensor, after: Sequence[Any] = ()) -> Any:
-        """`step` counts from 1. No variable changes until every gradient, and all of `after`, is computed."""
-        # Each handle as this branch of a `cond` sees it. Gradients that leave the branch make XLA split it
-        # in two, with a forward pass in each half.
-        handles = [tf.identity(variable.handle).op.inputs[0] for variable in self._variables]
-        found = zip(tf.gradients(loss, handles), self._variables, self._slots)
+    def minimize(
+        self,
+        loss: Tensor,
+        learning_rate: Tensor,
+        step: Tensor,
+        after: Sequence[Any] = (),
+        in_branch: bool = False,
+    ) -> Any:
+        """`step` counts from 1. No variable changes until every gradient, and all of `after`, is computed.
+
+        `in_branch` promises that `loss` reads the variables only inside the current branch of a `cond`. The
+        gradients then stay in it; otherwise XLA splits it in two, with a forward pass in each half.
+        """
+        sources = [tf.identity(v.handle).op.inputs[0] if in_branch else v for v in self._variables]
+        found = zip(tf.gradients(loss, sources), self._variables, self._slots)
         used = [(tf.convert_to_tensor(gradient), *rest) for gradient, *rest in found if gradient is not None]
         gradients = [gradient for gradient, _, _ in used]
         if self._max_gradient_norm is not None:

@@ -95,6 +95,17 @@ def test_a_row_by_hand():
     assert runner.run([np.float32([[2, 4]])])[0].tolist() == [[-16, 16]]
 
 
+def test_it_overflows_in_silence_and_leaves_numpys_settings_alone():
+    x = tf.placeholder(tf.float32, [None, 1])
+    scale = tf.Variable([2.0], use_resource=True)
+    session = new_session()
+    session.run(scale.initializer)
+    runner = RowRunner.if_possible(session, [x], [x * scale])
+    with np.errstate(over="raise"):
+        assert runner.run([np.float32([[3e38]])])[0].tolist() == [[np.inf]]
+        assert np.geterr()["over"] == "raise"
+
+
 @pytest.mark.parametrize(
     "build",
     [

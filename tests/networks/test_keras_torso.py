@@ -353,3 +353,20 @@ def test_a_model_where_a_factory_belongs_is_refused(tmp_path):
 def test_an_unusable_torso_is_refused_with_the_reason(torso_fn, message):
     with pytest.raises(rle.UserError, match=message):
         predictions(torso_fn, {"observation": X})
+
+
+def test_a_weight_that_is_used_through_a_tensor_from_build_still_learns():
+    class NormalisedKernel(layers.Layer):
+        def build(self, shape):
+            self.kernel = tf.nn.l2_normalize(self.add_weight("direction", [int(shape[-1]), 4]), 0)
+
+        def call(self, x):
+            return tf.matmul(x, self.kernel)
+
+    config, spec = plan("dqn", {})
+    batches = random_batch(config, spec, 2, 8)
+    rounds = Rounds(config, spec, batches, lambda: keras.Sequential([NormalisedKernel()]))
+    before = rounds.values()
+    rounds.run(batches)
+    (name,) = (name for name in before if name.startswith("online") and "direction" in name)
+    assert np.abs(rounds.values()[name] - before[name]).max() > 1e-3
