@@ -2,7 +2,7 @@
 
 python benchmarks/scores.py dqn_cartpole td3_pendulum  # writes benchmarks/results/scores/ROW.json
 python benchmarks/scores.py dqn_cartpole --tune --set=agent.n_step=3  # other seeds; writes nothing
-python benchmarks/scores.py --table  # the tables and the picture of docs/results.md
+python benchmarks/scores.py --table  # prints the tables and draws the curves
 """
 
 import argparse
@@ -95,7 +95,7 @@ def main() -> None:
     if options.table:
         from scores_tables import draw_curves, tables
 
-        print(tables())
+        print(*tables().values(), sep="\n\n")
         draw_curves()
 
 

@@ -1,5 +1,6 @@
 """Follows the README and the contributor's page to the letter, and checks the manual's links."""
 
+import importlib
 import json
 import os
 import re
@@ -51,6 +52,12 @@ def test_relative_links_resolve(page):
 
 def test_the_readme_lists_every_page():
     assert {f"docs/{page.name}" for page in PAGES[1:]} <= set(links(README))
+
+
+def test_the_published_tables_are_those_of_the_result_files(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    for page, text in importlib.import_module("publish").pages().items():
+        assert page.read_text() == text, "Run benchmarks/publish.py."
 
 
 def test_the_readmes_make_targets_exist():

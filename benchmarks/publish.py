@@ -1,0 +1,35 @@
+"""Writes the result files into the marked tables of docs/results.md and docs/speed.md, and draws the pictures.
+
+The sentences around the tables, and the README's headline figures, are left for you to check.
+"""
+
+import json
+import re
+from pathlib import Path
+from typing import Dict
+
+import scores_tables
+import speed_tables
+
+HERE = Path(__file__).resolve().parent
+_MARKED = re.compile(r"(<!-- tables: (\w+) -->\n).*?(<!-- end of tables -->)", re.DOTALL)
+
+
+def pages() -> Dict[Path, str]:
+    """Each page as it should be."""
+    speed = json.loads((HERE / "results" / "speed.json").read_text())["parts"]
+    tables = {**scores_tables.tables(), "speed": speed_tables.tables(speed)}
+    paths = [HERE.parent / "docs" / name for name in ("results.md", "speed.md")]
+    texts = {
+        path: _MARKED.sub(lambda found: f"{found[1]}\n{tables.pop(found[2])}\n\n{found[3]}", path.read_text())
+        for path in paths
+    }
+    if tables:
+        raise SystemExit(f"No page has a place for these tables: {', '.join(tables)}. Add their marks.")
+    return texts
+
+
+if __name__ == "__main__":
+    for page, text in pages().items():
+        page.write_text(text)
+    scores_tables.draw_curves()
