@@ -1,4 +1,4 @@
-"""Writes the result files into the marked tables of docs/results.md and docs/speed.md, and draws the pictures.
+"""Writes the marked tables of docs/results.md and docs/speed.md from the result files, and draws the curves.
 
 The sentences around the tables, and the README's headline figures, are left for you to check.
 """

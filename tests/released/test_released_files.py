@@ -29,5 +29,5 @@ def test_a_releases_run_export_and_episodes_open(archive, algo, tmp_path):
         assert logged[name] == pytest.approx(value, rel=1e-3, abs=1e-5)
 
     resumed = rle.Experiment({"train.env_steps": 224}, folder / "run").train()
-    # Four rounds were stored. Had replay been lost, a new warm-up would have taken the place of the next ones.
+    # Four rounds were stored. Had replay been lost, a new warm-up would have replaced the next one.
     assert (resumed["env_steps"], resumed["updates"]) == (224, 12)
