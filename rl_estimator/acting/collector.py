@@ -95,9 +95,8 @@ class LocalCollector:
         step_envs, rows_by_env, last_whole_step = self._envs.step, self._rows, limit - len(everyone)
         while env_steps < until and not interrupted():
             if finish_episodes or env_steps > last_whole_step:
-                envs = [env for env in everyone if playing[env].age or not finish_episodes][
-                    : limit - env_steps
-                ]
+                willing = [env for env in everyone if playing[env].age] if finish_episodes else everyone
+                envs = willing[: limit - env_steps]
                 if not envs:
                     break
             observations, states = [], []

@@ -166,7 +166,7 @@ class CollectingActor(GraphActor):
         self.forget_weights()
 
     def _callables(self, feeds: List[Any], fetches: List[Any]) -> Tuple[Run, Run]:
-        run = fast_callable(self._session, feeds, fetches)
+        run, _ = super()._callables(feeds, fetches)
         runner = RowRunner.if_possible(self._session, feeds, fetches)
         if runner is None:
             return run, run

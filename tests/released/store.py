@@ -39,9 +39,8 @@ def main(archive):
             Path(algo, "expected.json").write_text(
                 json.dumps({"outputs": outputs(run.policy()), "logged": logged})
             )
-        for events in Path().rglob(
-            "events.out.*"
-        ):  # Their names hold the machine's. A resume writes them anew.
+        # Their names hold the machine's. A resume writes them anew.
+        for events in Path().rglob("events.out.*"):
             events.unlink()
         shutil.make_archive(str(archive.with_suffix("")), "zip")
 
