@@ -129,6 +129,16 @@ class DiscreteActions:
         choices = np.stack(np.unravel_index(np.arange(self.count), self.sizes), axis=1)
         return (choices + self.start).reshape((self.count, *self.shape)).astype(np.int64)
 
+    def choice_columns(self) -> np.ndarray:
+        """Row i gives the places of action i's choices, in a list of all the choices of all dimensions."""
+        return self.table().reshape(self.count, -1) - self.start + np.cumsum((0, *self.sizes[:-1]))
+
+    def choice_matrix(self) -> np.ndarray:
+        """[choices, actions], with 1 where the action makes that choice."""
+        matrix = np.zeros((self.count, sum(self.sizes)), np.float32)
+        np.put_along_axis(matrix, self.choice_columns(), 1, axis=1)
+        return matrix.T.copy()
+
     def to_env(self, index: Any) -> Any:
         if not self.shape:
             return int(index) + self.start[0]
@@ -156,7 +166,7 @@ def _mask_columns(actions: DiscreteActions, mask_size: int) -> Optional[np.ndarr
     sizes = actions.sizes
     if mask_size == actions.count and (len(sizes) == 1 or mask_size != sum(sizes)):
         return None
-    return actions.table().reshape(actions.count, -1) - actions.start + np.cumsum((0, *sizes[:-1]))
+    return actions.choice_columns()
 
 
 @dataclass(frozen=True)

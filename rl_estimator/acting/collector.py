@@ -106,7 +106,7 @@ class LocalCollector:
             before = clock()
             try:
                 if env_steps < random_until:
-                    actions, next_states = explorer.act_at_random(actor, observations, states)
+                    actions, next_states = explorer.warm_up(actor, envs, observations, states)
                 else:
                     actions, next_states = explorer.act(actor, envs, observations, states, env_steps)
                 acting += clock() - before

@@ -7,8 +7,14 @@ import numpy as np
 
 from rl_estimator import schedules
 from rl_estimator.acting.actor import Actor, Decisions
+from rl_estimator.acting.held import Held
 from rl_estimator.config.schema import ExplorationConfig
 from rl_estimator.specs import ACTION_MASK, Arrays, DiscreteActions, EnvSpec
+
+
+def _states_after(actor: Actor, observations: List[Arrays], states: List[np.ndarray]) -> Sequence[np.ndarray]:
+    """A core sees every observation, whoever chooses the action."""
+    return actor.greedy(observations, states)[1] if actor.state_size else states
 
 
 class Explorer:
@@ -20,9 +26,12 @@ class Explorer:
         self._config = config
         self._actions = spec.actions
         self._random = random
+        self._held = Held(envs, config.hold_steps, random)
+        self._held_in_warmup = Held(envs, config.warmup_hold_steps, random)
 
     def begin_episode(self, actor: Actor, env: int) -> None:
-        pass
+        self._held.release(env)
+        self._held_in_warmup.release(env)
 
     def act(
         self,
@@ -32,23 +41,35 @@ class Explorer:
         states: List[np.ndarray],
         env_steps: int,
     ) -> Decisions:
-        return actor.sample(observations, states, self._new_seed())
+        # One seed serves all the environments, and gives each of them noise of its own.
+        return actor.sample(observations, states, self._held.take(0, self._new_seed))
 
-    def act_at_random(self, actor: Actor, observations: List[Arrays], states: List[np.ndarray]) -> Decisions:
-        next_states = actor.greedy(observations, states)[1] if actor.state_size else states
-        return [self._random_action(observation) for observation in observations], next_states
+    def warm_up(
+        self, actor: Actor, envs: Sequence[int], observations: List[Arrays], states: List[np.ndarray]
+    ) -> Decisions:
+        actions = [self._held_action(self._held_in_warmup, *pair) for pair in zip(envs, observations)]
+        return actions, _states_after(actor, observations, states)
 
     def metrics(self, env_steps: int) -> Dict[str, float]:
         return {}
 
     def state(self) -> Dict[str, Any]:
-        return {"random": self._random.bit_generator.state}
+        held = [self._held.state(), self._held_in_warmup.state()]
+        return {"random": self._random.bit_generator.state, "held": held}
 
     def restore(self, state: Dict[str, Any]) -> None:
         self._random.bit_generator.state = state["random"]
+        for held, saved in zip((self._held, self._held_in_warmup), state.get("held", ())):
+            held.restore(saved)
 
     def _new_seed(self) -> int:
         return int(self._random.random() * 2**53)
+
+    def _held_action(self, held: Held, env: int, observation: Arrays) -> Any:
+        if ACTION_MASK in observation and held.is_holding(env):
+            if held.choices[env] not in self._actions.allowed(observation[ACTION_MASK]):  # type: ignore[union-attr]
+                held.release(env)
+        return held.take(env, lambda: self._random_action(observation))
 
     def _random_action(self, observation: Arrays) -> Any:
         if not isinstance(self._actions, DiscreteActions):
@@ -77,15 +98,19 @@ class EpsilonGreedy(Explorer):
         env_steps: int,
     ) -> Decisions:
         epsilon, at_random = self._epsilon(env_steps), []
-        for index in range(len(envs)):
-            if self._random.random() < epsilon:
+        held = self._held
+        chance = epsilon / (1 + (1 - epsilon) * (held.mean_steps - 1))  # Epsilon stays the share of steps.
+        for index, env in enumerate(envs):
+            if held.is_holding(env) or self._random.random() < chance:
                 at_random.append(index)
+        actions: List[Any] = [None] * len(envs)
         if len(at_random) == len(envs):
-            return self.act_at_random(actor, observations, states)
-        greedy, next_states = actor.greedy(observations, states)
-        actions = greedy.tolist()
+            next_states = _states_after(actor, observations, states)
+        else:
+            greedy, next_states = actor.greedy(observations, states)
+            actions = greedy.tolist()
         for index in at_random:
-            actions[index] = self._random_action(observations[index])
+            actions[index] = self._held_action(held, envs[index], observations[index])
         return actions, next_states
 
     def metrics(self, env_steps: int) -> Dict[str, float]:
@@ -115,6 +140,9 @@ class GaussianNoise(Explorer):
         return {"noise_scale": self._scale(env_steps)}
 
     def _noise(self, env: int) -> List[float]:
+        return self._held.take(env, self._draw_noise)
+
+    def _draw_noise(self) -> List[float]:
         return self._random.standard_normal(self._actions.agent_shape).tolist()
 
     def _scale(self, env_steps: int) -> float:
@@ -134,6 +162,7 @@ class OrnsteinUhlenbeckNoise(GaussianNoise):
         self._drift = np.zeros((envs, *spec.actions.agent_shape))
 
     def begin_episode(self, actor: Actor, env: int) -> None:
+        super().begin_episode(actor, env)
         self._drift[env] = 0
 
     def state(self) -> Dict[str, Any]:
@@ -144,7 +173,7 @@ class OrnsteinUhlenbeckNoise(GaussianNoise):
         self._drift = np.array(state["drift"])
 
     def _noise(self, env: int) -> List[float]:
-        self._drift[env] = (1 - self._config.mean_reversion) * self._drift[env] + super()._noise(env)
+        self._drift[env] = (1 - self._config.mean_reversion) * self._drift[env] + self._draw_noise()
         return self._drift[env].tolist()
 
 
@@ -152,6 +181,7 @@ class ParameterNoise(Explorer):
     """Each episode is played greedily by a noisy copy of the weights (Plappert et al., 2018)."""
 
     def begin_episode(self, actor: Actor, env: int) -> None:
+        super().begin_episode(actor, env)
         actor.perturb(env, self._new_seed())
 
     def act(

@@ -5,6 +5,7 @@ from typing import Any, List, NamedTuple, Optional, Tuple
 import numpy as np
 
 from rl_estimator.agent.network import Network, core_state_size
+from rl_estimator.agent.reward_units import RewardUnits
 from rl_estimator.compat import Tensor, Tensors, tf
 from rl_estimator.config.schema import Config
 from rl_estimator.heads.base import Loss, Rows
@@ -16,6 +17,7 @@ from rl_estimator.networks.weights import assign_values
 from rl_estimator.ops.losses import require_rows
 from rl_estimator.specs import ACTION_MASK, DiscreteActions, EnvSpec
 
+_VALUE_OUTPUTS = ("value", "q_values")
 _SHARE_OF_LARGEST_ERROR = 0.9  # In a sequence's priority; the mean error has the rest (R2D2).
 
 
@@ -50,6 +52,7 @@ class Agent:
         self.config = config
         self.spec = spec
         self.encoder = Encoder(config, spec)
+        self.rewards = RewardUnits(config.agent)
         self.core_state_size = core_state_size(config)
         self.state_size = self.core_state_size + self.encoder.state_size
         self._torso_fn = torso_fn
@@ -101,6 +104,9 @@ class Agent:
             if named is not None:
                 named.setdefault("torso", features)
         outputs = network.head.act(features, self.encoder.action_mask(inputs.get(ACTION_MASK)), seed, named)
+        for name in _VALUE_OUTPUTS:
+            if name in outputs:
+                outputs[name] = self.rewards.value(outputs[name])
         return {**outputs, "next_state": tf.concat(states, axis=1)} if states else outputs
 
     def env_action(self, action: Tensor) -> Tensor:

@@ -58,6 +58,9 @@ class AgentConfig(Section):
     adam_epsilon: Positive = setting(1e-7, "Added to Adam's denominator.")
     max_gradient_norm: Optional[Positive] = setting(10.0, "Clips each objective's gradient. `null` is off.")
     loss: str = setting("squared", "Loss on the TD error.", choices="squared huber")
+    normalize_rewards: Flag = setting(
+        False, "Learn values on a scale that follows the rewards seen, whatever their units.", fixed=True
+    )
     reward_scale: Positive = setting(1.0, "Multiplies rewards, in training only.", fixed=True)
     reward_clip: Optional[Positive] = setting(
         None, "Clips rewards to ± this before scaling, in training only."
@@ -67,6 +70,9 @@ class AgentConfig(Section):
     target_every_updates: Size = setting(100, "Updates between target updates.")
     double_q: Flag = setting(True, "DQN: the online network picks the next action.")
     dueling: Flag = setting(False, "DQN: separate value and advantage outputs.", fixed=True)
+    factored: Flag = setting(
+        False, "DQN: an action's value is a sum of one utility for each of its dimensions.", fixed=True
+    )
     distribution: str = setting(
         "none", "DQN: how a value is represented.", choices="none c51 quantile", fixed=True
     )
@@ -80,6 +86,9 @@ class AgentConfig(Section):
     actor_every_updates: Size = setting(1, "DDPG, TD3, SAC: updates between actor steps.")
     target_noise: NonNegative = setting(0.0, "DDPG, TD3: noise on the target's action, on the ±1 scale.")
     target_noise_clip: NonNegative = setting(0.5, "Bound on that noise.")
+    saturation_penalty: NonNegative = setting(
+        0.0, "DDPG, TD3: weight of the penalty that keeps the actor off the flat ends of its `tanh`."
+    )
     initial_temperature: Positive = setting(1.0, "SAC: the entropy weight at the start.")
     target_entropy: Optional[Float] = setting(None, "SAC: the entropy aimed at. Unset: -1 a dimension.")
     baseline: str = setting(
@@ -129,6 +138,8 @@ class ExplorationConfig(Section):
     final_noise_scale: Optional[NonNegative] = setting(
         None, "That deviation after the decay. Unset: no decay."
     )
+    hold_steps: Size = setting(1, "The longest that one random action, or one draw of noise, is held.")
+    warmup_hold_steps: Size = setting(1, "The longest that one of warm-up's random actions is held.")
     mean_reversion: Fraction = setting(0.15, "Ornstein-Uhlenbeck: pull towards zero in each step.")
     parameter_distance: Positive = setting(0.2, "Parameter noise: the goal distance between actions.")
     initial_parameter_scale: Positive = setting(0.1, "Parameter noise: its deviation at the start.")

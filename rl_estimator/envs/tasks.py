@@ -74,3 +74,15 @@ class KeepFeatures(gym.ObservationWrapper):  # type: ignore[name-defined]
 
     def observation(self, observation: np.ndarray) -> np.ndarray:
         return observation[self._indices]
+
+
+class OtherUnits(gym.RewardWrapper):  # type: ignore[name-defined]
+    """The same task, with each reward multiplied and then shifted."""
+
+    def __init__(self, env: Any, times: float = 1.0, plus: float = 0.0) -> None:
+        super().__init__(env)
+        self._times = times
+        self._plus = plus
+
+    def reward(self, reward: float) -> float:
+        return float(reward) * self._times + self._plus

@@ -107,15 +107,19 @@ def _train(agent: Agent, features: Tensors) -> Any:
     counter = tf.Variable(0, trainable=False, dtype=tf.int64, name="updates", use_resource=True)
     learning_rate = features.pop("learning_rate")
     normalizers = agent.encoder.normalizers
-    with tf.control_dependencies(
-        [layer.update(features.pop(FRESH + name)) for name, layer in normalizers.items()]
-    ):
+    statistics = [layer.update(features.pop(FRESH + name)) for name, layer in normalizers.items()]
+    if agent.rewards.normalizer:
+        steps = features.pop(FRESH + "reward"), features.pop(FRESH + "discount")
+        statistics.append(agent.rewards.normalizer.update(*steps))
+    with tf.control_dependencies(statistics):
         updates_done = counter.read_value()
+        features = agent.rewards.for_networks(features)
     batches = {**_noise(agent, features["reward"], updates_done), **features}
     compiled = config.train.xla == "true" or (config.train.xla == "auto" and xla_pays(agent))
     metrics, priorities = learner.round(batches, learning_rate, updates_done, compiled)
     with tf.control_dependencies([metrics["loss"]]):
         updates = updates_done + int(features["reward"].shape[0])
+        metrics.update(agent.rewards.reported(metrics))
         metrics.update(agent.online.head.gauges())
         if parameter_noise and probe:
             seed = updates * 2**31 + randomness.derive_seed(config.seed, "probe")
@@ -140,7 +144,8 @@ def _evaluate(agent: Agent, features: Tensors) -> Any:
     if "episode_return" in features:
         metrics["return_mean"] = tf.metrics.mean(features.pop("episode_return"))
     noise = _noise(agent, features["reward"][None], tf.constant(-1, tf.int64))
-    assessed = agent.assess({**{name: x[0] for name, x in noise.items()}, **features}, training=False)
+    batch = {**{name: x[0] for name, x in noise.items()}, **agent.rewards.for_networks(features)}
+    assessed = agent.assess(batch, training=False)
     rows, by_row = assessed.rows, assessed.by_row
     greedy = agent.online.head.act(rows.features, rows.action_mask)["action"]
     if isinstance(agent.spec.actions, DiscreteActions):
@@ -148,13 +153,14 @@ def _evaluate(agent: Agent, features: Tensors) -> Any:
     else:
         distance = tf.abs(tf.clip_by_value(greedy, -1.0, 1.0) - tf.clip_by_value(rows.action, -1.0, 1.0))
         agrees = tf.reduce_all(distance <= _AGREEMENT_TOLERANCE, axis=1)
-    scale = agent.config.agent.reward_scale
+    value = agent.rewards.value(by_row.value)
+    real_return = tf.reshape(features["return"], [-1]) / agent.config.agent.reward_scale
     by_name = {
         # The Estimator's `loss` weighs batches alike; this weighs steps alike.
         "loss_per_step": by_row.loss + sum(assessed.effects.penalties),
-        "td_error": by_row.error,
-        "mean_value": by_row.value / scale,
-        "value_error": tf.abs(by_row.value - rows.discounted_return) / scale,
+        "td_error": agent.rewards.error(by_row.error),
+        "mean_value": value,
+        "value_error": tf.abs(value - real_return),
         "action_agreement": tf.cast(agrees, tf.float32),
     }
     metrics.update({name: tf.metrics.mean(values, rows.valid) for name, values in by_name.items()})

@@ -8,6 +8,7 @@ from rl_estimator.heads.base import Head, Loss, Rows
 from rl_estimator.heads.critics import Critics
 from rl_estimator.networks.layers import Mlp, Named, Noise
 from rl_estimator.networks.weights import Weights
+from rl_estimator.ops import losses
 from rl_estimator.specs import Actions
 
 
@@ -24,7 +25,7 @@ class DeterministicHead(Head):
         self, features: Tensor, action_mask: Tensor, seed: Optional[Tensor] = None, named: Named = None
     ) -> Tensors:
         action = self.action(features, named)
-        return {"action": action, "value": self.critics.first(features, action) / self.agent.reward_scale}
+        return {"action": action, "value": self.critics.first(features, action)}
 
     def action(self, features: Tensor, named: Named = None) -> Tensor:
         return tf.tanh(self._actor(features, named=named))
@@ -40,7 +41,11 @@ class DeterministicHead(Head):
         return self.critics.loss(rows, target.critics.lowest(rows.target_next_features, next_action))
 
     def actor_loss(self, features: Tensor, noise: Noise) -> Tensor:
-        return -self.critics.first(features, self.action(features))
+        raw = self._actor(features)
+        loss = -self.critics.first(features, tf.tanh(raw))
+        if self.agent.saturation_penalty:
+            loss += self.agent.saturation_penalty * losses.saturation(raw)
+        return loss
 
     def noise_size(self, rows: Tensor) -> Tensor:
         return rows * self._dimensions if self.agent.target_noise else 0

@@ -19,7 +19,10 @@ class QHead(Head):
         self._count = actions.count
         self._values = REPRESENTATIONS[self.agent.distribution](self.agent)
         noisy_scale = config.exploration.noisy_scale if config.exploration.kind == "noisy_net" else 0
-        outputs = (self._count + self.agent.dueling) * (self._values.shape or (1,))[0]
+        # [choices of all dimensions, actions]: 1 where the action makes that choice.
+        self._choices = actions.choice_matrix() if self.agent.factored and len(actions.sizes) > 1 else None
+        self._utilities = self._count if self._choices is None else len(self._choices)
+        outputs = (self._utilities + self.agent.dueling) * (self._values.shape or (1,))[0]
         self._network = Mlp(weights.within("q"), config.network, features, outputs, noisy_scale=noisy_scale)
 
     def act(
@@ -28,16 +31,17 @@ class QHead(Head):
         noise = None if seed is None else Noise(tf.random.stateless_normal([self._network.noise_size], seed))
         values = self._values.mean(self.outputs(features, noise, named))
         action = tf.argmax(losses.masked(values, action_mask), axis=1, output_type=tf.int32)
-        return {"action": action, "q_values": values / self.agent.reward_scale}
+        return {"action": action, "q_values": values}
 
     def outputs(self, features: Tensor, noise: Optional[Noise], named: Named = None) -> Tensor:
         """[N, A], or [N, A, Z] for a distribution."""
         outputs = self._network(features, noise, named)
         if self._values.shape:
-            outputs = tf.reshape(outputs, [-1, self._count + self.agent.dueling, *self._values.shape])
+            outputs = tf.reshape(outputs, [-1, self._utilities + self.agent.dueling, *self._values.shape])
         if not self.agent.dueling:
-            return outputs
-        value, advantages = tf.split(outputs, [1, self._count], axis=1)
+            return self._by_action(outputs)
+        value, utilities = tf.split(outputs, [1, self._utilities], axis=1)
+        advantages = self._by_action(utilities)
         return value + (advantages - tf.reduce_mean(advantages, axis=1, keepdims=True))
 
     def loss(self, rows: Rows, target: "QHead") -> Loss:
@@ -66,6 +70,14 @@ class QHead(Head):
 
     def noise_size(self, rows: Tensor) -> Tensor:
         return _PASSES * self._network.noise_size
+
+    def _by_action(self, utilities: Tensor) -> Tensor:
+        """Factored, each action gets the sum of its choices' utilities (Seyde et al., 2023)."""
+        if self._choices is None:
+            return utilities
+        if not self._values.shape:
+            return tf.matmul(utilities, self._choices)
+        return tf.transpose(tf.tensordot(utilities, self._choices, [[1], [0]]), [0, 2, 1])
 
     def _mix(self, policy: Tensor, by_action: Tensor) -> Tensor:
         return tf.reduce_sum((policy[:, :, None] if self._values.shape else policy) * by_action, axis=1)

@@ -38,7 +38,7 @@ class ReinforceHead(Head):
         self, features: Tensor, action_mask: Tensor, seed: Optional[Tensor] = None, named: Named = None
     ) -> Tensors:
         scores = losses.masked(self._policy(features, named=named), action_mask)
-        outputs = {} if self._baseline is None else {"value": self._value(features) / self.agent.reward_scale}
+        outputs = {} if self._baseline is None else {"value": self._value(features)}
         if self._log_deviation is not None:
             if seed is not None:
                 scores += tf.exp(self._log_deviation) * tf.random.stateless_normal(tf.shape(scores), seed)

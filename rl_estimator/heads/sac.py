@@ -38,7 +38,7 @@ class SacHead(Head):
             action, _ = squashed_gaussian_sample(
                 mean, log_deviation, tf.random.stateless_normal(tf.shape(mean), seed)
             )
-        return {"action": action, "value": self.critics.lowest(features, action) / self.agent.reward_scale}
+        return {"action": action, "value": self.critics.lowest(features, action)}
 
     def loss(self, rows: Rows, target: "SacHead") -> Loss:
         action, log_probability = self._sample(rows.next_features, rows.noise)

@@ -8,6 +8,7 @@ from rl_estimator.compat import Tensor, tf
 
 _RESCALING_EPSILON = 1e-3
 _MUNCHAUSEN_FLOOR = -1.0
+_TANH_FLATTENS_AT = 2.0
 _FORBIDDEN = -1e20  # Finite, so that a row with nothing allowed gives no NaN.
 
 
@@ -108,6 +109,11 @@ def temperature_loss(log_temperature: Tensor, log_probability: Tensor, target_en
     """SAC (Haarnoja et al., 2018): the temperature rises while the entropy is below its target."""
     require_rows(log_probability)
     return -log_temperature * tf.stop_gradient(log_probability + target_entropy)
+
+
+def saturation(raw: Tensor) -> Tensor:
+    """The sum of (|x| - 2)^2 over the entries of [N, D] that lie beyond ±2, where tanh has next to no slope."""
+    return tf.reduce_sum(tf.square(tf.nn.relu(tf.abs(raw) - _TANH_FLATTENS_AT)), axis=1)
 
 
 def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:

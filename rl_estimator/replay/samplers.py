@@ -167,21 +167,26 @@ def sweep_fields(windows: Transitions) -> Dict[str, Field]:
         **windows.fields(),
         "valid": Field((windows.length,), np.bool_),
         "return": Field((windows.length,)),
+        "return_discount": Field((windows.length,)),
     }
 
 
 def sweep(
     windows: Transitions, stream: int, since: int, rows_at_once: Optional[int] = None
 ) -> Iterator[Arrays]:
-    """Batches in which each step from position `since` on is valid once, with its discounted return."""
+    """Batches in which each step from position `since` on is valid once, with its discounted return.
+
+    `return_discount` weighs what would come after that return: 0 if the episode terminated.
+    """
     store = windows.store
     slots = store.slots(stream, np.arange(since, store.written[stream]))
     is_step = np.append(store.columns["age"][slots[1:]] > 0, False)
     rewards = training_rewards(store.columns["reward"][slots[1:]], windows.agent).tolist()
-    returns = [0.0] * len(slots)
+    returns, tails = [0.0] * len(slots), (1.0 - store.columns["terminated"][slots]).tolist()
     for row in np.flatnonzero(is_step)[::-1].tolist():
         returns[row] = rewards[row] + windows.agent.discount * returns[row + 1]
-    all_returns = np.array(returns, np.float32)
+        tails[row] = windows.agent.discount * tails[row + 1]
+    by_row = {"return": np.array(returns, np.float32), "return_discount": np.array(tails, np.float32)}
     items = np.unique((since + np.flatnonzero(is_step)) // windows.stride)
     size = max(1, len(items) if rows_at_once is None else rows_at_once // windows.length)
     for start in range(0, len(items), size):
@@ -189,4 +194,5 @@ def sweep(
         offsets = windows.positions(chosen) - since
         rows = offsets.clip(0, len(slots) - 1)
         batch = windows.gather(np.full(len(chosen), stream), chosen)
-        yield {**batch, "valid": is_step[rows] & (offsets >= 0), "return": all_returns[rows]}
+        batch["valid"] = is_step[rows] & (offsets >= 0)
+        yield {**batch, **{name: column[rows] for name, column in by_row.items()}}

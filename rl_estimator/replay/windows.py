@@ -13,9 +13,12 @@ from rl_estimator.specs import Arrays, EnvSpec
 from rl_estimator.storage.table import Field
 
 
+def clipped_rewards(rewards: np.ndarray, agent: AgentConfig) -> np.ndarray:
+    return rewards if agent.reward_clip is None else np.clip(rewards, -agent.reward_clip, agent.reward_clip)
+
+
 def training_rewards(rewards: np.ndarray, agent: AgentConfig) -> np.ndarray:
-    if agent.reward_clip is not None:
-        rewards = np.clip(rewards, -agent.reward_clip, agent.reward_clip)
+    rewards = clipped_rewards(rewards, agent)
     return rewards if agent.reward_scale == 1 else rewards * np.float32(agent.reward_scale)
 
 

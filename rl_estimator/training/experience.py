@@ -17,7 +17,7 @@ from rl_estimator.estimator.model import FRESH
 from rl_estimator.networks.encoder import normalized_inputs
 from rl_estimator.replay.episodes import Episode
 from rl_estimator.replay.samplers import make_sampler
-from rl_estimator.replay.windows import make_windows
+from rl_estimator.replay.windows import clipped_rewards, make_windows
 from rl_estimator.specs import Arrays, EnvSpec
 from rl_estimator.storage.table import Field
 
@@ -39,21 +39,29 @@ class Experience:
         self.store = windows.store
         self.sampler = make_sampler(windows, config, randomness.generator(config.seed, "sampling"))
         self._spec = spec
+        self._agent = config.agent
         self._normalized = normalized_inputs(config, spec)
         self._counted = np.zeros(streams, np.int64)  # Rows that the observation statistics have taken in.
 
     def fields(self) -> Dict[str, Field]:
         fresh = batched({FRESH + field.name: Field(field.shape, field.dtype) for field in self._normalized})
+        if self._agent.normalize_rewards:
+            fresh.update(batched({FRESH + "reward": Field(), FRESH + "discount": Field()}))
         return {**self.sampler.fields(), **fresh}
 
     def next_round(self, env_steps: int) -> Arrays:
         arrays = self.sampler.sample(env_steps)
-        if self._normalized:
+        if self._normalized or self._agent.normalize_rewards:
             slots = self.store.slots_since(self._counted)
             self._counted = self.store.written.copy()
             arrays.update(
                 {FRESH + field.name: self.store.columns[field.name][slots] for field in self._normalized}
             )
+        if self._agent.normalize_rewards:
+            columns = self.store.columns
+            steps = slots[columns["age"][slots] > 0]
+            arrays[FRESH + "reward"] = clipped_rewards(columns["reward"][steps], self._agent)
+            arrays[FRESH + "discount"] = np.float32(self._agent.discount) * ~columns["terminated"][steps]
         return arrays
 
     def prefill(self, actor: Actor, episodes: List[Episode]) -> None:

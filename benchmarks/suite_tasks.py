@@ -1,0 +1,77 @@
+"""The tasks on which the defaults are scored, and the return that each aims at."""
+
+from typing import Any, Callable, Dict, NamedTuple, Optional
+
+from rl_estimator.envs import applied
+
+
+class Task(NamedTuple):
+    env: Dict[str, Any]  # The config's `env` section.
+    env_steps: int
+    aim: float  # In the plain task's units; or, with a rule, as a share of the rule's return.
+    rule: Optional[Callable[[Any], Any]] = None
+    algo: Optional[str] = None
+    times: float = 1.0
+    plus: float = 0.0
+    held_out: bool = False  # It had no part in the first tuning of the defaults.
+
+    def settings(self) -> Dict[str, Any]:
+        env = dict(self.env)
+        if (self.times, self.plus) != (1, 0):
+            env["wrappers"] = [
+                {"rl_estimator.envs.tasks:OtherUnits": {"times": self.times, "plus": self.plus}}
+            ]
+        return {"env": env, "train.env_steps": self.env_steps, "agent.algo": self.algo}
+
+    def in_plain_units(self, scores: Dict[str, Any]) -> float:
+        return (scores["return_mean"] - self.plus * scores["length_mean"]) / self.times
+
+
+def _gym(name: str, env_steps: int, aim: float, **rest: Any) -> Task:
+    return Task({"id": name}, env_steps, aim, **rest)
+
+
+def _inventory(**arguments: Any) -> Task:
+    env = {"id": "rl_estimator.envs.applied:Inventory", "kwargs": arguments}
+    return Task(env, 50_000, 0.95, applied.base_stock)
+
+
+def _lander(name: str) -> Task:
+    env = {"id": name, "wrappers": ["rl_estimator.envs.suites:WithoutExhaust"]}
+    return Task(env, 150_000, 200, held_out=True)
+
+
+_CARTPOLE = _gym("CartPole-v1", 25_000, 490)
+_PENDULUM = _gym("Pendulum-v1", 15_000, -170)
+_BATTERY = Task({"id": "rl_estimator.envs.applied:Battery"}, 30_000, 1.0, applied.by_the_clock)
+_BREAKOUT = {"id": "rl_estimator.envs.suites:MinAtar", "kwargs": {"game": "breakout"}}
+
+TASKS: Dict[str, Task] = {
+    "cartpole": _CARTPOLE,
+    "cartpole_times_1000": _CARTPOLE._replace(times=1000),
+    "cartpole_times_1e-6": _CARTPOLE._replace(times=1e-6),
+    "pendulum": _PENDULUM,
+    "pendulum_times_1000": _PENDULUM._replace(times=1000),
+    "pendulum_plus_100": _PENDULUM._replace(plus=100),
+    "pendulum_ddpg": _PENDULUM._replace(algo="ddpg"),
+    "pendulum_ddpg_times_1000": _PENDULUM._replace(algo="ddpg", times=1000),
+    "pendulum_ddpg_plus_100": _PENDULUM._replace(algo="ddpg", plus=100),
+    "battery": _BATTERY,
+    "battery_td3": _BATTERY._replace(algo="td3"),
+    "battery_ddpg": _BATTERY._replace(algo="ddpg"),
+    "inventory_1": _inventory(products=1),
+    "inventory_3": _inventory(products=3),
+    "inventory_5_continuous": _inventory(products=5, continuous=True),
+    "acrobot": _gym("Acrobot-v1", 60_000, -85, held_out=True),
+    "cliff_walking": _gym("CliffWalking-v0", 60_000, -13, held_out=True),
+    "taxi": _gym("Taxi-v3", 60_000, 7.5, held_out=True),
+    "mountain_car": _gym("MountainCar-v0", 100_000, -120),
+    "mountain_car_continuous": _gym("MountainCarContinuous-v0", 100_000, 90),
+    "lunar_lander": _lander("LunarLander-v2"),
+    "lunar_lander_continuous": _lander("LunarLanderContinuous-v2"),
+    "reacher": _gym("Reacher-v4", 50_000, -4.5, held_out=True),
+    "hopper": _gym("Hopper-v4", 100_000, 1500),
+    "walker": _gym("Walker2d-v4", 100_000, 1500),
+    "half_cheetah": _gym("HalfCheetah-v4", 100_000, 6000),
+    "breakout": Task(_BREAKOUT, 500_000, 12, held_out=True),
+}
