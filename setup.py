@@ -18,6 +18,7 @@ CORE = [
     f"protobuf>=3.20.3,<5; {TF2}",
     "gym==0.26.2",
     "absl-py>=1.0",
+    "psutil>=5.9",
     "pydantic>=2.5,<3",
     "PyYAML>=6",
     "tqdm>=4.60",

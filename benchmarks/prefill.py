@@ -17,7 +17,7 @@ sys.path.insert(1, str(ROOT))
 import rl_estimator as rle  # noqa: E402
 from rl_estimator.compat import tf  # noqa: E402
 from rl_estimator.config.loading import parse_assignments  # noqa: E402
-from rl_estimator.storage.watching import MetricsReader  # noqa: E402
+from rl_estimator.storage.metrics_file import MetricsReader  # noqa: E402
 
 TEACHER_SEED = 101
 

@@ -18,7 +18,7 @@ sys.path.insert(1, str(ROOT))
 import rl_estimator as rle  # noqa: E402
 from rl_estimator.compat import tf  # noqa: E402
 from rl_estimator.envs.factory import import_gym  # noqa: E402
-from rl_estimator.storage.watching import MetricsReader  # noqa: E402
+from rl_estimator.storage.metrics_file import MetricsReader  # noqa: E402
 
 WAIT_SECONDS = 0.005
 ROUND = {"train.collect_steps": 128, "train.updates": 64, "train.batch_size": 64, "network.hidden": [64, 64]}

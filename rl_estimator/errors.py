@@ -4,12 +4,24 @@ import difflib
 import importlib
 import os
 import sys
+import traceback
 from pathlib import Path
 from typing import Any, Iterable
 
 
 class UserError(ValueError):
     """Bad input or a bad state. The message names the cause and the remedy; commands print it alone."""
+
+
+def exit_as_error(stop: SystemExit, who: str) -> UserError:
+    """Let through, a `sys.exit()` in the user's code would end unfinished work, and most often with 0."""
+    frames = traceback.extract_tb(stop.__traceback__)
+    caller = next(frame for frame in reversed(frames) if "_sitebuiltins" not in frame.filename)
+    code = "" if stop.code is None else repr(stop.code)
+    return UserError(
+        f"{who} called sys.exit({code}) at {caller.filename}, line {caller.lineno}, so the work was not "
+        "finished. Remove that call, or mend what led to it."
+    )
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

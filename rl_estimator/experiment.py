@@ -16,13 +16,12 @@ from rl_estimator.estimator.blueprint import Blueprint
 from rl_estimator.estimator.evaluation import evaluate_greedy, evaluate_logged
 from rl_estimator.estimator.inputs import array_input_fn
 from rl_estimator.exporting import export as exporting
-from rl_estimator.exporting.description import read_description, versions
 from rl_estimator.interrupts import Interrupts
 from rl_estimator.networks.keras_torso import TorsoFn, require_factory
+from rl_estimator.publishing import BestPublisher
 from rl_estimator.replay.episodes import Episode, read_episodes, write_episodes
 from rl_estimator.specs import EnvSpec
 from rl_estimator.storage.checkpoints import Checkpoints, Which
-from rl_estimator.storage.files import DamagedError
 from rl_estimator.storage.run_folder import PathLike, RunFolder, checked_path
 from rl_estimator.training import run as training
 from rl_estimator.training.saving import writing_to
@@ -86,16 +85,19 @@ class Experiment:
             with writing_to(self.model_dir):
                 stack.enter_context(self._folder.locked())
             if self._checkpoints.all():
-                self._blueprint = self._plan()  # Another process may have trained here since.
-                self._require_same_spaces()
-                self._export_best()
+                with interrupts.at_once():
+                    self._blueprint = self._plan()  # Another process may have trained here since.
+                    self._require_same_spaces()
+            publisher = BestPublisher(self.model_dir, self.config.checkpoint.export_best_to, self.export)
+            publisher.catch_up()
             result = training.train(
                 self._blueprint,
                 self._folder,
                 hooks or [],
                 _make_collector,
                 interrupts,
-                self._export_best,
+                publisher.offer,
+                publisher.rescored,
             )
             if interrupts.pending():
                 logger.warning(
@@ -133,7 +135,8 @@ class Experiment:
             path = _output_file(record) if record else None
             results = evaluate_greedy(blueprint, borrowed, episodes, seed, recorded, on_frame)
         if path and recorded:
-            write_episodes(path, recorded, blueprint.spec)
+            with writing_to(path):
+                write_episodes(path, recorded, blueprint.spec)
         return results
 
     def export(
@@ -147,7 +150,7 @@ class Experiment:
         if format not in exporting.FORMATS:
             raise UserError(f"{format} is not an export format.{suggest(format, exporting.FORMATS)}")
         folder = checked_path(export_dir)
-        with self._checkpoints.borrow(checkpoint) as borrowed, writing_to(folder):
+        with self._checkpoints.borrow(checkpoint, stand_in=False) as borrowed, writing_to(folder):
             return str(exporting.export(self._blueprint, borrowed, folder, format, layers))
 
     def policy(self, checkpoint: Which = "best") -> Policy:
@@ -213,19 +216,6 @@ class Experiment:
                     f"  then: {self._blueprint.spec}\n"
                     f"  now: {env.spec}\nChange them back to resume, or give a new --model_dir."
                 )
-
-    def _export_best(self) -> None:
-        """Also called on resume, in case the run was killed between a save and its export."""
-        if self.config.checkpoint.export_best_to is None:
-            return
-        folder = checked_path(self.config.checkpoint.export_best_to)
-        with self._checkpoints.borrow("best") as best:
-            evaluation = best.manifest()["evaluation"]
-        with contextlib.suppress(IndexError, DamagedError):
-            if read_description(folder / str(versions(folder)[-1]))["evaluation"] == evaluation:
-                return
-        if evaluation is not None:
-            self.export(folder)
 
 
 def _make_collector(blueprint: Blueprint) -> Collector:

@@ -12,22 +12,33 @@ import threading
 from pathlib import Path
 from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional
 
+from rl_estimator import processes
 from rl_estimator.config.loading import chosen_settings, load_config
 from rl_estimator.config.resolving import resolve, resume_with
 from rl_estimator.config.schema import Config
 from rl_estimator.distributed import cluster
 from rl_estimator.envs.factory import make_env
 from rl_estimator.errors import UserError
-from rl_estimator.interrupts import Interrupts
+from rl_estimator.guard import KILLED, guarded
+from rl_estimator.interrupts import Interrupts, stop_seconds, waits_for
+from rl_estimator.program import SEED_KILLED_AFTER, SEEDS_AWAITED_FOR, stopping_honestly
+from rl_estimator.storage.best_exports import BestExports, exported_to, require_findable
 from rl_estimator.storage.checkpoints import Checkpoints
+from rl_estimator.storage.files import writing_to
+from rl_estimator.storage.metrics_file import MetricsReader
 from rl_estimator.storage.run_folder import PathLike, RunFolder
 from rl_estimator.storage.seeds_folder import SeedsFolder
-from rl_estimator.storage.watching import MetricsReader
 from rl_estimator.training.progress import Progress
 
 LOG = "train.log"
 _POLL_SECONDS = 0.2
+_MOST_LOG_BYTES = 1 << 20  # Of a log's end.
+_MOST_REPORT_BYTES = 4096  # A pipe holds this much without a reader.
+_SECONDS_FOR_ITS_GUARD = 2
 _STARTED, _WARNING = "INFO: Started.\n", "WARNING: "
+_FINISHED = "Finished."  # Exit 0 is no proof: a simulator's compiled code can end the process with it.
+_STOP_LINES = (f"{_WARNING}Stopped", f"{_WARNING}Gave up", KILLED)
+_SAVED = f"{_WARNING}Stopped and saved"
 
 Futures = Dict[int, "concurrent.futures.Future[Optional[str]]"]
 
@@ -51,18 +62,17 @@ def train_seeds(config: Config, model_dir: PathLike, seeds: Optional[List[int]])
     seeds = seeds or known
     settings = _shared_settings(config, stored, [folder.run(seed) for seed in known])
     config = load_config(None, settings)
-    jobs = {seed: _job(folder.run(seed).path, seed, settings) for seed in seeds}
     launch = _on_ray if config.distributed.parallel_seeds else _on_this_machine
-    with Interrupts() as interrupts, contextlib.ExitStack() as stack:
-        try:
+    with Interrupts(SEEDS_AWAITED_FOR) as interrupts, contextlib.ExitStack() as stack:
+        with writing_to(folder.path):
             stack.enter_context(own.locked())
+            exports = _exports_folder(folder, config, known)
             folder.write(sorted({*known, *seeds}), settings)
-        except OSError as error:
-            raise UserError(f"Cannot write to {folder.path}: {error.strerror}.") from None
+        jobs = {seed: _job(folder.run(seed).path, seed, settings, exports) for seed in seeds}
         with launch(jobs, config) as futures:
             failures = _watch(futures, folder, config.train.env_steps, interrupts.pending)
         if interrupts.pending():
-            logger.warning("Stopped and saved. The same command resumes.")
+            _report_stop({seed: futures[seed] for seed in seeds if seed not in failures}, folder)
     return failures
 
 
@@ -81,10 +91,24 @@ def _shared_settings(config: Config, stored: Dict[str, Any], runs: List[RunFolde
     return {**settings, **{key: resolved[key] for key in ("agent.schedule_steps", "exploration.decay_steps")}}
 
 
-def _job(path: Path, seed: int, settings: Dict[str, Any]) -> _Job:
+def _exports_folder(folder: SeedsFolder, config: Config, known: List[int]) -> Optional[Path]:
+    """The same for a seed that is added later, from another directory."""
+    setting = config.checkpoint.export_best_to
+    if setting is None:
+        return None
+    manifests = [Checkpoints(folder.run(seed).path).newest_manifest() for seed in known]
+    exports = BestExports(folder.path, setting, anew=not any(manifests))
+    earlier = [Path(place).parent for place in map(exported_to, manifests) if place]
+    if not exports.was_recorded and Path(setting) in earlier:
+        require_findable(setting, exports.folder)
+    exports.record(None)
+    return exports.folder
+
+
+def _job(path: Path, seed: int, settings: Dict[str, Any], exports: Optional[Path]) -> _Job:
     settings = {**settings, "seed": seed}
-    if settings.get("checkpoint.export_best_to"):
-        settings["checkpoint.export_best_to"] = os.path.join(settings["checkpoint.export_best_to"], path.name)
+    if exports:
+        settings["checkpoint.export_best_to"] = str(exports / path.name)
     return _Job(str(path), settings, os.getcwd())
 
 
@@ -98,10 +122,12 @@ def _seeds_at_once(config: Config) -> int:
 def _on_this_machine(jobs: Dict[int, _Job], config: Config) -> Iterator[Futures]:
     stop = threading.Event()
     with concurrent.futures.ThreadPoolExecutor(_seeds_at_once(config)) as pool:
+        futures = {seed: pool.submit(_supervise, job, stop.is_set) for seed, job in jobs.items()}
         try:
-            yield {seed: pool.submit(_supervise, job, stop.is_set) for seed, job in jobs.items()}
+            yield futures
         finally:
             stop.set()
+            _wait_for_seeds(futures)
 
 
 @contextlib.contextmanager
@@ -118,7 +144,25 @@ def _on_ray(jobs: Dict[int, _Job], config: Config) -> Iterator[Futures]:
         finally:
             for call in calls.values():
                 ray.cancel(call)
-            concurrent.futures.wait(futures.values())
+            _wait_for_seeds(futures)
+
+
+@waits_for("the seeds to save and stop")
+def _wait_for_seeds(futures: Futures) -> None:
+    concurrent.futures.wait(futures.values(), stop_seconds() + SEEDS_AWAITED_FOR)
+
+
+def _report_stop(futures: Futures, folder: SeedsFolder) -> None:
+    """`futures` are the seeds that had not ended. One that never started has nothing to report."""
+    unsaved = False
+    for seed, future in futures.items():
+        failure = future.result() if future.done() and not future.exception() else None
+        if not future.done():
+            failure = f"It has not answered. See {folder.run(seed).path / LOG}"
+        if failure and not failure.startswith(_SAVED):
+            unsaved = True
+            logger.warning("Seed %d stopped without saving. %s", seed, failure)
+    logger.warning("%s The same command resumes.", "Stopped." if unsaved else "Stopped and saved.")
 
 
 def _watch(
@@ -130,9 +174,9 @@ def _watch(
 
     def read() -> int:
         for seed, reader in readers.items():
-            for record in reader.read_new():
+            for record in reader.stream():
                 steps[seed] = min(record["env_steps"], total)
-                if record["kind"] == "eval":
+                if record["kind"] == "eval" and "return_mean" in record:
                     scores[f"seed {seed}"] = record["return_mean"]
         return sum(steps.values())
 
@@ -154,7 +198,10 @@ def _watch(
 def _last_lines(log: Path) -> List[str]:
     """What the seed's latest process printed."""
     try:
-        return log.read_text(errors="replace").rpartition(_STARTED)[2].strip().splitlines()
+        with open(log, "rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - _MOST_LOG_BYTES, 0))
+            text = file.read(_MOST_LOG_BYTES).decode(errors="replace")
+        return text.rpartition(_STARTED)[2].strip().splitlines()
     except OSError:
         return []
 
@@ -164,49 +211,71 @@ def _supervise(job: _Job, stopped: Callable[[], bool] = bool) -> Optional[str]:
     if stopped():
         return None
     log = Path(job.model_dir) / LOG
-    log.parent.mkdir(parents=True, exist_ok=True)
-    with open(log, "ab", buffering=0) as output:
-        output.write(_STARTED.encode())
-        # Leaving `with` closes its input, upon which it saves and exits.
-        with subprocess.Popen(
-            [sys.executable, "-u", "-c", f"from {__name__} import _train; _train()", json.dumps(job)],
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(path or os.getcwd() for path in sys.path)},
-            start_new_session=True,
-        ) as process:
-            with contextlib.suppress(KeyboardInterrupt):  # How Ray cancels a task.
-                while process.poll() is None and not stopped():
-                    with contextlib.suppress(subprocess.TimeoutExpired):
-                        process.wait(_POLL_SECONDS)
-    if not process.returncode:
+    with writing_to(log):
+        log.parent.mkdir(parents=True, exist_ok=True)
+        with open(log, "ab", buffering=0) as output:
+            output.write(_STARTED.encode())
+            process = processes.start_python(
+                __name__, "_train()", stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=output, bufsize=0
+            )
+    assert process.stdin and process.stdout
+    with process:
+        with contextlib.suppress(KeyboardInterrupt, BrokenPipeError):  # The first is how Ray cancels a task.
+            unsent = json.dumps(job).encode() + b"\n"  # An argument could hold only 128 KiB.
+            while unsent:
+                unsent = unsent[process.stdin.write(unsent) :]
+            while process.poll() is None and not stopped():
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(_POLL_SECONDS)
+        process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(stop_seconds() + SEED_KILLED_AFTER + _SECONDS_FOR_ITS_GUARD)
+        processes.kill_group(process.pid)
+        os.set_blocking(process.stdout.fileno(), False)
+        report = (process.stdout.read(_MOST_REPORT_BYTES) or b"").decode(errors="replace")
+    if not process.returncode and report == _FINISHED:
         return None
-    lines = _last_lines(log)
-    cause = lines[-1] if lines and process.returncode > 0 else f"Ended by signal {-process.returncode}."
+    cause = report if report not in ("", _FINISHED) else _cause(process.returncode, _last_lines(log))
     return f"{cause} See {log}"
 
 
+def _cause(code: int, lines: List[str]) -> str:
+    """Of a process that gave no report."""
+    if code > 128 or code == -signal.SIGKILL:  # After a signal, it or its guard says how far it came.
+        said = [line for line in lines if line.startswith(_STOP_LINES)]
+        if said:
+            return said[-1]
+    if lines and 0 < code <= 128:
+        return lines[-1]
+    return f"Its process ended with {processes.how_it_ended(code)} before it had finished."
+
+
 def _train() -> None:
-    """A seed's process."""
+    """A seed's process. It reads its job, stops when its input closes, and reports on its output."""
 
     def stop_with_parent() -> None:
         os.read(0, 1)
         os.kill(os.getpid(), signal.SIGTERM)
 
+    job = _Job(*json.loads(sys.stdin.buffer.readline()))
+    report = os.dup(1)  # Not the log, which a full disk would swallow.
+    os.dup2(2, 1)
     threading.Thread(target=stop_with_parent, daemon=True).start()
-    job = _Job(*json.loads(sys.argv[1]))
-    if os.path.isdir(job.directory):
-        os.chdir(job.directory)
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(levelname)s: %(message)s"))
     logging.getLogger("rl_estimator").addHandler(handler)
     logging.getLogger("rl_estimator").setLevel(logging.INFO)
     logging.getLogger("rl_estimator").propagate = False
-
-    from rl_estimator.experiment import Experiment
-
+    logging.raiseExceptions = False
     try:
-        Experiment(job.settings, job.model_dir).train()
+        with guarded(SEED_KILLED_AFTER), stopping_honestly():
+            if os.path.isdir(job.directory):
+                os.chdir(job.directory)
+            from rl_estimator.experiment import Experiment
+
+            Experiment(job.settings, job.model_dir).train()
     except UserError as error:
-        sys.exit(" ".join(str(error).split()))
+        message = " ".join(str(error).split())
+        os.write(report, message.encode(errors="replace")[:_MOST_REPORT_BYTES])
+        sys.exit(message)
+    os.write(report, _FINISHED.encode())

@@ -8,4 +8,5 @@ if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).resolve().parent.parent)
     from rl_estimator.cli.main import main
 
-    main(["report", *sys.argv[1:]])
+    sys.argv.insert(1, "report")
+    main()

@@ -9,10 +9,10 @@ from tests.support import ROOT
 
 PACKAGE = ROOT / "rl_estimator"
 # A module imports from its own entry and earlier ones. The list is the one in docs/architecture.md.
-WITHOUT_TENSORFLOW = ["errors", "randomness", "schedules", "interrupts", "specs", "config", "storage"]
-WITHOUT_TENSORFLOW += ["envs", "replay", "acting", "reporting"]
+WITHOUT_TENSORFLOW = ["errors", "randomness", "schedules", "interrupts", "processes", "guard", "program"]
+WITHOUT_TENSORFLOW += ["specs", "config", "storage", "envs", "replay", "acting", "reporting"]
 LAYERS = WITHOUT_TENSORFLOW + ["compat", "ops", "networks", "heads", "agent", "estimator", "training"]
-LAYERS += ["exporting", "distributed", "experiment", "loading", "seeds", "serving", "cli"]
+LAYERS += ["exporting", "publishing", "distributed", "experiment", "loading", "seeds", "serving", "cli"]
 
 
 def imported_modules(path):

@@ -85,7 +85,7 @@ class LocalCollector:
         everyone = list(range(self._envs.count))
         for env in everyone:
             if env not in self._playing:
-                self._begin(actor, env)
+                self._begin(actor, env, request.env_steps)
         env_steps, until, limit, random_until, finish_episodes, interrupted = request
         # This loop runs for every step, so it looks things up beforehand and builds few lists.
         playing, explorer, to_env = self._playing, self._explorer, self._spec.actions.to_env
@@ -125,7 +125,7 @@ class LocalCollector:
                 rows_by_env[env].append((observation, state, action, reward, age, terminated))
                 if terminated or truncated:
                     ended.append((episode.total_reward, age))
-                    self._begin(actor, env)
+                    self._begin(actor, env, env_steps)
         rows = [(env, self._take_rows(actor, env)) for env in everyone if self._rows[env]]
         return Collected(env_steps - request.env_steps, rows, ended, acting, clock() - started - acting)
 
@@ -154,11 +154,13 @@ class LocalCollector:
     def _episode_seed(self, env: int) -> int:
         return randomness.derive_seed(self._config.seed, "training episode", env, self._begun[env])
 
-    def _begin(self, actor: Actor, env: int) -> None:
+    def _begin(self, actor: Actor, env: int, env_steps: int) -> None:
         self._begun[env] += 1
-        episode = _Playing(
-            self._envs.reset(env, self._episode_seed(env)), np.zeros(actor.state_size, np.float32)
-        )
+        try:
+            observation = self._envs.reset(env, self._episode_seed(env))
+        except UserError as error:
+            raise UserError(f"Training stopped after step {env_steps:,}. {error}") from None
+        episode = _Playing(observation, np.zeros(actor.state_size, np.float32))
         self._playing[env] = episode
         self._explorer.begin_episode(actor, env)
         self._rows[env].append((episode.observation, episode.state, self._no_action, 0.0, 0, False))

@@ -1,5 +1,6 @@
 """`rl-estimator COMMAND`. Each command's module has `define_flags(flags)` and `run(flags, arguments)`."""
 
+import contextlib
 import importlib
 import logging
 import sys
@@ -10,6 +11,7 @@ from absl import flags as absl_flags
 
 from rl_estimator import __version__
 from rl_estimator.errors import UserError, suggest
+from rl_estimator.program import COMMAND_KILLED_AFTER, stopping_honestly
 
 COMMANDS = {
     "train": "Train an agent, or resume its run.",
@@ -22,17 +24,17 @@ _HELP = {"-h", "--help", "-help", "--helpshort", "--helpfull"}
 
 
 def main(arguments: Optional[List[str]] = None) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    """Without `arguments`, the command is the whole program, and what it started ends with it."""
     _log_to_stderr()
     try:
-        _dispatch(arguments)
+        _dispatch(sys.argv[1:] if arguments is None else arguments, is_program=arguments is None)
     except UserError as error:
         sys.exit(f"Error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
 
 
-def _dispatch(arguments: List[str]) -> None:
+def _dispatch(arguments: List[str], is_program: bool) -> None:
     if len(arguments) == 2 and arguments[0] == "help":
         arguments = [arguments[1], "--help"]
     if not arguments or arguments[0] in (*_HELP, "help"):
@@ -65,7 +67,14 @@ def _dispatch(arguments: List[str]) -> None:
         elif "model_dir" in flags and not flags.model_dir:
             remedy = "The run's folder goes in --model_dir=DIR."
         raise UserError(f"{name} takes only flags, and got {positional[0]!r}. {remedy}")
-    command.run(flags, positional)
+    with contextlib.ExitStack() as stack:
+        if name != "serve":  # It starts no process, and has its own way to stop.
+            from rl_estimator.guard import guarded
+
+            if is_program:
+                stack.enter_context(guarded(COMMAND_KILLED_AFTER))
+            stack.enter_context(stopping_honestly())
+        command.run(flags, positional)
 
 
 def _describe(flag: Any) -> str:

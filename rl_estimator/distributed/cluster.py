@@ -10,6 +10,7 @@ import threading
 from typing import Any, Dict, Iterator, Optional
 
 from rl_estimator.errors import UserError, import_extra
+from rl_estimator.interrupts import waits_for
 
 _LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 5
@@ -40,6 +41,7 @@ def loopback_node(cpus: int) -> Dict[str, Any]:
 
 
 @contextlib.contextmanager
+@waits_for("Ray to start or stop")
 def connected(address: Optional[str], local_cpus: int) -> Iterator[Any]:
     """Yields the `ray` module. A connection that the caller's program made is used, and left open."""
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
@@ -47,19 +49,20 @@ def connected(address: Optional[str], local_cpus: int) -> Iterator[Any]:
         return
     loopback = address is None or address.rpartition(":")[0] in (_LOOPBACK, "localhost")
     ray = import_ray(loopback)
+    arguments: Dict[str, Any]
     if address is None:
         # Workers that Ray starts ahead of need lack our import path, and would go unused.
         unused = {"enable_worker_prestart": False, "prestart_worker_first_driver": False}
-        arguments = {"address": "local", "_system_config": unused, **loopback_node(local_cpus)}
+        arguments = {"address": "local", "_node_ip_address": _LOOPBACK, "_system_config": unused}
+        arguments.update(loopback_node(local_cpus))
     else:
         _require_listening(address)
+        # Ray finds a driver's node by its address. Given none, it reads the one that `ray start` stored.
         arguments = {"address": address}
     try:
         with _keeping_sigterm():
             try:
-                ray.init(
-                    logging_level=logging.ERROR, _node_ip_address=_LOOPBACK if loopback else None, **arguments
-                )
+                ray.init(logging_level=logging.ERROR, **arguments)
             except ConnectionError as error:
                 raise _no_cluster(address, error) from None
         yield ray

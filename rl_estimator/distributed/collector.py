@@ -21,6 +21,7 @@ _FEWEST_STEPS_A_CALL = 32  # A call costs the learner about as much however shor
 _MOST_FRUITLESS_LIVES = 3
 _POLL_SECONDS = 0.2
 _SECONDS_BEFORE_WARNING = 60
+_MOST_SECONDS_TO_START = 1800  # A cluster that adds machines on demand takes minutes.
 _SECONDS_TO_CLOSE = 2
 
 logger = logging.getLogger(__name__)
@@ -77,6 +78,11 @@ class RayCollector:
                 episodes += part.episodes
                 env_steps += part.env_steps
                 acting, stepping = acting + part.seconds_acting, stepping + part.seconds_environment
+            elif waited > _MOST_SECONDS_TO_START and not self._ready():
+                raise UserError(
+                    f"No Ray actor has started in {_MOST_SECONDS_TO_START // 60} minutes. Each needs a free "
+                    "CPU in the cluster (see `ray status`), and an environment whose constructor returns."
+                )
             elif waited > _SECONDS_BEFORE_WARNING and not warned and not self._ready():
                 warned = True
                 logger.warning("No Ray actor has started yet. Each needs a free CPU in the cluster.")

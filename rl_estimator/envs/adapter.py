@@ -1,13 +1,15 @@
 """One checked interface over old gym, gym 0.26 and gymnasium environments."""
 
 import inspect
+import logging
 import weakref
-from typing import Any, Dict, Iterator, Mapping, MutableMapping, NamedTuple, Optional, Tuple
+from typing import Any, Dict, Iterator, Mapping, MutableMapping, NamedTuple, NoReturn, Optional, Tuple
 
 import numpy as np
 
 from rl_estimator.envs.spaces import describe
-from rl_estimator.errors import UserError
+from rl_estimator.errors import UserError, exit_as_error
+from rl_estimator.interrupts import Stopped, waits_for
 from rl_estimator.specs import ACTION_MASK, Arrays, EnvSpec
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -15,6 +17,8 @@ _SHORT_VECTOR = 64
 _new_tuple: Any = tuple.__new__  # A NamedTuple's own constructor runs Python, and would in every step.
 # By the id of the user's object. Evaluating on a training environment would spoil replay without a sign.
 _OPEN: MutableMapping[int, "Env"] = weakref.WeakValueDictionary()
+
+logger = logging.getLogger(__name__)
 
 
 class Step(NamedTuple):
@@ -68,13 +72,14 @@ class Env:
         observation, info = self._reset(seed)
         return self._checked(observation, info, ended=False)
 
+    @waits_for("the environment's step()")
     def step(self, action: Any) -> Step:
         """`action` is in the environment's own units."""
         self._age += 1
         try:
             result = self._env.step(action)
-        except StopIteration as error:  # The Estimator would take it for the normal end of training.
-            raise RuntimeError("The environment's step() raised StopIteration.") from error
+        except (StopIteration, SystemExit) as error:
+            raise_as_failure(error, "step()")
         length = len(result) if isinstance(result, (tuple, list)) else 0
         if length == 5:
             observation, given_reward, terminated, truncated, info = result
@@ -103,26 +108,36 @@ class Env:
 
     def render(self) -> Any:
         old_style = "mode" in inspect.signature(getattr(self._env, "unwrapped", self._env).render).parameters
-        return self._env.render(mode="rgb_array") if old_style else self._env.render()
+        try:
+            return self._env.render(mode="rgb_array") if old_style else self._env.render()
+        except (StopIteration, SystemExit) as error:
+            raise_as_failure(error, "render()")
 
     @property
     def frames_per_second(self) -> float:
         metadata = getattr(self._env, "metadata", None) or {}
         return metadata.get("render_fps") or metadata.get("video.frames_per_second") or 30
 
+    @waits_for("the environment's close()")
     def close(self) -> None:
         if _OPEN.get(self._identity) is self:
             del _OPEN[self._identity]
-        if hasattr(self._env, "close"):
-            self._env.close()
+        try:
+            if hasattr(self._env, "close"):
+                self._env.close()
+        except Stopped:
+            raise
+        except SystemExit:  # A habit of pygame programs. The environment is closed, as was asked.
+            logger.warning("The environment's close() called sys.exit(), which is ignored.")
 
+    @waits_for("the environment's reset()")
     def _reset(self, seed: int) -> Tuple[Any, Dict[str, Any]]:
         try:
             if not self._reset_takes_seed and hasattr(self._env, "seed"):
                 self._env.seed(seed)
             result = self._env.reset(seed=seed) if self._reset_takes_seed else self._env.reset()
-        except StopIteration as error:
-            raise RuntimeError("The environment's reset() raised StopIteration.") from error
+        except (StopIteration, SystemExit) as error:
+            raise_as_failure(error, "reset()")
         if isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], (dict, type(None))):
             parts = getattr(self._env.observation_space, "spaces", None)
             observation_is_such_a_pair = (
@@ -161,6 +176,15 @@ class Env:
     def _fault(self, cause: str) -> UserError:
         moment = f"At step {self._age} of an episode" if self._age else "At reset"
         return UserError(f"{moment}, {cause} Correct the environment or its declared spaces.")
+
+
+def raise_as_failure(error: BaseException, method: str) -> NoReturn:
+    """For the two exceptions that the Estimator, or the shell, would take for a normal end."""
+    if isinstance(error, Stopped):
+        raise error
+    if isinstance(error, SystemExit):
+        raise exit_as_error(error, f"The environment's {method}") from None
+    raise RuntimeError(f"The environment's {method} raised StopIteration.") from error
 
 
 def _short_vector(spec: EnvSpec) -> Optional[Tuple[str, Tuple[int, ...], Any]]:

@@ -10,8 +10,9 @@ import warnings
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
 from rl_estimator.config.schema import EnvConfig
-from rl_estimator.envs.adapter import Env, takes_seed
+from rl_estimator.envs.adapter import Env, raise_as_failure, takes_seed
 from rl_estimator.errors import UserError, import_callable, install_hint, suggest
+from rl_estimator.interrupts import waits_for
 from rl_estimator.specs import EnvSpec
 
 EnvFn = Callable[..., Any]
@@ -28,10 +29,19 @@ def import_gym(name: str = "gym") -> Any:
         return importlib.import_module(name)
 
 
+@waits_for("the environment's constructor")
 def make_env(
     config: EnvConfig, env_fn: Optional[EnvFn] = None, spec: Optional[EnvSpec] = None, render: bool = False
 ) -> Env:
     """Without `spec`, the environment is reset once to find it."""
+    try:
+        env, limit = _construct(config, env_fn, render)
+    except (StopIteration, SystemExit) as error:
+        raise_as_failure(error, "constructor")
+    return Env(env, limit, spec)
+
+
+def _construct(config: EnvConfig, env_fn: Optional[EnvFn], render: bool) -> Tuple[Any, Optional[int]]:
     import_gym()
     config = copy.deepcopy(config)  # An environment may change the lists that it is given.
     limit = config.max_episode_steps
@@ -55,7 +65,7 @@ def make_env(
             wrap = import_callable(path, "env.wrappers")
             _require_fit(wrap, "The arguments in env.wrappers", [env], arguments)
             env = wrap(env, **arguments)
-    return Env(env, limit, spec)
+    return env, limit
 
 
 def _call(make: EnvFn, arguments: Dict[str, Any], render: bool) -> Any:

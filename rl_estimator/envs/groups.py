@@ -1,10 +1,14 @@
 """Several environments behind one call: in this process, or in a worker process each."""
 
+import atexit
+import contextlib
+import faulthandler
+import logging
 import os
 import pickle
 import signal
+import socket
 import subprocess
-import sys
 import threading
 import time
 import traceback
@@ -12,18 +16,25 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any, Callable, List, Sequence, Tuple
 
+from rl_estimator import processes
 from rl_estimator.envs.adapter import Env, Step
 from rl_estimator.errors import UserError, require_memory
+from rl_estimator.interrupts import waits_for
 from rl_estimator.specs import Arrays
 
 _EXIT_SECONDS = 2
+_POLL_SECONDS = 0.25
 _WORKER_BYTES = 40e6  # An interpreter with NumPy and gym, before the environment.
+
+logger = logging.getLogger(__name__)
 
 
 class EnvGroup:
     def __init__(self, make: Callable[[], Env], count: int) -> None:
         self.count = count
-        self.envs = [make() for _ in range(count)]
+        with contextlib.ExitStack() as opened:
+            self.envs = [opened.enter_context(contextlib.closing(make())) for _ in range(count)]
+            self._opened = opened.pop_all()
 
     def reset(self, index: int, seed: int) -> Arrays:
         return self.envs[index].reset(seed)
@@ -34,8 +45,8 @@ class EnvGroup:
         return [self.envs[index].step(action) for index, action in zip(indices, actions)]
 
     def close(self) -> None:
-        for env in self.envs:
-            env.close()
+        """Closes all, even if one of them fails to."""
+        self._opened.close()
 
 
 class WorkerGroup(EnvGroup):
@@ -54,9 +65,19 @@ class WorkerGroup(EnvGroup):
             raise UserError(
                 f"env_fn cannot be sent to a worker ({error}). Name it as module:callable."
             ) from None
-        self._workers = [_spawn() for _ in range(count)]
-        for _, pipe in self._workers:
-            pipe.send_bytes(recipe)
+        self._workers: List[Tuple["subprocess.Popen[bytes]", Connection]] = []
+        self._closing = threading.Event()
+        self._watcher = threading.Thread(target=self._watch_for_deaths, daemon=True)
+        self._watcher.start()
+        try:
+            for _ in range(count):
+                self._workers.append(_spawn())
+            for _, pipe in self._workers:
+                with contextlib.suppress(ConnectionError):  # `_receive` reports why the worker left.
+                    pipe.send_bytes(recipe)
+        except BaseException:
+            self.close()
+            raise
 
     def reset(self, index: int, seed: int) -> Arrays:
         self._send(index, "reset", seed)
@@ -67,16 +88,42 @@ class WorkerGroup(EnvGroup):
             self._send(index, "step", action)
         return [self._receive(index) for index in indices]
 
+    @waits_for("the workers to close")
     def close(self) -> None:
-        for _, pipe in self._workers:
-            pipe.close()
-        deadline = time.monotonic() + _EXIT_SECONDS + 0.05 * self.count
-        for process, _ in self._workers:
-            try:
-                process.wait(max(deadline - time.monotonic(), 0))
-            except subprocess.TimeoutExpired:
-                os.killpg(process.pid, signal.SIGKILL)  # With any simulator that it started.
-                process.wait()
+        self._closing.set()
+        self._watcher.join()
+        running = {
+            index: worker for index, (worker, _) in enumerate(self._workers) if worker.returncode is None
+        }
+        family = processes.descendants([worker.pid for worker in running.values()])
+        try:
+            for _, pipe in self._workers:
+                pipe.close()
+            deadline = time.monotonic() + _EXIT_SECONDS + 0.05 * self.count
+            for worker in running.values():
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    worker.wait(max(deadline - time.monotonic(), 0))
+            stuck = [index for index, worker in running.items() if worker.returncode is None]
+            if stuck:
+                logger.warning("The worker of environment %d does not end, and is killed.", stuck[0])
+                running[stuck[0]].send_signal(processes.SHOW_STACK)
+                time.sleep(_POLL_SECONDS)
+        finally:
+            for worker in running.values():
+                processes.kill_group(worker.pid)  # With any simulator that it started.
+                worker.wait()
+            processes.end(family)  # Those in a group of their own.
+
+    def _watch_for_deaths(self) -> None:
+        """A dead worker's pipe stays open while a child that it forked lives. This costs a step nothing."""
+        dead = set()
+        while not self._closing.wait(_POLL_SECONDS):
+            for worker, pipe in self._workers:
+                if worker not in dead and worker.poll() is not None:
+                    dead.add(worker)
+                    processes.kill_group(worker.pid)
+                    with contextlib.suppress(OSError), socket.socket(fileno=os.dup(pipe.fileno())) as ours:
+                        ours.shutdown(socket.SHUT_RDWR)
 
     def _send(self, index: int, method: str, argument: Any) -> None:
         try:
@@ -84,13 +131,17 @@ class WorkerGroup(EnvGroup):
         except ConnectionError:
             pass  # `_receive` reports why the worker left.
 
+    @waits_for("an environment's worker")
     def _receive(self, index: int) -> Any:
         process, pipe = self._workers[index]
         try:
             outcome, value = pipe.recv()
-        except (EOFError, ConnectionError):
+        except (EOFError, OSError):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(_EXIT_SECONDS)
+            processes.kill_group(process.pid)
             raise UserError(
-                f"The worker of environment {index} died with exit code {process.wait()}. "
+                f"The worker of environment {index} died with {processes.how_it_ended(process.wait())}. "
                 "Set env.workers=false to see the fault in one process."
             ) from None
         if outcome == "refused":
@@ -102,13 +153,8 @@ class WorkerGroup(EnvGroup):
 
 def _spawn() -> Tuple["subprocess.Popen[bytes]", Connection]:
     ours, theirs = Pipe()
-    process = subprocess.Popen(
-        [sys.executable, "-c", f"from {__name__} import _serve; _serve({theirs.fileno()}, {os.getpid()})"],
-        pass_fds=[theirs.fileno()],
-        stdin=subprocess.DEVNULL,
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(path or os.getcwd() for path in sys.path)},
-        start_new_session=True,
-    )
+    call = f"_serve({theirs.fileno()}, {os.getpid()})"
+    process = processes.start_python(__name__, call, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL)
     theirs.close()
     return process, ours
 
@@ -118,12 +164,21 @@ def _outlive_briefly(trainer: int) -> None:
     while os.getppid() == trainer:
         time.sleep(0.5)
     time.sleep(_EXIT_SECONDS)
-    os.killpg(os.getpid(), signal.SIGKILL)
+    _end_descendants()
+    processes.kill_group(os.getpid())
+
+
+def _end_descendants() -> None:
+    processes.end(processes.descendants([os.getpid()]))
 
 
 def _serve(descriptor: int, trainer: int) -> None:
     # On preemption the trainer needs its workers until it has saved. SIG_IGN would pass on to a simulator.
     signal.signal(signal.SIGTERM, lambda *_: None)
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+    faulthandler.enable(all_threads=False)  # A crash shows where it happened.
+    faulthandler.register(processes.SHOW_STACK, all_threads=False)
+    atexit.register(_end_descendants)
     os.set_inheritable(descriptor, False)
     threading.Thread(target=_outlive_briefly, args=[trainer], daemon=True).start()
     pipe = Connection(descriptor)
@@ -147,6 +202,7 @@ def _serve(descriptor: int, trainer: int) -> None:
     finally:
         if env is not None:
             env.close()
+        processes.release_exit()
 
 
 def make_group(make: Callable[[], Env], count: int, workers: bool) -> EnvGroup:

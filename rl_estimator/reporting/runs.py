@@ -9,9 +9,10 @@ import numpy as np
 
 from rl_estimator.errors import UserError
 from rl_estimator.reporting.statistics import bootstrap_interval, interquartile_mean
+from rl_estimator.storage.checkpoints import Checkpoints
+from rl_estimator.storage.metrics_file import MetricsReader, warn_if_cut
 from rl_estimator.storage.run_folder import PathLike, RunFolder, checked_path
 from rl_estimator.storage.seeds_folder import SeedsFolder
-from rl_estimator.storage.watching import MetricsReader
 
 _MOST_POINTS = 200
 
@@ -81,12 +82,22 @@ def load_groups(folders: Sequence[PathLike]) -> List[Group]:
     for path in paths:
         parent = SeedsFolder(path)
         listed = list(parent.runs().values()) if parent.exists() else [RunFolder(path)]
-        started = [run for run in listed if run.has_config()]
+        started = [
+            run for run in listed if run.has_config() or (run.exists() and Checkpoints(run.path).all())
+        ]
         if not started and not parent.exists():
             raise UserError(f"{path} holds no run. Name runs, or parents of seeds, such as runs/*.")
-        runs = [Run(run.config().flat(), MetricsReader(run.path).read_new()) for run in started]
+        runs = [Run(run.config().flat(), _records(run)) for run in started]
         groups.append(Group(os.path.relpath(path, shared), runs, len(listed) - len(started)))
     return groups
+
+
+def _records(run: RunFolder) -> List[Dict[str, Any]]:
+    manifest = Checkpoints(run.path).newest_manifest()
+    if manifest:
+        # Release 0.1.0 did not record the size, but a run that has an evaluation has logged it.
+        warn_if_cut(run.path, manifest.get("metrics_size", 1 if manifest["best"] else 0))
+    return MetricsReader(run.path).read_new()
 
 
 def thinned(curve: Curve) -> Curve:

@@ -7,7 +7,6 @@ import os
 import re
 import shutil
 import tempfile
-import zlib
 from pathlib import Path
 from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Set, TypeVar, Union
 
@@ -16,6 +15,8 @@ from rl_estimator.storage.files import (
     TEMPORARY,
     DamagedError,
     checksum,
+    json_checksum,
+    read_json,
     require_version,
     sync,
     write_atomically,
@@ -29,6 +30,9 @@ _MANIFEST = "manifest.json"
 _POINTER = "checkpoint"  # What tf.train.latest_checkpoint reads.
 _NAME = re.compile(r"(\d+)-(\d+)")
 _SKIPPED = ".skipped"
+_UNFINISHED = re.compile(r".*\d-\d.*" + re.escape(TEMPORARY))
+_MOST_MANIFEST_BYTES = 64 << 20
+_MOST_POINTER_LINE_BYTES = 4096
 
 Which = Union[str, int]
 Loaded = TypeVar("Loaded")
@@ -46,28 +50,24 @@ class Checkpoint(NamedTuple):
         return str(self.path / WEIGHTS)
 
     def manifest(self) -> Dict[str, Any]:
+        path = self.path / _MANIFEST
+        signed = read_json(path, _MOST_MANIFEST_BYTES)
         try:
-            signed = json.loads((self.path / _MANIFEST).read_bytes())
+            # A newer format is not damage, and must not be skipped.
             require_version(signed["format_version"], FORMAT_VERSION, f"The checkpoint {self.path}")
-            if signed["checksum"] != _content_checksum(signed["content"]):
-                raise ValueError("wrong checksum")
-        except UserError:
-            raise  # A newer format is not damage, and must not be skipped.
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise DamagedError(f"{self.path / _MANIFEST} cannot be read ({error}).") from None
+            if signed["checksum"] != json_checksum(signed["content"]):
+                raise DamagedError(f"{path} cannot be read (wrong checksum).")
+        except (KeyError, TypeError) as error:
+            raise DamagedError(f"{path} cannot be read ({error!r}).") from None
         return signed["content"]
 
     def verify(self) -> None:
         for name, expected in self.manifest()["files"].items():
             try:
-                if checksum(self.path / name) != expected:
-                    raise DamagedError(f"{self.path / name} is damaged.")
+                if not (self.path / name).is_file() or checksum(self.path / name) != expected:
+                    raise DamagedError(f"{self.path / name} is damaged or missing.")
             except OSError as error:
                 raise DamagedError(f"{self.path / name} cannot be read ({error.strerror}).") from None
-
-
-def _content_checksum(content: Dict[str, Any]) -> int:
-    return zlib.crc32(json.dumps(content, sort_keys=True).encode())
 
 
 class Checkpoints:
@@ -75,13 +75,16 @@ class Checkpoints:
         self._run = run
         self._folder = run / "checkpoints"
         self.parts_folder = run / "replay"  # Parts of tables, which checkpoints share.
+        # A checkpoint never changes, so a save need not look again at the hundreds that may be kept.
+        self._by_name: Dict[str, Optional[Checkpoint]] = {}
+        self._last_need: Dict[str, int] = {}  # For each part, the newest serial that lists it.
+        self._needs_known_until = 0
 
     def all(self) -> List[Checkpoint]:
         """Oldest first."""
-        matches = map(_NAME.fullmatch, os.listdir(self._folder) if self._folder.is_dir() else [])
-        return sorted(
-            Checkpoint(int(match[2]), int(match[1]), self._folder / match[0]) for match in matches if match
-        )
+        known = self._by_name
+        self._by_name = {name: known.get(name) or self._named(name) for name in self._names()}
+        return sorted(filter(None, self._by_name.values()))
 
     def steps(self) -> List[int]:
         return sorted({checkpoint.env_steps for checkpoint in self.all()})
@@ -93,9 +96,21 @@ class Checkpoints:
                 return checkpoint.manifest()
         return None
 
+    def whole_at(self, env_steps: int) -> Optional[Checkpoint]:
+        """For the holder of the run's lock. Others `borrow`."""
+        for checkpoint in reversed(self.all()):
+            if checkpoint.env_steps == env_steps:
+                try:
+                    checkpoint.verify()
+                    return checkpoint
+                except DamagedError as error:
+                    _warn_of_skipping(checkpoint, error)
+        return None
+
     def commit(self, env_steps: int, write: Callable[[Path], None], facts: Dict[str, Any], keep: int) -> None:
         """`write` fills the new folder. `facts` go into its manifest, and must give `best` and `parts`."""
-        serial = max((checkpoint.serial for checkpoint in self.all()), default=0) + 1
+        found = self.all()
+        serial = found[-1].serial + 1 if found else 1
         final = self._folder / f"{env_steps:010d}-{serial}"
         partial = final.with_name(final.name + TEMPORARY)
         shutil.rmtree(partial, ignore_errors=True)
@@ -109,7 +124,7 @@ class Checkpoints:
             }
             signed = {
                 "format_version": FORMAT_VERSION,
-                "checksum": _content_checksum(content),
+                "checksum": json_checksum(content),
                 "content": content,
             }
             (partial / _MANIFEST).write_text(json.dumps(signed))
@@ -119,12 +134,12 @@ class Checkpoints:
         finally:
             shutil.rmtree(partial, ignore_errors=True)
         sync(self._folder)
-        self._prune(keep, facts["best"])
+        self._prune([*found, Checkpoint(serial, env_steps, final)], keep, facts["best"])
 
     def resume(self, load: Callable[[Checkpoint], Loaded], keep: int) -> Optional[Loaded]:
         """Loads the newest whole checkpoint and makes it the newest. The caller holds the run's lock."""
         found, pointer = self.all(), self._run / _POINTER
-        named = _NAME.search(pointer.read_text(errors="replace")) if pointer.exists() else None
+        named = _NAME.search(_start_of(pointer, _MOST_POINTER_LINE_BYTES).decode(errors="replace"))
         if named and not (self._folder / named[0]).exists():
             logger.warning("The newest checkpoint, at step %s, is missing.", f"{int(named[1]):,}")
         for checkpoint in reversed(found):
@@ -132,11 +147,12 @@ class Checkpoints:
                 checkpoint.verify()
                 loaded = load(checkpoint)
             except DamagedError as error:
-                logger.warning("Skipping the checkpoint at step %s: %s", f"{checkpoint.env_steps:,}", error)
+                _warn_of_skipping(checkpoint, error)
                 continue
             for newer in found[found.index(checkpoint) + 1 :]:
                 self._set_aside(newer)
-            self._prune(keep, checkpoint.manifest()["best"])
+            self._last_need, self._needs_known_until = {}, 0
+            self._prune(self.all(), keep, checkpoint.manifest()["best"])
             return loaded
         if found or pointer.exists():
             raise DamagedError(
@@ -146,50 +162,65 @@ class Checkpoints:
         return None
 
     @contextlib.contextmanager
-    def borrow(self, which: Which) -> Iterator[Checkpoint]:
-        """A checked private copy, which a live run cannot prune."""
+    def borrow(self, which: Which, stand_in: bool = True) -> Iterator[Checkpoint]:
+        """A checked private copy, which a live run cannot prune. With `stand_in`, a lost best gives way."""
         damaged: Set[Checkpoint] = set()
-        with tempfile.TemporaryDirectory(prefix="rl-estimator-") as scratch:
+        try:
+            scratch = tempfile.TemporaryDirectory(prefix="rl-estimator-")
+        except OSError as error:
+            raise _no_scratch_space(error) from None
+        with scratch:
             while True:
-                original = self._select(which, damaged)
-                copy = original._replace(path=Path(scratch) / original.path.name)
-                try:
-                    shutil.copytree(original.path, copy.path)
-                    copy.verify()
+                original = self._select(which, damaged, stand_in)
+                copy = original._replace(path=Path(scratch.name) / original.path.name)
+                if _copy_if_whole(original, copy):
                     break
-                except (OSError, DamagedError) as error:
-                    if original.path.exists():  # Otherwise it was pruned a moment ago.
-                        cause = str(error).replace(str(copy.path), str(original.path))
-                        logger.warning(
-                            "Skipping the checkpoint at step %s: %s", f"{original.env_steps:,}", cause
-                        )
-                    damaged.add(original)
+                damaged.add(original)
             yield copy
 
-    def _select(self, which: Which, damaged: Set[Checkpoint]) -> Checkpoint:
-        found = [checkpoint for checkpoint in self.all() if checkpoint not in damaged]
+    def _names(self) -> List[str]:
+        return os.listdir(self._folder) if self._folder.is_dir() else []
+
+    def _named(self, name: str) -> Optional[Checkpoint]:
+        match = _NAME.fullmatch(name)
+        return Checkpoint(int(match[2]), int(match[1]), self._folder / name) if match else None
+
+    def _select(self, which: Which, damaged: Set[Checkpoint], stand_in: bool) -> Checkpoint:
+        listed = self.all()
+        found = [checkpoint for checkpoint in listed if checkpoint not in damaged]
         if not found:
-            raise UserError(
-                f"{self._run} has no whole checkpoint. Train there first, or wait for the first save."
-            )
+            remedy = "Restore it from a copy" if listed else "Train there first, or wait for the first save"
+            raise UserError(f"{self._run} has no whole checkpoint. {remedy}.")
         by_step = {checkpoint.env_steps: checkpoint for checkpoint in found}
         word = str(which).strip().lower().replace("_", "").replace(",", "")
         if word == "latest":
             return found[-1]
         if word.isdigit() and int(word) in by_step:
             return by_step[int(word)]
+        choices = ", ".join(map(str, sorted(by_step)))
         if word != "best":
-            choices = ", ".join(map(str, sorted(by_step)))
             raise UserError(
                 f"{self._run} has no checkpoint {which}. Choose best, latest, or one of: {choices}."
             )
-        for checkpoint in reversed(found):
-            with contextlib.suppress(DamagedError):
+        lost, chosen = None, found[-1]
+        for checkpoint in reversed(listed):
+            try:
                 best = checkpoint.manifest()["best"]
-                if best is None or best["env_steps"] in by_step:
-                    return by_step[best["env_steps"]] if best else found[-1]
-        logger.warning("The best checkpoint is missing or damaged. Using the latest.")
-        return found[-1]
+            except DamagedError:
+                if checkpoint.path.exists():  # Only its own manifest could say that it was the best.
+                    lost = lost or f"The checkpoint at step {checkpoint.env_steps:,} may be the best, and"
+                continue
+            if best is None or best["env_steps"] in by_step:
+                chosen = by_step[best["env_steps"]] if best else chosen
+                break
+            lost = lost or f"The best checkpoint, at step {best['env_steps']:,},"
+        if lost and self.all() != listed:  # A live run has saved and pruned meanwhile.
+            return self._select(which, damaged, stand_in)
+        if lost and not stand_in:
+            raise UserError(f"{lost} is damaged or missing. Choose another with --checkpoint: {choices}.")
+        if lost:
+            logger.warning("%s is damaged or missing. Using step %s.", lost, f"{chosen.env_steps:,}")
+        return chosen
 
     def _set_aside(self, checkpoint: Checkpoint) -> None:
         """Not deleted: where only replay was damaged, it holds the run's newest weights."""
@@ -198,26 +229,68 @@ class Checkpoints:
         checkpoint.path.rename(aside)
         logger.warning("A skipped checkpoint is kept as %s, which you may delete.", aside)
 
-    def _prune(self, keep: int, best: Optional[Dict[str, Any]]) -> None:
-        found = self.all()
+    def _prune(self, found: List[Checkpoint], keep: int, best: Optional[Dict[str, Any]]) -> None:
         by_step = {old.env_steps: old for old in found}
         recent = sorted(by_step.values())[-keep:]
         kept = sorted({*recent, by_step.get(best["env_steps"] if best else -1, recent[-1])})
-        names = [f'"{self._folder.name}/{checkpoint.path.name}/{WEIGHTS}"' for checkpoint in kept]
+        folder = self._folder.name
+        names = [f'"{folder}/{checkpoint.path.name}/{WEIGHTS}"' for checkpoint in kept]
         lines = [
             f"model_checkpoint_path: {names[-1]}",
             *(f"all_model_checkpoint_paths: {name}" for name in names),
         ]
         pointer, text = self._run / _POINTER, "\n".join([*lines, ""]).encode()
-        if not pointer.exists() or pointer.read_bytes() != text:  # On a full disk, a resume can still sweep.
+        if _start_of(pointer, len(text) + 1) != text:  # On a full disk, a resume can still sweep.
             write_atomically(pointer, text)
         for checkpoint in set(found) - set(kept):  # Renamed first, so that none is ever seen half deleted.
             checkpoint.path.rename(checkpoint.path.with_name(f"old-{checkpoint.path.name}{TEMPORARY}"))
-        for path in self._folder.glob(f"*[0-9]-[0-9]*{TEMPORARY}"):
-            shutil.rmtree(path, ignore_errors=True)  # What a network disk holds on to goes next time.
-        # An old best keeps its weights but not its replay, which bounds the disk used.
-        needed: Set[str] = set()
+        for name in self._names():
+            if name.endswith(TEMPORARY) and _UNFINISHED.fullmatch(name):
+                # What a network disk holds on to goes next time.
+                shutil.rmtree(self._folder / name, ignore_errors=True)
+        delete_parts(self.parts_folder, self._parts_needed(recent))
+
+    def _parts_needed(self, recent: List[Checkpoint]) -> Set[str]:
+        """An old best keeps its weights but not its replay, which bounds the disk used."""
         for checkpoint in recent:
-            with contextlib.suppress(DamagedError):
-                needed.update(checkpoint.manifest()["parts"])
-        delete_parts(self.parts_folder, needed)
+            if checkpoint.serial > self._needs_known_until:
+                with contextlib.suppress(DamagedError):
+                    self._last_need.update(dict.fromkeys(checkpoint.manifest()["parts"], checkpoint.serial))
+        self._needs_known_until, oldest = recent[-1].serial, recent[0].serial
+        self._last_need = {part: serial for part, serial in self._last_need.items() if serial >= oldest}
+        return set(self._last_need)
+
+
+def _no_scratch_space(error: OSError) -> UserError:
+    return UserError(
+        f"Cannot write to the temporary folder {tempfile.tempdir or ''}: {error.strerror or error}. "
+        "The run is intact. Free some space there, or set TMPDIR to another folder."
+    )
+
+
+def _copy_if_whole(original: Checkpoint, copy: Checkpoint) -> bool:
+    try:
+        original.verify()
+        try:
+            copy.path.mkdir()
+            for name in (_MANIFEST, *original.manifest()["files"]):
+                shutil.copyfile(original.path / name, copy.path / name)
+        except OSError as error:
+            original.verify()  # If it is still whole, the fault is at the other end.
+            raise _no_scratch_space(error) from None
+    except DamagedError as error:
+        if original.path.exists():  # Otherwise it was pruned a moment ago.
+            _warn_of_skipping(original, error)
+        return False
+    return True
+
+
+def _warn_of_skipping(checkpoint: Checkpoint, error: DamagedError) -> None:
+    logger.warning("Skipping the checkpoint at step %s: %s", f"{checkpoint.env_steps:,}", error)
+
+
+def _start_of(path: Path, size: int) -> bytes:
+    if not path.is_file():
+        return b""
+    with open(path, "rb") as file:
+        return file.read(size)

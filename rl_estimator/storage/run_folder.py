@@ -1,35 +1,39 @@
 """A run's folder: its identity, its lock and its settings. docs/resuming.md gives the format."""
 
-import contextlib
-import fcntl
+import functools
 import json
+import logging
 import os
 import unicodedata
 from pathlib import Path
-from typing import Any, Dict, Iterator, Set, Union
+from typing import Any, ContextManager, Dict, Union
 
 from rl_estimator.config import Config, load_config, reading
 from rl_estimator.errors import UserError
-from rl_estimator.storage.files import TEMPORARY, DamagedError, require_version, write_atomically
+from rl_estimator.specs import EnvSpec
+from rl_estimator.storage import lock
+from rl_estimator.storage.checkpoints import Checkpoints
+from rl_estimator.storage.files import (
+    TEMPORARY,
+    DamagedError,
+    json_checksum,
+    read_json,
+    require_version,
+    write_atomically,
+)
 
 FORMAT_VERSION = 1
 SEEDS_MARKER = "seeds.json"
+BEST_EXPORTS = "export_best_to.json"
 _MARKER = "run.json"
+_MOST_MARKER_BYTES = 16 << 20
 _GLOB_CHARACTERS = "[]*?\\"
 _CONTROL_OR_UNDECODABLE = ("Cc", "Cs")
 
 PathLike = Union[str, "os.PathLike[str]"]
 
-_held_locks: Set[int] = set()
-
-
-def _drop_inherited_locks() -> None:
-    """A process that an environment forked may outlive a killed trainer, and must not keep the run locked."""
-    while _held_locks:
-        os.close(_held_locks.pop())
-
-
-os.register_at_fork(after_in_child=_drop_inherited_locks)
+logger = logging.getLogger(__name__)
+_warn_once = functools.lru_cache(maxsize=None)(logger.warning)  # A command opens its run several times.
 
 
 def checked_path(path: PathLike) -> Path:
@@ -53,41 +57,65 @@ class RunFolder:
         self.path = checked_path(path)
 
     def exists(self) -> bool:
-        return (self.path / _MARKER).is_file()
+        return (self.path / _MARKER).is_file() or Checkpoints(self.path).newest_manifest() is not None
 
     def has_config(self) -> bool:
         return self.exists() and (self.path / "config.yaml").is_file()
 
     def identity(self) -> Dict[str, Any]:
         """`spaces`, and whether the run needs `env_fn` and `torso_fn`."""
-        marker = self.path / _MARKER
         if (self.path / SEEDS_MARKER).exists():
             example = min(self.path.glob("seed_*"), default=self.path / "seed_N")
             raise UserError(f"{self.path} holds several seeds. Choose one, such as {example}.")
         if not self.exists():
             raise UserError(f"{self.path} holds no run. Check the path, or train there first.")
         try:
-            identity = json.loads(marker.read_bytes())
-            version = identity["format_version"]
-        except OSError as error:
-            raise UserError(f"{marker} cannot be read: {error.strerror}.") from None
-        except (ValueError, KeyError, TypeError):
-            identity = {}
-        else:
-            require_version(version, FORMAT_VERSION, f"The run in {self.path}")
-        if not {"spaces", "time_limit", "needs"} <= set(identity):
-            raise DamagedError(
-                f"{marker} is damaged, or is not rl_estimator's, and was left alone. Copy it from a run with "
-                "the same environment, or give a new or empty folder as --model_dir."
-            )
+            return self._read_marker()
+        except DamagedError as error:
+            manifest = Checkpoints(self.path).newest_manifest() or {}
+            if "identity" not in manifest:
+                raise DamagedError(
+                    f"{error} The folder was left alone. Copy {_MARKER} from a run with the same "
+                    "environment, however short, or give a new or empty folder as --model_dir."
+                ) from None
+            _warn_once(f"{error} Using its copy in the checkpoint at step {manifest['env_steps']:,}.")
+            return manifest["identity"]
+
+    def _read_marker(self) -> Dict[str, Any]:
+        marker = self.path / _MARKER
+        identity = read_json(marker, _MOST_MARKER_BYTES)
+        damaged = DamagedError(f"{marker} is damaged, or is not rl_estimator's.")
+        if not isinstance(identity, dict):
+            raise damaged
+        stated = identity.pop("checksum", None)  # Release 0.1.0 wrote none.
+        fits = stated is None or stated == json_checksum(identity)
+        try:
+            require_version(identity.get("format_version"), FORMAT_VERSION, f"The run in {self.path}")
+        except DamagedError:
+            raise damaged from None
+        except UserError as error:
+            doubt = "" if fits else f" If no newer release wrote it, {marker} is damaged: delete it."
+            raise UserError(f"{error}{doubt}") from None
+        try:
+            EnvSpec.from_json(identity["spaces"])
+            fits &= {"env_fn", "torso_fn"} <= set(identity["needs"]) and (identity["time_limit"] or 1) > 0
+        except (KeyError, TypeError, ValueError, AttributeError):
+            fits = False
+        if not fits:
+            raise damaged
         return identity
 
     def config(self) -> Config:
         self.identity()
+        manifest = None if self.has_config() else Checkpoints(self.path).newest_manifest()
+        if manifest is not None:
+            _warn_once(f"{self.path / 'config.yaml'} is missing. Using the newest checkpoint's settings.")
+            return load_config(manifest["config"])
         return load_config(self.path / "config.yaml")
 
     def write(self, config: Config, identity: Dict[str, Any]) -> None:
-        text = json.dumps({**identity, "format_version": FORMAT_VERSION})
+        content = {**identity, "format_version": FORMAT_VERSION}
+        text = json.dumps({**content, "checksum": json_checksum(json.loads(json.dumps(content)))})
         write_atomically(self.path / _MARKER, text.encode())
         write_atomically(self.path / "config.yaml", reading.dump(config.model_dump()).encode())
 
@@ -97,28 +125,12 @@ class RunFolder:
         if self.path.is_dir() and not self.exists():
             # A log that the shell opened for this very run is no reason to refuse.
             names = [name for name in os.listdir(self.path) if not name.endswith((TEMPORARY, ".log"))]
-            names = sorted(name for name in names if not name.startswith(".") and name != "lost+found")
+            names = sorted({name for name in names if name[0] != "."} - {"lost+found", BEST_EXPORTS})
             if names:
                 raise UserError(
                     f"{self.path} holds files that are not a run's ({', '.join(names[:3])}). They were left "
                     "alone. Give a new or empty folder as --model_dir."
                 )
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """The system releases the lock however the process ends."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(self.path, os.O_RDONLY)
-        _held_locks.add(descriptor)
-        try:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise UserError(
-                    f"Another trainer is running in {self.path}. Stop it, or choose another folder."
-                ) from None
-            yield
-        finally:
-            if descriptor in _held_locks:
-                _held_locks.remove(descriptor)
-                os.close(descriptor)
+    def locked(self) -> ContextManager[None]:
+        return lock.locked(self.path)

@@ -4,10 +4,11 @@ import json
 from pathlib import Path
 from typing import Any, Dict, List, Tuple
 
-from rl_estimator.storage.files import DamagedError, require_version, write_atomically
+from rl_estimator.storage.files import DamagedError, read_json, require_version, write_atomically
 from rl_estimator.storage.run_folder import SEEDS_MARKER, PathLike, RunFolder, checked_path
 
 FORMAT_VERSION = 1
+_MOST_BYTES = 16 << 20
 
 
 class SeedsFolder:
@@ -20,12 +21,17 @@ class SeedsFolder:
 
     def read(self) -> Tuple[List[int], Dict[str, Any]]:
         """The seeds, begun or not, and the settings that they share."""
+        remedy = "Restore it from a copy. Each seed_N folder is a whole run, which opens without it."
         try:
-            stored = json.loads(self._marker.read_bytes())
-            version = stored["format_version"]
-        except (ValueError, KeyError, TypeError):
-            raise DamagedError(f"{self._marker} is damaged. Restore it from a copy.") from None
-        require_version(version, FORMAT_VERSION, str(self._marker))
+            stored = read_json(self._marker, _MOST_BYTES)
+            require_version(stored["format_version"], FORMAT_VERSION, str(self._marker))
+            numbers = [isinstance(seed, int) and seed >= 0 for seed in stored["seeds"]]
+            if not numbers or not all(numbers) or not isinstance(stored["settings"], dict):
+                raise TypeError
+        except DamagedError as error:
+            raise DamagedError(f"{error} {remedy}") from None
+        except (KeyError, TypeError):
+            raise DamagedError(f"{self._marker} is damaged. {remedy}") from None
         return stored["seeds"], stored["settings"]
 
     def write(self, seeds: List[int], settings: Dict[str, Any]) -> None:

@@ -1,7 +1,6 @@
 """Named arrays with one row an item, whose saves write only the rows that changed."""
 
 import contextlib
-import io
 import os
 import re
 import uuid
@@ -11,7 +10,7 @@ from typing import IO, Any, Dict, Iterator, List, Mapping, NamedTuple, Set, Tupl
 
 import numpy as np
 
-from rl_estimator.storage.files import READ_ERRORS, DamagedError, sync
+from rl_estimator.storage.files import READ_ERRORS, DamagedError, open_arrays, read_array, sync
 
 BOOKKEEPING_BYTES = 50  # For each row: what was saved where, and at most a priority and its tree.
 _ROWS = "__rows__"
@@ -105,8 +104,8 @@ class Table:
             os.fsync(file.fileno())
 
     def _read_part(self, path: Path) -> np.ndarray:
-        with zipfile.ZipFile(path) as archive:
-            rows = np.lib.format.read_array(io.BytesIO(archive.read(f"{_ROWS}.npy")), allow_pickle=False)
+        with open_arrays(path) as archive:
+            rows = read_array(archive, _ROWS, self.size * np.dtype(np.int64).itemsize)
             for name, column in self.columns.items():
                 with archive.open(f"{name}.npy") as member:
                     _read_column(member, column, rows)
@@ -144,9 +143,9 @@ def _read_column(member: IO[bytes], column: np.ndarray, rows: np.ndarray) -> Non
 
 def delete_parts(folder: Path, needed: Set[str]) -> None:
     """Deletes every other part in the folder, and nothing that is not a part."""
-    for path in folder.glob("*.npz"):
-        if path.name not in needed and re.fullmatch("[0-9a-f]{32}", path.stem):
-            path.unlink()
+    for name in set(os.listdir(folder) if folder.is_dir() else []) - needed:
+        if re.fullmatch(r"[0-9a-f]{32}\.npz", name):
+            (folder / name).unlink()
 
 
 def parts_in(state: Any) -> List[str]:

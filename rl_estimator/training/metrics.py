@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Dict
 
 from rl_estimator.compat import tf
-from rl_estimator.storage.watching import METRICS, METRICS_VERSION
+from rl_estimator.storage.metrics_file import METRICS, METRICS_VERSION, MetricsReader, warn_if_cut
 
 _EVENTS_SUFFIX = ".rl_estimator"
 _NOT_PLOTTED = ("format_version", "env_steps", "time")
@@ -18,25 +18,24 @@ class MetricsLog:
     """Opening cuts the log back to the checkpoint and writes the events anew, so nothing is doubled."""
 
     def __init__(self, run: Path, size: int) -> None:
-        self._lines = open(run / METRICS, "a+b", buffering=0)
-        self._lines.seek(0)
-        earlier = self._lines.readall()[:size]
-        earlier = earlier[: earlier.rfind(b"\n") + 1]
-        self._lines.truncate(len(earlier))
+        warn_if_cut(run, size)
         for path in run.glob(f"events.out.tfevents.*{_EVENTS_SUFFIX}"):
             path.unlink()
+        self._lines = open(run / METRICS, "ab", buffering=0)
         self._events = tf.io.TFRecordWriter(
             str(run / f"events.out.tfevents.{time.time():.6f}{_EVENTS_SUFFIX}")
         )
-        self._write_event(file_version="brain.Event:2")
-        # A TensorBoard that is already running drops the points it has, and reads them again.
-        self._write_event(step=0, session_log=tf.SessionLog(status=tf.SessionLog.START))
-        for line in earlier.splitlines():
-            try:
-                self._plot(json.loads(line))
-            except (ValueError, KeyError, TypeError, AttributeError):
-                continue  # A line that someone edited is no reason to lose the run.
-        self._events.flush()
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            self._write_event(file_version="brain.Event:2")
+            # A TensorBoard that is already running drops the points it has, and reads them again.
+            self._write_event(step=0, session_log=tf.SessionLog(status=tf.SessionLog.START))
+            earlier = MetricsReader(run)
+            for record in earlier.stream(size):
+                self._plot(record)
+            self._lines.truncate(earlier.offset)
+            self._events.flush()
+            on_failure.pop_all()
 
     def write(self, record: Dict[str, Any]) -> None:
         record = {**record, "time": round(time.time(), 3), "format_version": METRICS_VERSION}
@@ -63,7 +62,7 @@ class MetricsLog:
             if isinstance(value, (int, float)) and name not in _NOT_PLOTTED
         ]
         self._write_event(
-            wall_time=record["time"], step=record["env_steps"], summary=tf.Summary(value=values)
+            wall_time=record.get("time", 0), step=record["env_steps"], summary=tf.Summary(value=values)
         )
 
     def _write_event(self, **fields: Any) -> None:

@@ -18,6 +18,7 @@ from rl_estimator.training import saving
 from rl_estimator.training.hook import TrainingHook
 from rl_estimator.training.metrics import MetricsLog
 from rl_estimator.training.progress import Progress
+from rl_estimator.training.rescoring import Evaluation, Rescoring
 from rl_estimator.training.trainer import Surroundings, Trainer
 
 logger = logging.getLogger(__name__)
@@ -47,7 +48,8 @@ def train(
     hooks: Sequence[Any],
     make_collector: Callable[[Blueprint], Collector],
     interrupts: Interrupts,
-    on_best: Callable[[], None],
+    on_best: Callable[[Evaluation], None],
+    on_rescored: Callable[[Evaluation], None],
 ) -> Dict[str, Any]:
     """Returns where the run stands. The caller holds the folder's lock."""
 
@@ -72,6 +74,7 @@ def train(
                 )
                 surroundings = Surroundings(
                     folder.path,
+                    blueprint.identity(),
                     collector,
                     lambda: stack.enter_context(chosen.rollouts(config.eval.episodes)),
                     metrics,
@@ -79,6 +82,7 @@ def train(
                     prefill,
                     interrupts.pending,
                     on_best,
+                    Rescoring(chosen, checkpoints, on_rescored),
                 )
                 checks = [saving.SameVariablesHook(newest.weights) for newest in checkpoints.all()[-1:]]
                 # A user's hook may fetch or feed something else in any step.

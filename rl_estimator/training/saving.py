@@ -1,10 +1,9 @@
 """What goes into a checkpoint, and how a run starts from one."""
 
-import contextlib
 import dataclasses
 import logging
 from pathlib import Path
-from typing import Any, Iterator, NamedTuple, Optional
+from typing import Any, ContextManager, Dict, NamedTuple, Optional
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from rl_estimator.compat import tf
 from rl_estimator.config.schema import Config
 from rl_estimator.errors import UserError
 from rl_estimator.specs import EnvSpec
+from rl_estimator.storage import files
 from rl_estimator.storage.checkpoints import OBSERVATIONS, WEIGHTS, Checkpoint, Checkpoints
 from rl_estimator.storage.files import load_state, save_state
 from rl_estimator.storage.table import parts_in
@@ -33,18 +33,8 @@ class RunState(NamedTuple):
     metrics_size: int = 0
 
 
-@contextlib.contextmanager
-def writing_to(run: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, tf.errors.OpError) as error:
-        # TensorFlow gives the cause on the line before the op's name, which is in double brackets.
-        text = str(getattr(error, "message", error)).partition("[[")[0]
-        cause = getattr(error, "strerror", None) or text.strip().rpartition("\n")[2]
-        raise UserError(
-            f"Cannot write to {run}: {cause}. Earlier checkpoints are intact. "
-            "Free some space or fix the permissions, then run the same command again."
-        ) from None
+def writing_to(run: Path) -> ContextManager[None]:
+    return files.writing_to(run, also=(tf.errors.OpError,))
 
 
 def start(config: Config, spec: EnvSpec, checkpoints: Checkpoints) -> RunState:
@@ -93,7 +83,9 @@ class SameVariablesHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
             )
 
 
-def save(session: Any, config: Config, checkpoints: Checkpoints, now: RunState) -> None:
+def save(
+    session: Any, config: Config, identity: Dict[str, Any], checkpoints: Checkpoints, now: RunState
+) -> None:
     tally = now.tally
     if session.run(tf.train.get_global_step(session.graph)) != tally.updates:
         raise UserError(
@@ -123,6 +115,8 @@ def save(session: Any, config: Config, checkpoints: Checkpoints, now: RunState) 
         "evaluation": tally.evaluation if tally.evaluated_at == tally.env_steps else None,
         "best": tally.best,
         "parts": parts_in(experience),
+        "identity": identity,
+        "metrics_size": now.metrics_size,
         "config": config.model_dump(),
     }
     checkpoints.commit(tally.env_steps, write, facts, config.checkpoint.keep)

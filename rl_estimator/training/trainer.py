@@ -12,6 +12,7 @@ from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional
 import numpy as np
 
 from rl_estimator import randomness, schedules
+from rl_estimator.acting.actor import Actor
 from rl_estimator.acting.collector import Collector, Request
 from rl_estimator.acting.rollouts import Outcome, Rollouts, summarize
 from rl_estimator.config.schema import Config
@@ -25,19 +26,22 @@ from rl_estimator.storage.table import Field
 from rl_estimator.training import saving
 from rl_estimator.training.metrics import MetricsLog
 from rl_estimator.training.progress import Progress
+from rl_estimator.training.rescoring import Evaluation, Rescoring
 
 _MOST_STEPS_AT_ONCE = 1024  # Bounds the rows that wait outside replay.
 
 
 class Surroundings(NamedTuple):
     run: Path
+    identity: Dict[str, Any]  # What run.json records. Each checkpoint holds a copy.
     collector: Collector
     rollouts: Callable[[], Rollouts]  # Called at the first evaluation.
     metrics: MetricsLog
     progress: Progress
     prefill: List[Episode]
     interrupted: Callable[[], bool]
-    on_best: Callable[[], None]  # Called once the best checkpoint is committed.
+    on_best: Callable[[Evaluation], None]  # Called once the best checkpoint is committed.
+    rescoring: Rescoring
 
 
 class Trainer:
@@ -46,6 +50,7 @@ class Trainer:
         self._config = config
         self._experience = state.experience
         self._around = surroundings
+        self._checkpoints = Checkpoints(surroundings.run)  # One for all saves: it remembers what it has read.
         self._saved = self.tally.milestones()
         self._next_chore_at: float = 0
         self._started = time.perf_counter() - self.tally.wall_seconds
@@ -107,7 +112,7 @@ class Trainer:
             state = saving.RunState(
                 tally, self._experience, around.collector.state(), around.metrics.commit()
             )
-            saving.save(self._session, self._config, Checkpoints(around.run), state)
+            saving.save(self._session, self._config, around.identity, self._checkpoints, state)
         self._saved = position
         tally.seconds["saving"] += time.perf_counter() - started
 
@@ -170,8 +175,8 @@ class Trainer:
         is_best = tally.env_steps >= due_at(tally.evaluated_at, config.eval.every_steps) and self._evaluate()
         if is_best or tally.env_steps >= due_at(self._saved.env_steps, config.checkpoint.every_steps):
             self.save()
-        if is_best:
-            self._around.on_best()
+        if is_best and tally.best:
+            self._around.on_best(tally.best)
         return min(
             due_at(tally.logged_at, config.train.log_every_steps),
             due_at(tally.evaluated_at, config.eval.every_steps),
@@ -180,24 +185,34 @@ class Trainer:
 
     def _evaluate(self) -> bool:
         """Returns whether this is the best score so far. Of equal scores, the later is kept."""
-        tally, config = self.tally, self._config
-        started = time.perf_counter()
-        self._rollouts = self._rollouts or self._around.rollouts()
-        outcomes: List[Outcome] = []
-        # A few short episodes would choose a lucky checkpoint over a good one.
-        while sum(outcome.length for outcome in outcomes) < max(1, config.eval.min_steps or 0):
-            numbers = range(len(outcomes), len(outcomes) + config.eval.episodes)
-            seeds = [randomness.derive_seed(config.seed, "selection episode", n) for n in numbers]
-            outcomes += self._rollouts.play(self._actor, seeds, interrupted=self._around.interrupted)
-            if len(outcomes) < numbers.stop:
-                return False  # The resumed run plays them again.
+        tally, started = self.tally, time.perf_counter()
+        summary = self._score(self._actor)
+        if summary is None or not self._around.rescoring.update_best(tally, self._score):
+            return False  # The resumed run plays them again.
         tally.seconds["evaluating"] += self._read_clock() - started
         tally.evaluated_at = tally.env_steps
-        tally.evaluation = {**tally.position(), **summarize(outcomes)}
+        tally.evaluation = {**tally.position(), **summary}
         self._log({"kind": "eval", **tally.evaluation})
         if tally.best is None or tally.evaluation["return_mean"] >= tally.best["return_mean"]:
             tally.best = tally.evaluation
         return tally.best is tally.evaluation
+
+    def _score(self, actor: Actor) -> Optional[Evaluation]:
+        """None if it was interrupted."""
+        config = self._config
+        outcomes: List[Outcome] = []
+        try:
+            self._rollouts = self._rollouts or self._around.rollouts()
+            # A few short episodes would choose a lucky checkpoint over a good one.
+            while sum(outcome.length for outcome in outcomes) < max(1, config.eval.min_steps or 0):
+                numbers = range(len(outcomes), len(outcomes) + config.eval.episodes)
+                seeds = [randomness.derive_seed(config.seed, "selection episode", n) for n in numbers]
+                outcomes += self._rollouts.play(actor, seeds, interrupted=self._around.interrupted)
+                if len(outcomes) < numbers.stop:
+                    return None
+        except UserError as error:
+            raise UserError(f"The evaluation at step {self.tally.env_steps:,} failed. {error}") from None
+        return summarize(outcomes)
 
     def _log(self, record: Dict[str, Any]) -> None:
         with saving.writing_to(self._around.run):

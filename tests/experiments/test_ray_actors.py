@@ -14,7 +14,7 @@ from rl_estimator.distributed import cluster
 from rl_estimator.distributed.worker import actor_config
 from rl_estimator.specs import EnvSpec
 from rl_estimator.storage.checkpoints import Checkpoints
-from rl_estimator.storage.watching import MetricsReader
+from rl_estimator.storage.metrics_file import MetricsReader
 from rl_estimator.training import saving
 from tests.experiments.environments import named
 from tests.experiments.waiting import started, tiny_flags, wait_until

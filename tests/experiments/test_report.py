@@ -13,9 +13,9 @@ from rl_estimator.reporting.report import write_report
 from rl_estimator.reporting.runs import Curve, combine, thinned
 from rl_estimator.reporting.statistics import across_seeds, bootstrap_interval, interquartile_mean
 from rl_estimator.specs import DiscreteActions, EnvSpec, Input
+from rl_estimator.storage.metrics_file import MetricsReader
 from rl_estimator.storage.run_folder import RunFolder
 from rl_estimator.storage.seeds_folder import SeedsFolder
-from rl_estimator.storage.watching import MetricsReader
 from tests.support import ROOT
 
 SPEC = EnvSpec((Input("observation", "box", (3,), "float32"),), DiscreteActions((2,), (0,)))
@@ -186,6 +186,6 @@ def test_the_reader_gives_whole_lines_once_and_starts_again_after_a_cut(tmp_path
         log.write_text(text)
         seen.append([record["env_steps"] for record in reader.read_new()])
     assert seen == [[], [1], [2], [1]]
-    log.write_text(one + line("train", 2, format_version=2))
+    log.write_text(line("train", 2, format_version=2))
     with pytest.raises(rle.UserError, match="format version 2"):
-        reader.read_new()
+        MetricsReader(tmp_path).read_new()

@@ -142,7 +142,7 @@ def test_the_best_score_survives_a_restart_and_pruning(tmp_path):
         "checkpoint.every_steps": 10,
     }
     experiment(tmp_path, settings, on_step=paying(5, 9)).train(hooks=[AfterRound(2)])
-    result = experiment(tmp_path, settings, on_step=paying(3, 3)).train()
+    result = experiment(tmp_path, settings, on_step=paying(3, 9, 3)).train()  # The best plays again.
     assert [line["return_mean"] for line in metrics(tmp_path, "eval")] == [5, 9, 3, 3]
     assert (result["best"]["env_steps"], result["best"]["return_mean"]) == (80, 9)
     assert saved_steps(tmp_path) == [80, 160]
