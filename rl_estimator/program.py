@@ -26,6 +26,10 @@ def stopping_honestly() -> Iterator[None]:
     except SystemExit as stop:
         raise exit_as_error(stop, "Code of yours, or a library,") from None
     except OSError as error:
+        if "No usable temporary directory" in str(error):  # How tempfile says that each one is full.
+            raise UserError(
+                f"{error.strerror}. Free some space there, or set TMPDIR to another folder."
+            ) from None
         if error.errno not in _NO_SPACE:
             raise
         place = f" to {error.filename}" if error.filename else ""

@@ -1,0 +1,150 @@
+"""What is being served changes only for a better checkpoint, or at the user's word."""
+
+import shutil
+
+import pytest
+
+import rl_estimator as rle
+from rl_estimator.exporting.description import versions
+from rl_estimator.publishing import BestPublisher
+from rl_estimator.storage.checkpoints import Checkpoints
+from tests.resume.runs import AfterRound, checkpoints, experiment, metrics
+
+
+class Run:
+    """Real checkpoint folders, whose exports are only noted."""
+
+    def __init__(self, path, setting):
+        self.path, self.setting, self.exported = path, str(setting), []
+        path.mkdir(parents=True)
+        self.resume()
+
+    def resume(self):
+        self.publisher = BestPublisher(self.path, self.setting, self._export)
+        self.publisher.catch_up()
+
+    def save_best(self, step, score, publish=True):
+        best = {"env_steps": step, "return_mean": score}
+        facts = {"best": best, "parts": [], "config": {"checkpoint": {"export_best_to": self.setting}}}
+        Checkpoints(self.path).commit(step, lambda folder: (folder / "weights").write_text("1"), facts, 3)
+        if publish:
+            self.publisher.offer(best)
+
+    def _export(self, folder, step):
+        (folder / str(len(self.exported) + 1)).mkdir(parents=True)
+        self.exported.append((folder, step))
+
+    @property
+    def steps(self):
+        return [step for _, step in self.exported]
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    home = tmp_path / "project"
+    home.mkdir()
+    monkeypatch.chdir(home)
+    run = Run(home / "run", "served")
+    run.save_best(10, 1.0)
+    run.save_best(20, 5.0)
+    return run
+
+
+@pytest.mark.parametrize("recorded", ["kept", "deleted", "damaged"])
+def test_a_resume_does_not_undo_a_rollback(run, recorded):
+    shutil.rmtree("served/2")
+    if recorded != "kept":
+        record = run.path / "export_best_to.json"
+        record.unlink() if recorded == "deleted" else record.write_text("{")
+    run.resume()
+    assert run.steps == [10, 20]
+    run.save_best(30, 6.0)
+    assert run.steps == [10, 20, 30]
+
+
+def test_after_the_best_is_lost_nothing_worse_is_published(run, caplog):
+    (checkpoints(run.path)[-1] / "weights").write_text("2")
+    run.resume()
+    Checkpoints(run.path).resume(lambda checkpoint: checkpoint, keep=3)
+    run.resume()
+    run.save_best(30, 2.0)
+    assert run.steps == [10, 20] and "Step 30 (return 2) is not exported" in caplog.text
+    run.save_best(40, 5.0)
+    assert run.steps == [10, 20, 40]
+
+
+def test_a_resume_from_another_directory_catches_up_in_the_same_folder(run, tmp_path, monkeypatch):
+    run.save_best(30, 6.0, publish=False)
+    monkeypatch.chdir(tmp_path)
+    run.resume()
+    assert run.exported[-1] == (tmp_path / "project" / "served", 30)
+
+
+def test_without_a_record_another_directory_is_refused_and_the_remedy_works(run, tmp_path, monkeypatch):
+    (run.path / "export_best_to.json").unlink()
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(rle.UserError, match="full path"):
+        run.resume()
+    run.setting = str(tmp_path / "project" / "served")
+    run.resume()
+    assert run.steps == [10, 20]
+
+
+def test_a_copied_project_publishes_to_its_own_folder(run, tmp_path):
+    run.path = shutil.copytree(tmp_path / "project", tmp_path / "copy") / "run"
+    run.resume()
+    run.save_best(30, 6.0)
+    assert run.exported[2:] == [(tmp_path / "copy" / "served", 30)]
+
+
+def test_a_folder_that_the_user_names_anew_gets_the_best(run, tmp_path):
+    run.setting = str(tmp_path / "other")
+    run.resume()
+    assert run.exported[2:] == [(tmp_path / "other", 20)]
+
+
+@pytest.mark.parametrize("damage", ["model.ckpt.index", "manifest.json", "all"])
+def test_export_takes_no_other_checkpoint_for_a_lost_best(stopped, tmp_path, damage):
+    best = checkpoints(stopped)[0]
+    shutil.rmtree(best) if damage == "all" else (best / damage).write_text("damaged")
+    with pytest.raises(rle.UserError, match="step 70, is damaged or missing.*--checkpoint: 80, 96"):
+        rle.Experiment(None, stopped).export(tmp_path / "served")
+    assert not (tmp_path / "served").exists()
+
+
+def test_a_lost_best_is_chosen_anew(stopped, caplog):
+    shutil.rmtree(checkpoints(stopped)[0])
+    best = experiment(stopped).train()["best"]
+    assert best["env_steps"] > 96 and "at step 70, is lost" in caplog.text
+
+
+def test_the_best_is_scored_again_when_rewards_have_changed(tmp_path, caplog):
+    def paying(reward):
+        return lambda env, result: (result[0], reward, *result[2:])
+
+    run, served = tmp_path / "run", tmp_path / "served"
+    settings = {"checkpoint.export_best_to": str(served), "eval.every_steps": 80}
+    experiment(run, settings, on_step=paying(100)).train(hooks=[AfterRound(2)])
+    best = experiment(run, settings, on_step=paying(1)).train()["best"]
+    assert "at step 80, was scored again: its return is 13, and was 1300" in caplog.text
+    assert [line["return_mean"] for line in metrics(run, "eval")] == [1300, 13]
+    assert (best["env_steps"], best["return_mean"]) == (160, 13) and versions(served) == [1, 2]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "algo, settings",
+    [
+        ("dqn", {"network.core": "lstm", "env.frame_stack": 2}),
+        ("dqn", {"exploration.kind": "noisy_net"}),
+        ("ddpg", {"exploration.kind": "parameter_noise"}),
+        ("sac", {}),
+        ("reinforce", {}),
+    ],
+)
+def test_an_unchanged_run_gets_the_same_score_again(tmp_path, caplog, algo, settings):
+    continuous = algo in ("ddpg", "sac")
+    before = experiment(tmp_path, settings, algo, continuous=continuous).train()["best"]
+    experiment(tmp_path, {**settings, "train.env_steps": 170}, algo, continuous=continuous).train()
+    assert before and metrics(tmp_path, "eval")[-1]["env_steps"] == 170
+    assert "scored again" not in caplog.text
