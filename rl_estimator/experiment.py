@@ -21,10 +21,12 @@ from rl_estimator.networks.keras_torso import TorsoFn, require_factory
 from rl_estimator.publishing import BestPublisher
 from rl_estimator.replay.episodes import Episode, read_episodes, write_episodes
 from rl_estimator.specs import EnvSpec
-from rl_estimator.storage.checkpoints import Checkpoints, Which
+from rl_estimator.storage.checkpoints import Checkpoints, Which, require_room_beside
 from rl_estimator.storage.run_folder import PathLike, RunFolder, checked_path
 from rl_estimator.training import run as training
 from rl_estimator.training.saving import writing_to
+
+_SUMMARY_BYTES = 8 << 20  # `Estimator.evaluate` writes its whole graph into an event file.
 
 logger = logging.getLogger(__name__)
 
@@ -124,6 +126,7 @@ class Experiment:
         blueprint = self._blueprint
         recorded: Optional[List[Episode]] = [] if record else None
         with self._checkpoints.borrow(checkpoint) as borrowed, contextlib.ExitStack() as stack:
+            require_room_beside(borrowed, _SUMMARY_BYTES)
             if data is not None:
                 paths = data if isinstance(data, (list, tuple)) else [data]
                 return evaluate_logged(blueprint, borrowed, read_episodes(paths, blueprint.spec))

@@ -89,7 +89,7 @@ def _watch(pid: int, seconds: float) -> None:
     deadline: Optional[float] = None
     next_look = 0.0
     while os.getppid() == pid:
-        news = os.read(0, 256) if select.select([0], [], [], _POLL_SECONDS)[0] else b""
+        news = _read_news()
         if _FINISHED in news:
             return processes.end(family.look())
         if deadline is None and set(SIGNALS) & set(news):
@@ -106,6 +106,15 @@ def _watch(pid: int, seconds: float) -> None:
     processes.send(family.children, signal.SIGTERM)
     processes.wait_for(family.children, seconds)
     processes.end(family.look())
+
+
+def _read_news() -> bytes:
+    if not select.select([0], [], [], _POLL_SECONDS)[0]:
+        return b""
+    news = os.read(0, 256)
+    if not news:  # A closed pipe is always ready, and the program may outlive it.
+        time.sleep(_POLL_SECONDS / 10)
+    return news
 
 
 def _kill(program: psutil.Process, family: _Family, seconds: float) -> None:

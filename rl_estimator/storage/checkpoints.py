@@ -261,6 +261,15 @@ class Checkpoints:
         return set(self._last_need)
 
 
+def require_room_beside(copy: Checkpoint, size: int) -> None:
+    """For a library that writes into a borrowed copy, and reports a full disk badly."""
+    try:
+        with tempfile.TemporaryFile(dir=copy.path) as trial:
+            trial.write(bytes(size))
+    except OSError as error:
+        raise _no_scratch_space(error) from None
+
+
 def _no_scratch_space(error: OSError) -> UserError:
     return UserError(
         f"Cannot write to the temporary folder {tempfile.tempdir or ''}: {error.strerror or error}. "

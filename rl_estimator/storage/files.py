@@ -38,9 +38,10 @@ class DamagedError(UserError):
 @contextlib.contextmanager
 def writing_to(path: Path, also: Tuple[Type[Exception], ...] = ()) -> Iterator[None]:
     """Turns an OSError, or one of TensorFlow's errors in `also`, into a message."""
+    failures: Tuple[Type[Exception], ...] = (OSError, *also)
     try:
         yield
-    except (OSError, *also) as error:
+    except failures as error:
         # TensorFlow gives the cause on the line before the op's name, which is in double brackets.
         text = str(getattr(error, "message", error)).partition("[[")[0]
         cause = getattr(error, "strerror", None) or text.strip().rpartition("\n")[2]

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+from gym.envs.classic_control import CartPoleEnv
 
 import rl_estimator as rle
 from rl_estimator.storage.checkpoints import Checkpoints
@@ -29,7 +30,7 @@ def exiting_torso():
     "where, call, settings, message",
     [
         ("constructor", 1, {}, "The environment's constructor"),
-        ("reset", 3, {}, "after step 16. The environment's reset()"),
+        pytest.param("reset", 3, {}, "after step 16. The environment's reset()", marks=long),
         ("step", 20, {}, "at step 20. The environment's step()"),
         pytest.param("step", 20, {"env.workers": True}, "at step 20. The environment's step()", marks=long),
         pytest.param(
@@ -43,6 +44,7 @@ def test_an_environment_that_exits_fails_the_run(command, tmp_path, where, call,
     assert not done.out
 
 
+@long
 def test_an_exit_in_close_costs_no_work(command, tmp_path):
     done = command("train", f"--model_dir={tmp_path}", *flags(fault="exit", where="close"))
     assert done.error is None and "close() called sys.exit()" in done.err
@@ -50,18 +52,12 @@ def test_an_exit_in_close_costs_no_work(command, tmp_path):
 
 
 def test_an_exit_while_scoring_is_an_error_in_python_too(cartpole_run):
-    class Exits:
-        def __init__(self, env):
-            self.observation_space, self.action_space = env.observation_space, env.action_space
-            self.reset = env.reset
-
+    class Exits(CartPoleEnv):
         def step(self, action):
             sys.exit(0)
 
-    from gym.envs.classic_control import CartPoleEnv
-
     with pytest.raises(rle.UserError, match=r"step\(\) called sys.exit\(0\)"):
-        rle.Experiment(None, cartpole_run, env_fn=lambda: Exits(CartPoleEnv())).evaluate(1)
+        rle.Experiment(None, cartpole_run, env_fn=Exits).evaluate(1)
 
 
 def test_an_exit_anywhere_else_in_the_users_code_fails_the_command(command, tmp_path):

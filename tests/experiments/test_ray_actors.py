@@ -6,6 +6,7 @@ import socket
 import time
 
 import numpy as np
+import psutil
 import pytest
 
 import rl_estimator as rle
@@ -28,14 +29,7 @@ def ray():
     return cluster.import_ray(loopback=True)
 
 
-@pytest.fixture
-def psutil(ray):
-    import psutil  # Ray brings its own.
-
-    return psutil
-
-
-def own_addresses(psutil):
+def own_addresses():
     """Both ends of every socket of this process and those that it started."""
     found = set()
     for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
@@ -67,7 +61,7 @@ def test_an_address_without_a_cluster_is_refused(tmp_path):
                 rle.Experiment(config, tmp_path).train()
 
 
-def test_actors_with_memory_learn_through_the_loss_of_one(tmp_path, psutil, caplog):
+def test_actors_with_memory_learn_through_the_loss_of_one(tmp_path, ray, caplog):
     diary = tmp_path / "diary"
     diary.mkdir()
     settings = {
@@ -95,7 +89,7 @@ def test_actors_with_memory_learn_through_the_loss_of_one(tmp_path, psutil, capl
             self.most_ahead = max(self.most_ahead, sum(stepped.values()) - (64 + 32 * self.rounds))
             self.rounds += 1
             if len(stepped) == 2 and self.addresses is None:
-                self.addresses = own_addresses(psutil)
+                self.addresses = own_addresses()
                 os.kill(min(stepped), signal.SIGKILL)
             if len(stepped) < 3:
                 time.sleep(0.5)  # The run must outlast the start of its actors.
@@ -126,7 +120,24 @@ def test_actors_with_memory_learn_through_the_loss_of_one(tmp_path, psutil, capl
 
 
 @pytest.mark.long
-def test_cartpole_is_solved_on_two_nodes_with_an_actor_killed(tmp_path, ray, psutil):
+def test_a_driver_that_joins_through_localhost_takes_its_nodes_own_address(ray, monkeypatch):
+    """A node from `ray start --head` has the machine's network address, which no test may listen on."""
+    from ray.cluster_utils import Cluster
+
+    given, init = {}, ray.init
+    monkeypatch.setattr(ray, "init", lambda **arguments: given.update(arguments) or init(**arguments))
+    nodes = Cluster(shutdown_at_exit=False)
+    try:
+        nodes.add_node(node_ip_address="127.0.0.1", **cluster.loopback_node(cpus=1))
+        with cluster.connected(nodes.address.replace("127.0.0.1", "localhost"), 1):
+            assert [node["NodeManagerAddress"] for node in ray.nodes()] == [ray.util.get_node_ip_address()]
+    finally:
+        nodes.shutdown()
+    assert given["address"].startswith("localhost:") and "_node_ip_address" not in given
+
+
+@pytest.mark.long
+def test_cartpole_is_solved_on_two_nodes_with_an_actor_killed(tmp_path, ray):
     from ray.cluster_utils import Cluster
 
     def living():
@@ -139,7 +150,7 @@ def test_cartpole_is_solved_on_two_nodes_with_an_actor_killed(tmp_path, ray, psu
         def after_run(self, run_context, run_values):
             for line in metrics.read_new():
                 if self.before is None and line.get("actors") == 2:
-                    self.before, self.addresses = living(), own_addresses(psutil)
+                    self.before, self.addresses = living(), own_addresses()
                     os.kill(max(self.before), signal.SIGKILL)
                 elif line.get("actors") == 2 and set(living()) - set(self.before):
                     self.after = living()
@@ -175,7 +186,7 @@ def test_cartpole_is_solved_on_two_nodes_with_an_actor_killed(tmp_path, ray, psu
 
 @pytest.mark.long
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
-def test_a_stopped_learner_leaves_no_process_and_resumes(tmp_path, psutil, number):
+def test_a_stopped_learner_leaves_no_process_and_resumes(tmp_path, number):
     settings = {
         "train.env_steps": 10**7,
         "checkpoint.every_steps": 200,

@@ -137,6 +137,17 @@ def test_a_seed_on_ray_has_actors_that_find_the_modules_of_the_working_directory
     assert done.stdout.startswith("Seed 1: 160 steps and 8 updates.")
 
 
+@pytest.mark.long
+def test_a_seed_added_from_another_directory_exports_beside_the_others(command, tmp_path, monkeypatch):
+    flags = tiny_flags(ENV, {"checkpoint.export_best_to": "served", "eval.every_steps": 160})
+    for seed in (1, 2):
+        (tmp_path / str(seed)).mkdir()
+        monkeypatch.chdir(tmp_path / str(seed))
+        assert command("train", f"--model_dir={tmp_path / 'parent'}", f"--seeds={seed}", *flags).error is None
+    exports = sorted(str(path.parent.relative_to(tmp_path)) for path in tmp_path.rglob("policy.json"))
+    assert exports == ["1/served/seed_1/1", "1/served/seed_2/1"]
+
+
 def test_a_parent_of_seeds_is_not_taken_for_a_run(tmp_path):
     (tmp_path / "seeds.json").write_text("{}")
     with pytest.raises(rle.UserError, match="several seeds"):

@@ -130,10 +130,13 @@ def test_arrays_are_measured_before_they_are_allocated(tmp_path, name, trick):
     assert_refused_in_little_memory(readers[name], "a.npz cannot be read")
 
 
-def test_a_full_temporary_folder_is_not_blamed_on_the_run(stopped, caplog):
-    with pytest.raises(rle.UserError, match="temporary folder.*too large.*set TMPDIR"):
-        with files_limited_to(100), Checkpoints(stopped).borrow("best"):
-            pass
+@pytest.mark.parametrize("size", [100, 100_000], ids=["for the copy", "for the summaries"])
+def test_a_full_temporary_folder_is_not_blamed_on_the_run(stopped, caplog, size):
+    run = experiment(stopped)
+    with pytest.raises(rle.UserError, match="temporary folder.*too large.*set TMPDIR"), files_limited_to(
+        size
+    ):
+        run.evaluate(1)
     assert not caplog.records and len(checkpoints(stopped)) == 3
 
 

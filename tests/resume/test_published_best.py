@@ -112,6 +112,7 @@ def test_export_takes_no_other_checkpoint_for_a_lost_best(stopped, tmp_path, dam
     assert not (tmp_path / "served").exists()
 
 
+@pytest.mark.long
 def test_a_lost_best_is_chosen_anew(stopped, caplog):
     shutil.rmtree(checkpoints(stopped)[0])
     best = experiment(stopped).train()["best"]
