@@ -21,8 +21,11 @@ train: setup
 test: setup
 	$(BIN)/python -m pytest -n auto $(ARGS)
 
+# .venv-tf2 has TensorFlow's C++ loader and TensorFlow Serving's protos.
 test-long: setup setup-current
-	RLE_CURRENT_PYTHON="$(CURDIR)/.venv-current/bin/python" $(BIN)/python -m pytest -n auto -m long $(ARGS)
+	@$(ENVIRONMENTS) project .venv-tf2 --tensorflow=2
+	RLE_CURRENT_PYTHON="$(CURDIR)/.venv-current/bin/python" RLE_TF2_PYTHON="$(CURDIR)/.venv-tf2/bin/python" \
+		$(BIN)/python -m pytest -n auto -m long $(ARGS)
 
 check: setup
 	$(BIN)/ruff check .

@@ -16,6 +16,7 @@ CORE = [
     "numpy>=1.18,<2",
     f"protobuf>=3.20,<3.21; {TF1}",  # 1.15's generated code does not load on later ones.
     f"protobuf>=3.20.3,<5; {TF2}",
+    f"setuptools<80; {TF2}",  # TensorBoard 2.15 imports pkg_resources, which later ones warn of, then drop.
     "gym==0.26.2",
     "absl-py>=1.0",
     "pydantic>=2.5,<3",
@@ -25,7 +26,7 @@ CORE = [
 ]
 
 EXTRAS = {
-    "serve": ["starlette>=0.27", "uvicorn>=0.22"],
+    "serve": ["starlette>=0.27", "uvicorn>=0.22", "h11>=0.14", "prometheus-client>=0.17"],
     "onnx": [
         "tf2onnx>=1.16",
         "onnx>=1.14,<1.18",  # Later ones can need a newer ml_dtypes than TensorFlow 2.15 allows.
@@ -41,7 +42,17 @@ EXTRAS = {
     "popgym": ["popgym==1.0.6"],
     "atari": ["ale-py==0.8.1", "opencv-python-headless>=4.5"],
     "gymnasium": ["gymnasium>=0.26.3"],
-    "dev": ["pytest", "pytest-xdist", "hypothesis", "ruff", "mypy", "types-PyYAML", "pip", "wheel"],
+    "dev": [
+        "pytest",
+        "pytest-xdist",
+        "hypothesis",
+        "ruff",
+        "mypy",
+        "types-PyYAML",
+        "pip",
+        "wheel",
+        f"tensorflow-serving-api==2.15.1; {TF2}",
+    ],
 }
 
 
