@@ -10,6 +10,7 @@ from rl_estimator.acting.policy import Policy
 from rl_estimator.config.loading import Source, load_config
 from rl_estimator.config.resolving import resolve, resume_with
 from rl_estimator.config.schema import Config
+from rl_estimator.data.episode_files import read_episodes, write_episodes
 from rl_estimator.envs.factory import EnvFn, make_env
 from rl_estimator.errors import UserError, suggest
 from rl_estimator.estimator.blueprint import Blueprint
@@ -19,7 +20,7 @@ from rl_estimator.exporting import export as exporting
 from rl_estimator.exporting.description import read_description, versions
 from rl_estimator.interrupts import Interrupts
 from rl_estimator.networks.keras_torso import TorsoFn, require_factory
-from rl_estimator.replay.episodes import Episode, read_episodes, write_episodes
+from rl_estimator.replay.episodes import Episode
 from rl_estimator.specs import EnvSpec
 from rl_estimator.storage.checkpoints import Checkpoints, Which
 from rl_estimator.storage.files import DamagedError

@@ -10,7 +10,7 @@ from tests.support import ROOT
 PACKAGE = ROOT / "rl_estimator"
 # A module imports from its own entry and earlier ones. The list is the one in docs/architecture.md.
 WITHOUT_TENSORFLOW = ["errors", "randomness", "schedules", "interrupts", "specs", "config", "storage"]
-WITHOUT_TENSORFLOW += ["envs", "replay", "acting", "reporting"]
+WITHOUT_TENSORFLOW += ["envs", "replay", "data", "acting", "reporting", "numpy_version"]
 LAYERS = WITHOUT_TENSORFLOW + ["compat", "ops", "networks", "heads", "agent", "estimator", "training"]
 LAYERS += ["exporting", "distributed", "experiment", "loading", "seeds", "serving", "cli"]
 

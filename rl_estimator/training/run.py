@@ -8,10 +8,11 @@ from typing import Any, Callable, Dict, List, Sequence
 from rl_estimator.acting.collector import Collector, LocalCollector
 from rl_estimator.compat import cause_of, prebuild_steps, start_xla_quietly, tf
 from rl_estimator.config import load_config
+from rl_estimator.data.episode_files import read_episodes
 from rl_estimator.estimator import endpoints
 from rl_estimator.estimator.blueprint import Blueprint
 from rl_estimator.interrupts import Interrupts
-from rl_estimator.replay.episodes import Episode, read_episodes
+from rl_estimator.replay.episodes import Episode
 from rl_estimator.storage.checkpoints import Checkpoints
 from rl_estimator.storage.run_folder import RunFolder
 from rl_estimator.training import saving

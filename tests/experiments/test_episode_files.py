@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import rl_estimator as rle
-from rl_estimator.replay.episodes import Episode, read_episodes, write_episodes
+from rl_estimator.data.episode_files import read_episodes, write_episodes
+from rl_estimator.replay.episodes import Episode
 from rl_estimator.specs import BoxActions, DiscreteActions, EnvSpec, Input
 from rl_estimator.storage.checkpoints import Checkpoints
 from rl_estimator.training import saving

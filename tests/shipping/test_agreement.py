@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import rl_estimator as rle
-from rl_estimator.replay.episodes import read_episodes
+from rl_estimator.data.episode_files import read_episodes
 from rl_estimator.specs import EnvSpec
 from tests.shipping.clients import serving
 from tests.shipping.shipped import QUICK, RUNS, assert_same, column, replay, replay_policy

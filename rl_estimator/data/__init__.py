@@ -1,0 +1,1 @@
+"""Episode files: writing them, and reading them within checked sizes. No TensorFlow."""
