@@ -11,6 +11,9 @@ import tempfile
 import warnings
 from typing import Any, Callable, Dict, Iterator, List, Sequence
 
+from rl_estimator.numpy_version import require_numpy_1
+
+require_numpy_1()
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 if os.environ.get("CUDA_VISIBLE_DEVICES") is None and not os.path.exists("/dev/nvidiactl"):
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # Spares the failed search for a driver, and its error line.
