@@ -1,37 +1,127 @@
 """An export's version folders and its policy.json. No TensorFlow."""
 
+import functools
 import json
+import operator
 import os
+import re
 from pathlib import Path
-from typing import Any, Dict, List
+from typing import Any, Dict, List, Sequence
 
-from rl_estimator.specs import EnvSpec
+import numpy as np
+
+from rl_estimator.errors import UserError
+from rl_estimator.specs import DiscreteActions, EnvSpec, Input
 from rl_estimator.storage.files import DamagedError, require_version
 
 FORMAT_VERSION = 1
 DESCRIPTION = "policy.json"
 ONNX_MODEL = "model.onnx"
+SAVED_MODEL = "saved_model.pb"
+
+MAX_VERSION = 2**63 - 1  # TensorFlow Serving's own limit.
+MAX_DESCRIPTION_BYTES = 16 << 20
+MAX_GRAPH_BYTES = 2 << 30  # No protocol buffer is larger.
+MAX_ROW_VALUES = 1 << 26
+MAX_MASK_TABLE = 1 << 22  # A mask with a flag for each choice is applied through a table of all combinations.
 
 
-def versions(export_dir: Path) -> List[int]:
-    """Lowest first."""
-    names = os.listdir(export_dir) if export_dir.is_dir() else []
-    return sorted(int(name) for name in names if name.isascii() and name.isdigit() and name == str(int(name)))
+class VersionNumber(int):
+    """Its `str` is the name of its folder, which may have leading zeros."""
+
+    _name: str
+
+    def __new__(cls, name: str) -> "VersionNumber":
+        number = super().__new__(cls, name)
+        number._name = name
+        return number
+
+    def __str__(self) -> str:
+        return self._name
+
+
+def versions(export_dir: Path) -> List[VersionNumber]:
+    """Lowest first. Of two spellings of a number, the last in sorted order counts."""
+    names = sorted(os.listdir(export_dir)) if export_dir.is_dir() else []
+    by_number = {int(name): VersionNumber(name) for name in names if re.fullmatch("[0-9]+", name)}
+    return sorted(number for number in by_number.values() if number <= MAX_VERSION)
+
+
+def require_file(path: Path, limit: int) -> None:
+    try:
+        size, is_regular = path.stat().st_size, path.is_file()
+    except OSError as error:
+        raise DamagedError(f"{path} cannot be read ({error.strerror}). Export the policy again.") from None
+    if not is_regular:  # Opening a pipe would wait for a writer.
+        raise DamagedError(f"{path} is not a regular file. Export the policy again.")
+    if size > limit:
+        raise DamagedError(f"{path} is larger than the limit of {limit:,} bytes. Export the policy again.")
 
 
 def read_description(version_folder: Path) -> Dict[str, Any]:
     path = version_folder / DESCRIPTION
+    require_file(path, MAX_DESCRIPTION_BYTES)
     try:
-        description = json.loads(path.read_bytes())
+        description = json.loads(path.read_bytes(), parse_int=_short_integer)
         version = description["format_version"]
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise DamagedError(f"{path} cannot be read ({error}). Export the policy again.") from None
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        raise DamagedError(f"{path} cannot be read ({error!s:.300}). Export the policy again.") from None
     require_version(version, FORMAT_VERSION, f"The export in {version_folder}")
     try:
-        EnvSpec.from_json(description["spaces"])
-        for key, kind in (("format", str), ("state_size", int), ("inputs", dict), ("outputs", dict)):
-            if not isinstance(description[key], kind):
-                raise TypeError(f"{key} has the wrong type")
-    except (KeyError, TypeError, AttributeError) as error:
-        raise DamagedError(f"{path} is damaged ({error!r}). Export the policy again.") from None
+        _check(description)
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        cause = f"{error}" if isinstance(error, UserError) else f"{error!r}"
+        raise DamagedError(f"{path} is damaged ({cause:.300}). Export the policy again.") from None
     return description
+
+
+def _short_integer(digits: str) -> int:
+    if len(digits) > 1000:  # Python reads an integer in quadratic time.
+        raise ValueError("a number has more than 1,000 digits")
+    return int(digits)
+
+
+def _check(description: Dict[str, Any]) -> None:
+    """Arrays are made from these sizes before the model can contradict them."""
+    spec, state_size = EnvSpec.from_json(description["spaces"]), description["state_size"]
+    _require(isinstance(description["format"], str), "format is not text")
+    _require(type(state_size) is int and bool(spec.observations), "it lacks a state size or an observation")
+    fields = [*spec.inputs, *[Input("state", "box", (state_size,), "float32")] * bool(state_size)]
+    values = sum(_size(field.shape) for field in fields)
+    _require(values <= MAX_ROW_VALUES, f"a row of inputs is above the limit of {MAX_ROW_VALUES:,} values")
+    for tensor in (*description["inputs"].values(), *description["outputs"].values()):
+        is_whole = isinstance(tensor["tensor"], str) and isinstance(tensor["shape"], list)
+        is_numeric = isinstance(tensor["dtype"], str) and tensor["dtype"] in np.sctypeDict
+        _require(is_whole and is_numeric, "a tensor lacks its name, shape or type")
+    listed = {name: (x["dtype"], x["shape"][1:]) for name, x in description["inputs"].items()}
+    _require(
+        listed == {field.name: (field.dtype, list(field.shape)) for field in fields},
+        "inputs does not fit spaces and state_size",
+    )
+    _require("action" in description["outputs"], "outputs lacks action")
+    if spec.mask and isinstance(spec.actions, DiscreteActions):
+        _check_mask(spec.mask, spec.actions)
+
+
+def _check_mask(mask: Input, actions: DiscreteActions) -> None:
+    sizes, count = actions.sizes, _size(actions.sizes)
+    _require(mask.shape in ((count,), (sum(sizes),)), "action_mask does not fit the actions")
+    _require(isinstance(actions.dtype, str) and isinstance(actions.start, tuple), "the actions are not valid")
+    _require(
+        len(actions.start) == len(sizes) == _size(actions.shape)
+        and all(type(start) is int and abs(start) < 2**62 for start in actions.start),
+        "the actions' sizes, start and shape do not fit each other",
+    )
+    if len(sizes) > 1 and mask.shape == (sum(sizes),):
+        _require(count * len(sizes) <= MAX_MASK_TABLE, "there are too many combinations of actions to mask")
+
+
+def _size(shape: Sequence[Any]) -> int:
+    is_shape = isinstance(shape, tuple) and len(shape) < 32
+    _require(is_shape and all(type(size) is int and size > 0 for size in shape), "a shape is not valid")
+    return functools.reduce(operator.mul, shape, 1)
+
+
+def _require(holds: bool, problem: str) -> None:
+    if not holds:
+        raise UserError(problem)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import shutil
 import tempfile
 from pathlib import Path
@@ -13,7 +14,15 @@ from rl_estimator.compat import Tensors, session_config, tf
 from rl_estimator.estimator.blueprint import Blueprint
 from rl_estimator.estimator.inputs import state_size
 from rl_estimator.exporting.checking import require_agreement
-from rl_estimator.exporting.description import DESCRIPTION, FORMAT_VERSION, versions
+from rl_estimator.exporting.description import (
+    DESCRIPTION,
+    FORMAT_VERSION,
+    ONNX_MODEL,
+    SAVED_MODEL,
+    read_description,
+    versions,
+)
+from rl_estimator.exporting.numbering import publish
 from rl_estimator.exporting.onnx_conversion import convert_to_onnx
 from rl_estimator.exporting.onnx_runtime import open_onnx
 from rl_estimator.exporting.saved_model import placeholders, write_saved_model
@@ -22,6 +31,8 @@ from rl_estimator.storage.checkpoints import OBSERVATIONS, Checkpoint
 from rl_estimator.storage.files import TEMPORARY, load_state, sync
 
 FORMATS = ("saved_model", "onnx")
+
+logger = logging.getLogger(__name__)
 
 
 def checkpoint_policy(blueprint: Blueprint, checkpoint: Checkpoint) -> Policy:
@@ -33,7 +44,7 @@ def export(
     blueprint: Blueprint, checkpoint: Checkpoint, export_dir: Path, format: str, layers: Sequence[str]
 ) -> Path:
     with _scratch_in(export_dir) as scratch:
-        folder = write_saved_model(blueprint, checkpoint, scratch, layers)
+        folder = write_saved_model(blueprint, checkpoint, scratch, layers, widen=format == "saved_model")
         saved = open_saved_model(folder, blueprint.config.train.threads)
         description = _describe(blueprint, checkpoint, format, saved)
         exported: Predictor = saved
@@ -45,9 +56,12 @@ def export(
         observations = load_state(checkpoint.path / OBSERVATIONS)
         require_agreement(exported, _open_checkpoint(blueprint, checkpoint), description, observations)
         (folder / DESCRIPTION).write_text(json.dumps(description, indent=1))
+        read_description(folder)  # What is past the reader's limits is not published.
         for path in (*folder.rglob("*"), folder):
             sync(path)
-        return _publish(folder, export_dir)
+        published = publish(folder, export_dir)
+    _warn_of_mixed_formats(export_dir, format)
+    return published
 
 
 @contextlib.contextmanager
@@ -105,14 +119,11 @@ def _describe(
     }
 
 
-def _publish(folder: Path, export_dir: Path) -> Path:
-    while True:
-        final = export_dir / str(max(versions(export_dir), default=0) + 1)
-        try:
-            folder.rename(final)
-        except OSError:
-            if not final.exists():  # Otherwise another export took the number first.
-                raise
-        else:
-            sync(export_dir)
-            return final
+def _warn_of_mixed_formats(export_dir: Path, format: str) -> None:
+    other = SAVED_MODEL if format == "onnx" else ONNX_MODEL
+    if any((export_dir / str(number) / other).exists() for number in versions(export_dir)):
+        logger.warning(
+            "%s now holds both SavedModel and ONNX versions. TensorFlow Serving fails on an ONNX version. "
+            "If it is to read this folder, move the ONNX versions to a folder of their own.",
+            export_dir,
+        )

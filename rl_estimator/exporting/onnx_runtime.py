@@ -5,7 +5,7 @@ from typing import Sequence
 
 from rl_estimator.acting.policy import Predictor
 from rl_estimator.errors import import_extra
-from rl_estimator.exporting.description import ONNX_MODEL
+from rl_estimator.exporting.description import MAX_GRAPH_BYTES, ONNX_MODEL, require_file
 from rl_estimator.specs import Arrays
 from rl_estimator.storage.files import DamagedError
 
@@ -18,6 +18,7 @@ def open_onnx(folder: Path) -> Predictor:
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = _ERRORS_ONLY
     path = folder / ONNX_MODEL
+    require_file(path, MAX_GRAPH_BYTES)
     try:
         session = runtime.InferenceSession(path.read_bytes(), options, providers=["CPUExecutionProvider"])
     except Exception as error:  # Its errors have no base class of their own.

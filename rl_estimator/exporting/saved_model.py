@@ -9,6 +9,8 @@ from rl_estimator.estimator.blueprint import Blueprint
 from rl_estimator.estimator.graph_actor import input_placeholders
 from rl_estimator.estimator.inputs import state_size
 from rl_estimator.estimator.model import make_estimator
+from rl_estimator.exporting.description import SAVED_MODEL
+from rl_estimator.exporting.widening import widened
 from rl_estimator.storage.checkpoints import Checkpoint
 
 _VARIABLES = (tf.GraphKeys.GLOBAL_VARIABLES, tf.GraphKeys.TRAINABLE_VARIABLES)
@@ -20,9 +22,9 @@ def placeholders(blueprint: Blueprint) -> Tensors:
 
 
 def write_saved_model(
-    blueprint: Blueprint, checkpoint: Checkpoint, parent: Path, layers: Sequence[str]
+    blueprint: Blueprint, checkpoint: Checkpoint, parent: Path, layers: Sequence[str], widen: bool
 ) -> Path:
-    """Returns the new folder in `parent`."""
+    """Returns the new folder in `parent`. With `widen`, TensorFlow Serving can write each output."""
     variable_nodes = []
 
     def receiver() -> Any:
@@ -32,7 +34,10 @@ def write_saved_model(
     def model_fn(features: Tensors, mode: str) -> Any:
         graph = tf.get_default_graph()
         spec = blueprint.model_fn(layers)(features, mode)
-        needed = _ancestors(spec.export_outputs["serving_default"].outputs.values())
+        outputs = spec.export_outputs["serving_default"].outputs
+        if widen:
+            outputs = {name: widened(tensor) for name, tensor in outputs.items()}
+        needed = _ancestors(outputs.values())
         if any("PyFunc" in op.type for op in needed):
             raise UserError(
                 "The torso calls Python (py_func), which an export cannot hold. Write it in TensorFlow ops."
@@ -43,12 +48,15 @@ def write_saved_model(
         for variable in tf.global_variables():
             stored = variable.to_proto()
             variable_nodes.extend([stored.initializer_name, stored.snapshot_name, stored.initial_value_name])
-        return spec._replace(scaffold=tf.train.Scaffold(saver=tf.train.Saver()))
+        return spec._replace(
+            export_outputs={"serving_default": tf.estimator.export.PredictOutput(outputs)},
+            scaffold=tf.train.Scaffold(saver=tf.train.Saver()),
+        )
 
     estimator = make_estimator(model_fn, blueprint.config, checkpoint.path)
     written = estimator.export_saved_model(str(parent), receiver, checkpoint_path=checkpoint.weights)
     folder = Path(written.decode())
-    _prune(folder / "saved_model.pb", variable_nodes)
+    _prune(folder / SAVED_MODEL, variable_nodes)
     return folder
 
 

@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any, Dict, Sequence, Tuple
 
 from rl_estimator.compat import Tensors, fast_callable, session_config, tf
+from rl_estimator.exporting.description import MAX_GRAPH_BYTES, SAVED_MODEL, require_file
+from rl_estimator.exporting.widening import as_computed
 from rl_estimator.specs import Arrays
 from rl_estimator.storage.files import DamagedError
 
@@ -23,12 +25,13 @@ class SessionPredictor:
         key = tuple(dict.fromkeys(names))
         with self._lock:
             if key not in self._callables:
-                fetches = [self.outputs[name] for name in key]
+                fetches = [as_computed(self.outputs[name]) for name in key]
                 self._callables[key] = fast_callable(self.session, list(self.inputs.values()), fetches)
         return dict(zip(key, self._callables[key]([inputs[name] for name in self.inputs])))
 
 
 def open_saved_model(folder: Path, threads: int = 1) -> SessionPredictor:
+    require_file(folder / SAVED_MODEL, MAX_GRAPH_BYTES)
     session = tf.Session(graph=tf.Graph(), config=session_config(threads))
     try:
         with session.graph.as_default():

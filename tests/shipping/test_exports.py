@@ -191,7 +191,7 @@ def test_the_command_numbers_versions_and_prints_the_path(shipped, tmp_path, cap
         (tmp_path / name).mkdir()
     main(["export", f"--model_dir={run.run}", f"--export_dir={tmp_path}", "--layers=hidden_0"])
     assert capsys.readouterr().out.splitlines()[-1] == str(tmp_path / "10")
-    assert sorted(os.listdir(tmp_path)) == ["10", "9", "notes"]
+    assert sorted(os.listdir(tmp_path)) == [".published", "10", "9", "notes"]
     outputs = replay_policy(tmp_path, run.live)
     assert outputs["hidden_0"].shape == (24, 16)
     assert outputs["action"].tolist() == column(run.live, "action").tolist()
