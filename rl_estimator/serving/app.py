@@ -1,37 +1,85 @@
-"""The routes of TensorFlow Serving's REST API, on Starlette."""
+"""The routes of TensorFlow Serving's REST API, with health and metrics, on Starlette."""
 
+import asyncio
+import gc
 import json
+import logging
 import re
-from typing import Any, List, NamedTuple
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, List, Match, Optional
 
+from prometheus_client.exposition import choose_encoder
 from starlette.applications import Starlette
-from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from rl_estimator.acting.policy import Policy
 from rl_estimator.errors import UserError
 from rl_estimator.serving import protocol
+from rl_estimator.serving.bodies import Bodies
+from rl_estimator.serving.limits import LARGE_BODY_BYTES, SMALL_BODY_BYTES, Limits
+from rl_estimator.serving.metrics import Metrics
 from rl_estimator.serving.versions import Version, Versions
 
 _PATH = re.compile(
-    r"/v1/models/(?P<name>[^/:]+)(?:/versions/(?P<version>[0-9]{1,18})|/labels/(?P<label>[^/:]+))?"
+    r"/v1/models/(?P<name>[^/:]+)(?:/versions/(?P<version>[0-9]{1,255})|/labels/(?P<label>[^/:]+))?"
     r"(?P<call>|/metadata|:predict|:classify|:regress)",
-    re.IGNORECASE,
+    re.IGNORECASE | re.ASCII,
 )
-_SMALL_BODY = 64 * 1024  # Below this, handing the work to a thread costs more than the work.
+
+logger = logging.getLogger(__name__)
 
 
-class Limits(NamedTuple):
-    body_bytes: int
-    batch: int
+class App:
+    """`asgi` is what uvicorn runs."""
 
+    def __init__(self, versions: Versions, name: str, limits: Limits, metrics: Metrics) -> None:
+        self._versions = versions
+        self._name = name
+        self._max_batch = limits.batch
+        self._metrics = metrics
+        self._bodies = Bodies(limits.body_bytes)
+        # Apart, so that a request waits only behind others of its own size.
+        self._medium_lane, self._large_lane = ThreadPoolExecutor(4), ThreadPoolExecutor(1)
+        metrics.add_gauge("held_body_bytes", "Of requests under way.", lambda: self._bodies.held_bytes)
+        self.asgi = Starlette(
+            routes=[
+                Route("/health", self._health),
+                Route("/monitoring/prometheus/metrics", self._prometheus),
+                Route("/{path:path}", self._counted, methods=["GET", "POST"]),
+            ],
+            exception_handlers={HTTPException: _on_routing_error},
+        )
 
-def make_app(versions: Versions, name: str, limits: Limits) -> Starlette:
-    async def answer(request: Request) -> Response:
-        path = _PATH.fullmatch(request.scope["path"])
+    def close(self) -> None:
+        self._medium_lane.shutdown()
+        self._large_lane.shutdown()
+
+    async def _health(self, request: Request) -> Response:
+        newest = next(version for version in self._versions.known if version.policy)
+        return _reply({"status": "ok", "version": str(newest.number)})
+
+    async def _prometheus(self, request: Request) -> Response:
+        encode, content_type = choose_encoder(request.headers.get("accept", ""))
+        return Response(encode(self._metrics.registry), headers={"Content-Type": content_type})
+
+    async def _counted(self, request: Request) -> Response:
+        start, path = time.perf_counter(), _PATH.fullmatch(request.scope["path"])
+        try:
+            response = await self._answer(request, path)
+        except asyncio.CancelledError:
+            response = _reply({"error": "The server stopped before this request was done."}, 503)
+        except Exception as error:
+            response = _error(error)
+        call = (path["call"][1:].lower() or "status") if path else "unknown"
+        self._metrics.count_request(call, response.status_code, time.perf_counter() - start)
+        return response
+
+    async def _answer(self, request: Request, path: Optional[Match[str]]) -> Response:
+        name = self._name
         if not path:
             raise HTTPException(
                 404, f"No such path. Try /v1/models/{name}, then /metadata or :predict after it."
@@ -44,7 +92,7 @@ def make_app(versions: Versions, name: str, limits: Limits) -> Starlette:
             raise HTTPException(404, f"There is no model {path['name']!r:.80}. This server has {name}.")
         if path["label"]:
             raise UserError("No version has a label here. Use /versions/NUMBER.")
-        known = _matching(versions.known, path["version"])
+        known = _matching(self._versions.known, path["version"])
         if not call:
             statuses = [
                 protocol.version_status(v.number, "AVAILABLE" if v.policy else "END", v.error) for v in known
@@ -57,15 +105,28 @@ def make_app(versions: Versions, name: str, limits: Limits) -> Starlette:
             return _reply(protocol.metadata(version.policy, name, version.number))
         if call != ":predict":
             raise UserError(f"A policy has no {call[1:]} signature. Use :predict.")
-        body = await _read_body(request, limits.body_bytes)
-        if len(body) < _SMALL_BODY:
-            return _predict(version.policy, body, limits.batch)
-        return await run_in_threadpool(_predict, version.policy, body, limits.batch)
+        async with self._bodies.receive(request) as body:
+            if len(body) < SMALL_BODY_BYTES:
+                return self._predict(version.policy, body)
+            in_thread = asyncio.get_running_loop().run_in_executor
+            if len(body) < LARGE_BODY_BYTES:
+                return await in_thread(self._medium_lane, self._predict, version.policy, body)
+            return await in_thread(self._large_lane, self._predict_large, version.policy, body)
 
-    return Starlette(
-        routes=[Route("/{path:path}", answer, methods=["GET", "POST"])],
-        exception_handlers={kind: _error for kind in (HTTPException, UserError, Exception)},
-    )
+    def _predict(self, policy: Policy, body: bytearray) -> Response:
+        """No error leaves: its traceback would hold the parsed request until a full garbage collection."""
+        try:
+            return _reply(protocol.predict(policy, bytes(body), self._max_batch))
+        except Exception as error:
+            return _error(error)
+
+    def _predict_large(self, policy: Policy, body: bytearray) -> Response:
+        """No other thread runs during parsing, most of which would go on collections that free nothing."""
+        gc.disable()
+        try:
+            return self._predict(policy, body)
+        finally:
+            gc.enable()
 
 
 def _matching(known: List[Version], number: Any) -> List[Version]:
@@ -76,32 +137,18 @@ def _matching(known: List[Version], number: Any) -> List[Version]:
     return found
 
 
-async def _read_body(request: Request, limit: int) -> bytes:
-    too_large = HTTPException(413, f"The body is larger than the limit of {limit:,} bytes (--max_body_mb).")
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
-    body = bytearray()
-    try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > limit:
-                raise too_large
-    except ClientDisconnect:
-        raise UserError("The client left before the body was complete.") from None
-    return bytes(body)
-
-
-def _predict(policy: Policy, body: bytes, max_batch: int) -> Response:
-    return _reply(protocol.predict(policy, body, max_batch))
-
-
 def _reply(content: protocol.Json, status: int = 200, headers: Any = None) -> Response:
     return Response(json.dumps(content, separators=(",", ":")) + "\n", status, headers, "application/json")
 
 
-async def _error(request: Request, error: Exception) -> Response:
+def _error(error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return _reply({"error": error.detail}, error.status_code, error.headers)
     if isinstance(error, UserError):
         return _reply({"error": str(error)}, 400)
+    logger.error("A request failed.", exc_info=error)
     return _reply({"error": f"The server failed with {type(error).__name__}. Its log has the details."}, 500)
+
+
+async def _on_routing_error(request: Request, error: Exception) -> Response:
+    return _error(error)

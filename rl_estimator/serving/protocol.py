@@ -2,16 +2,15 @@
 
 import itertools
 import json
-import re
 from typing import Any, Dict, List, Set, Tuple
 
 import numpy as np
 
 from rl_estimator.acting.policy import Policy
 from rl_estimator.errors import UserError, suggest
+from rl_estimator.serving.screening import screen
 
 SIGNATURE = "serving_default"
-MAX_NESTING = 32
 
 Json = Dict[str, Any]
 
@@ -23,20 +22,18 @@ _JSON_TYPES: Dict[str, Tuple[Set[type], str]] = {
     "u": ({int}, "whole numbers, without a decimal point"),
     "f": ({int, float}, "numbers"),
 }
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
-_DEPTH_CHANGE = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
-_LONG_NUMBER = re.compile(rb"(?<![\d.])\d{100}")  # Python reads an integer in quadratic time.
 
 
 def predict(policy: Policy, body: bytes, max_batch: int) -> Json:
     """Answers in the request's own form, rows or columns."""
+    signature = policy.description["inputs"]
+    screen(body, {name: tensor["shape"][1:] for name, tensor in signature.items()}, max_batch)
     request = _parse(body)
     if request.get("signature_name", "") not in ("", SIGNATURE):
         raise UserError(f"signature_name is {request['signature_name']!r:.80}. The only one is {SIGNATURE}.")
     by_row = "instances" in request
     if by_row == ("inputs" in request):
         raise UserError('The body must have either "instances" (rows) or "inputs" (columns), and not both.')
-    signature = policy.description["inputs"]
     if by_row:
         _require_batch("instances", request["instances"], max_batch)
         columns = _rows_to_columns(request["instances"], list(signature))
@@ -84,10 +81,6 @@ def version_status(version: int, state: str, error: str) -> Json:
 
 
 def _parse(body: bytes) -> Json:
-    if _nests_too_deep(body):
-        raise UserError(f"The JSON's nesting is deeper than the limit of {MAX_NESTING}.")
-    if _LONG_NUMBER.search(body):
-        raise UserError("A number has 100 digits or more, which is out of range.")
     try:
         request = json.loads(body.decode())
     except ValueError as error:
@@ -95,16 +88,6 @@ def _parse(body: bytes) -> Json:
     if not isinstance(request, dict):
         raise UserError('The body must be a JSON object, such as {"instances": [...]}.')
     return request
-
-
-def _nests_too_deep(body: bytes) -> bool:
-    """Found before parsing, which recurses. Brackets inside strings do not count."""
-    marks = body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
-    if len(marks) <= MAX_NESTING:
-        return False
-    codes = np.frombuffer(marks, np.uint8)
-    quoted = np.logical_xor.accumulate(codes == ord('"'))
-    return np.cumsum(_DEPTH_CHANGE[codes] * ~quoted, dtype=np.int32).max() > MAX_NESTING
 
 
 def _require_batch(name: str, rows: Any, limit: int) -> None:

@@ -1,5 +1,7 @@
 """The listening socket, uvicorn, and the thread that watches for new versions."""
 
+import asyncio
+import contextlib
 import ipaddress
 import logging
 import re
@@ -10,7 +12,10 @@ from pathlib import Path
 import uvicorn
 
 from rl_estimator.errors import UserError
-from rl_estimator.serving.app import Limits, make_app
+from rl_estimator.serving.app import App
+from rl_estimator.serving.connections import Connections
+from rl_estimator.serving.limits import CONNECTIONS, DRAIN_SECONDS, HEADER_BYTES, IDLE_SECONDS, Limits
+from rl_estimator.serving.metrics import Metrics
 from rl_estimator.serving.versions import Versions
 
 _POLL_SECONDS = 0.5
@@ -30,36 +35,39 @@ class Server:
         if not ipaddress.ip_address(address.partition("%")[0]).is_loopback:
             logger.warning("There is no authentication: whoever can reach %s can use this policy.", address)
         self.url = f"http://{f'[{address}]' if ':' in address else address}:{port}/v1/models/{name}"
-        config = uvicorn.Config(
-            make_app(self._versions, name, limits),
-            lifespan="off",
-            ws="none",
-            log_level="warning",
-            access_log=False,
-            proxy_headers=False,
-            timeout_keep_alive=600,  # An environment may take its time between two steps.
-            timeout_graceful_shutdown=5,
-        )
-        self._uvicorn = uvicorn.Server(config)
+        metrics = Metrics(self._versions)
+        self._app = App(self._versions, name, limits, metrics)
+        self._uvicorn = _Uvicorn(self._app, self._socket, limits, metrics)
+        self.has_stopped = False
+
+    @property
+    def stopping(self) -> threading.Event:
+        return self._uvicorn.stopping
 
     def run(self) -> None:
         """Until `stop`, SIGTERM or Ctrl-C. Requests under way are answered first."""
-        stopped = threading.Event()
-        watcher = threading.Thread(target=self._watch, args=[stopped], daemon=True)
+        watcher = threading.Thread(target=self._watch, daemon=True)
         watcher.start()
         try:
-            self._uvicorn.run([self._socket])
+            self._uvicorn.run(sockets=[])
         finally:
-            stopped.set()
-            watcher.join()
+            self.stopping.set()
             self._socket.close()
+            self._app.close()
+            watcher.join()
+            self.has_stopped = True
 
     def stop(self) -> None:
         self._uvicorn.should_exit = True
 
-    def _watch(self, stopped: threading.Event) -> None:
+    def waiting_for(self) -> str:
+        """What keeps `run` from returning."""
+        folder = self._versions.reading
+        return f"{folder} to load" if folder else "the model to answer a request"
+
+    def _watch(self) -> None:
         reported = None
-        while not stopped.wait(_POLL_SECONDS):
+        while not self.stopping.wait(_POLL_SECONDS):
             try:
                 self._versions.refresh()
                 reported = None
@@ -67,6 +75,42 @@ class Server:
                 if str(error) != reported:
                     logger.warning("Cannot look for new versions: %s", error)
                 reported = str(error)
+
+
+class _Uvicorn(uvicorn.Server):
+    """Gets its connections from `Connections`, and not from a listener of its own."""
+
+    def __init__(self, app: App, listener: socket.socket, limits: Limits, metrics: Metrics) -> None:
+        config = uvicorn.Config(
+            app.asgi,
+            loop="asyncio",
+            lifespan="off",
+            ws="none",
+            log_level="error",  # Its warnings are one line for each bad request.
+            access_log=False,
+            proxy_headers=False,
+            h11_max_incomplete_event_size=HEADER_BYTES,
+            timeout_keep_alive=IDLE_SECONDS,
+            timeout_graceful_shutdown=DRAIN_SECONDS,
+        )
+        super().__init__(config)
+        self.stopping = threading.Event()
+        self._listener = listener
+        self._connections = Connections(config, self.server_state, limits.stall_seconds, metrics)
+
+    async def main_loop(self) -> None:
+        jobs = asyncio.gather(self._connections.accept(self._listener), self._connections.drop_stalled())
+        jobs.add_done_callback(lambda _: setattr(self, "should_exit", True))
+        await super().main_loop()
+        self.stopping.set()
+        jobs.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await jobs
+        asyncio.get_running_loop().remove_reader(self._listener.fileno())
+        self._listener.close()
+        unanswered = len(self.server_state.tasks)
+        if unanswered:
+            logger.info("Stopping. Waiting up to %d s for requests under way: %d.", DRAIN_SECONDS, unanswered)
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -77,7 +121,7 @@ def _listen(host: str, port: int) -> socket.socket:
         listener = socket.socket(family, kind, protocol)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         listener.bind(address)
-        listener.listen()
+        listener.listen(CONNECTIONS)
     except (OSError, UnicodeError) as error:
         if listener:
             listener.close()

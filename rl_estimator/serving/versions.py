@@ -29,6 +29,7 @@ class Versions:
         self._folder = export_dir
         self._count = count
         self.known: List[Version] = []  # Highest first. Replaced whole, so a request sees one state.
+        self.reading: Optional[Path] = None  # The folder that `refresh` is busy with.
         if (export_dir / DESCRIPTION).exists():
             raise UserError(f"{export_dir} is one version. Give the folder above it as --export_dir.")
         try:
@@ -41,12 +42,20 @@ class Versions:
             )
 
     def refresh(self) -> None:
+        self.reading = self._folder
+        try:
+            self._refresh()
+        finally:
+            self.reading = None
+
+    def _refresh(self) -> None:
         before = {version.number: version for version in self.known}
         after: Dict[int, Version] = {}
         serving = 0
-        for number in reversed(versions(self._folder)):
+        for spelled in reversed(versions(self._folder)):
+            number = int(spelled)
             if serving < self._count:
-                after[number] = self._updated(number, before.get(number))
+                after[number] = self._updated(number, self._folder / str(spelled), before.get(number))
                 serving += after[number].policy is not None
             elif number in before:
                 after[number] = Version(number, None, before[number].error)
@@ -57,9 +66,9 @@ class Versions:
             after.update(kept)
         self.known = [after[number] for number in sorted(after, reverse=True)]
 
-    def _updated(self, number: int, before: Optional[Version]) -> Version:
+    def _updated(self, number: int, folder: Path, before: Optional[Version]) -> Version:
         """A folder is tried again whenever its files change, so a slow copy is taken up once it is whole."""
-        folder = self._folder / str(number)
+        self.reading = folder
         files = _listing(folder)
         if before and before.files == files:
             return before
@@ -72,6 +81,12 @@ class Versions:
             if before and before.policy:
                 return before._replace(files=files)
             return Version(number, None, cause, files)
+        if before and before.policy and before.policy.description != policy.description:
+            logger.warning(
+                "Version %d was replaced by another policy. Clients that hold this version get the new one "
+                "in mid-episode. Give a new policy a new number, as export does.",
+                number,
+            )
         logger.info("Loaded version %d (%s).", number, policy.description["format"])
         return Version(number, policy, "", files)
 

@@ -82,7 +82,7 @@ def test_a_lone_output_goes_without_its_name(shipped):
 def test_a_large_batch_of_several_inputs(menu):
     client, row = menu
     body = {"instances": [row] * 64}
-    assert len(json.dumps(body)) > 64 * 1024  # Large bodies take another path, through a thread.
+    assert len(json.dumps(body)) > 64 * 1024  # Larger bodies take another path, through a thread.
     (alone,) = client.call(":predict", {"instances": [row]})[1]["predictions"]
     predictions = client.call(":predict", body)[1]["predictions"]
     assert [prediction["action"] for prediction in predictions] == [alone["action"]] * 64
@@ -119,7 +119,8 @@ BAD_BODIES = [
     ({"instances": ROWS[:1] * 65}, "above the limit of 64"),
     ({"inputs": ROWS[:1] * 65}, "above the limit of 64"),
     (b'{"instances": %s}' % (b"[" * 32 + b"]" * 32), "deeper than the limit of 32"),
-    (b'{"a":' * 100_000, "deeper than the limit of 32"),
+    (b'{"a":' * 50_000, "deeper than the limit of 32"),
+    (b'{"instances": [%s[]]}' % (b"[]," * 300_000), "The limit is 64 rows (--max_batch)"),
 ]
 
 
