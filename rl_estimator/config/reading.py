@@ -3,7 +3,7 @@
 import codecs
 import re
 from pathlib import Path
-from typing import Any, Dict, Tuple
+from typing import Any, Dict, List, Tuple
 
 import yaml
 
@@ -12,6 +12,7 @@ from rl_estimator.errors import UserError
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 16
+MAX_KEY_CHARACTERS = 2_000  # With the keys above it, since each value's line is kept by its whole path.
 MAX_VALUES = 10_000  # This and MAX_BYTES also hold with aliases expanded.
 
 Lines = Dict[str, int]
@@ -64,6 +65,13 @@ def parse(text: str, origin: str) -> Tuple[Any, Lines]:
         raise UserError(f"{origin}, line {number + 1}: {cause.strip()}.") from None
     except yaml.YAMLError as error:
         raise UserError(f"{origin} is not YAML text: {' '.join(str(error).split())}") from None
+    except UserError:
+        raise
+    except (ValueError, OverflowError):  # PyYAML converts these two without a check.
+        raise UserError(
+            f"{origin} has a \\U escape or a %YAML version that is out of range. "
+            "To keep a backslash, put the text in single quotes."
+        ) from None
     builder = _Builder(origin)
     return (None if root is None else builder.build(root, "", 0)), builder.lines
 
@@ -121,7 +129,7 @@ class _Builder:
         return f"{self._origin}, line {node.start_mark.line + 1}"
 
     def _mapping(self, node: Any, path: str, depth: int) -> Dict[str, Any]:
-        merged: Dict[str, Any] = {}
+        merged: List[Dict[str, Any]] = []
         own: Dict[str, Any] = {}
         previous = None
         for key_node, value_node in node.value:
@@ -130,6 +138,11 @@ class _Builder:
                 raise UserError(f"{where}: a key must be plain text.")
             self._check_text(key_node)
             key = key_node.value
+            if len(path) + len(key) > MAX_KEY_CHARACTERS:
+                raise UserError(
+                    f"{where}: this key, with those above it, is longer than the limit of "
+                    f"{MAX_KEY_CHARACTERS:,} characters."
+                )
             if key in own:
                 raise UserError(
                     f"{where}: {path}{key} is repeated from line {self.lines[path + key]}. Keep one."
@@ -144,11 +157,11 @@ class _Builder:
                 for base in bases if isinstance(bases, list) else [bases]:
                     if not isinstance(base, dict):
                         raise UserError(f"{where}: << takes a mapping.")
-                    merged = {**base, **merged}
+                    merged.append(base)
             else:
                 self.lines[path + key] = key_node.start_mark.line + 1
                 own[key] = self.build(value_node, f"{path}{key}.", depth + 1)
-        return {**merged, **own}
+        return {key: value for source in (*reversed(merged), own) for key, value in source.items()}
 
 
 def _scalar(text: str) -> Any:
