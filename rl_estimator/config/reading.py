@@ -14,12 +14,14 @@ MAX_BYTES = 1 << 20
 MAX_DEPTH = 16
 MAX_KEY_CHARACTERS = 2_000  # With the keys above it, since each value's line is kept by its whole path.
 MAX_VALUES = 10_000  # This and MAX_BYTES also hold with aliases expanded.
+MAX_DIGITS = 20_000  # Even in quotes it may be tried as an integer, which Python reads in quadratic time.
 
 Lines = Dict[str, int]
 
 _NO_BREAK = "this holds a no-break space, as text from a web page can. Type an ordinary space."
 _INTEGER = re.compile(r"[-+]?\d+(_\d+)*")
 _FLOAT = re.compile(r"[-+]?(\d+(_\d+)*(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
+_TOO_MANY_DIGITS = re.compile(rf"\s*[-+]?[\d_]{{{MAX_DIGITS + 1}}}")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|nan)", re.IGNORECASE)
 
 
@@ -108,6 +110,8 @@ class _Builder:
 
     def _leaf(self, node: Any, path: str) -> Any:
         self._check_text(node)
+        if _TOO_MANY_DIGITS.match(node.value):
+            raise UserError(f"{self._where(node)}: more digits than the limit of {MAX_DIGITS:,}.")
         if node.style:
             return node.value
         if WITH_COMMA.fullmatch(node.value):

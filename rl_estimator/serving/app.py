@@ -121,7 +121,7 @@ class App:
             return _error(error)
 
     def _predict_large(self, policy: Policy, body: bytearray) -> Response:
-        """No other thread runs during parsing, most of which would go on collections that free nothing."""
+        """Each collection would walk all the parsed lists, free nothing, and stop every thread."""
         gc.disable()
         try:
             return self._predict(policy, body)

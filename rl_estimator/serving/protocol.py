@@ -1,19 +1,24 @@
 """The JSON of TensorFlow Serving's REST API: predict requests in, replies out."""
 
+import functools
 import itertools
 import json
+import operator
 from typing import Any, Dict, List, Set, Tuple
 
 import numpy as np
 
 from rl_estimator.acting.policy import Policy
 from rl_estimator.errors import UserError, suggest
+from rl_estimator.serving.limits import SMALL_BODY_BYTES
+from rl_estimator.serving.row_parsing import parse_by_row
 from rl_estimator.serving.screening import screen
 
 SIGNATURE = "serving_default"
 
 Json = Dict[str, Any]
 
+_BLOCK_VALUES = 1 << 16
 _DTYPE_NAMES = {"float32": "DT_FLOAT", "float64": "DT_DOUBLE", "float16": "DT_HALF"}
 # As strict as TensorFlow Serving, so that a request that works here works there.
 _JSON_TYPES: Dict[str, Tuple[Set[type], str]] = {
@@ -28,7 +33,7 @@ def predict(policy: Policy, body: bytes, max_batch: int) -> Json:
     """Answers in the request's own form, rows or columns."""
     signature = policy.description["inputs"]
     screen(body, {name: tensor["shape"][1:] for name, tensor in signature.items()}, max_batch)
-    request = _parse(body)
+    request = _parse(body, max_batch, len(signature))
     if request.get("signature_name", "") not in ("", SIGNATURE):
         raise UserError(f"signature_name is {request['signature_name']!r:.80}. The only one is {SIGNATURE}.")
     by_row = "instances" in request
@@ -80,9 +85,12 @@ def version_status(version: int, state: str, error: str) -> Json:
     return {"version": str(version), "state": state, "status": status}
 
 
-def _parse(body: bytes) -> Json:
+def _parse(body: bytes, max_batch: int, inputs: int) -> Json:
     try:
-        request = json.loads(body.decode())
+        text = body.decode()
+        request = json.loads(text) if len(body) < SMALL_BODY_BYTES else parse_by_row(text, max_batch, inputs)
+    except UserError:
+        raise
     except ValueError as error:
         raise UserError(f"The body is not valid JSON: {error}.") from None
     if not isinstance(request, dict):
@@ -120,8 +128,15 @@ def _rows_to_columns(instances: List[Any], names: List[str]) -> Json:
 
 
 def _array(name: str, rows: List[Any], tensor: Json) -> np.ndarray:
+    """In blocks, between which other threads get a turn."""
+    step = max(1, _BLOCK_VALUES // functools.reduce(operator.mul, tensor["shape"][1:], 1))
+    blocks = [_block(name, rows, slice(start, start + step), tensor) for start in range(0, len(rows), step)]
+    return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+
+
+def _block(name: str, rows: List[Any], part: slice, tensor: Json) -> np.ndarray:
     """Checks shape and JSON types, which NumPy would blur. The policy checks the values."""
-    shape, items = tensor["shape"][1:], rows
+    shape, items = tensor["shape"][1:], rows[part]
     for size in shape:
         if set(map(type, items)) != {list} or set(map(len, items)) != {size}:
             raise _wrong_shape(name, rows, shape)
@@ -135,7 +150,7 @@ def _array(name: str, rows: List[Any], tensor: Json) -> np.ndarray:
         wrong = json.dumps(next(item for item in items if type(item) not in allowed))
         raise UserError(f"{name} holds {wrong:.80}. Its type is {tensor['dtype']}, so it takes {wording}.")
     try:
-        return np.array(items, np.float64 if kind == "f" else np.int64).reshape(len(rows), *shape)
+        return np.array(items, np.float64 if kind == "f" else np.int64).reshape(-1, *shape)
     except OverflowError:
         raise UserError(f"{name} holds {max(items, key=abs)}, outside the range of its type.") from None
 
