@@ -164,6 +164,9 @@ def doubling(leaf, levels):
         pytest.param("seed: &loop [*loop]", "limit of 16 levels", id="an alias inside itself"),
         pytest.param(doubling("1", 13), "10,000 values", id="aliases"),
         pytest.param(doubling("x" * 5000, 6), "1,048,576 characters", id="aliases of long text"),
+        pytest.param("? " + "k" * 2001 + "\n: [{a: 1}]", "limit of 2,000 characters", id="a long key"),
+        pytest.param('env.id: "C:\\UFFFFFFFF"', "escape .* out of range", id="an escape"),
+        pytest.param("seed: '" + "9" * 20_001 + "'", "limit of 20,000", id="quoted digits"),
         pytest.param("seed: " + "9" * 5000, "seed is", id="digits"),
     ],
 )

@@ -15,6 +15,7 @@ from rl_estimator.config.schema import KEYS, SECTIONS
 from rl_estimator.data.episode_files import read_episodes
 from rl_estimator.exporting.description import read_description
 from rl_estimator.serving import protocol
+from rl_estimator.serving.limits import SMALL_BODY_BYTES
 from rl_estimator.specs import BoxActions, DiscreteActions, EnvSpec, Input
 from tests.fuzzing.mutations import NUMBERS, changed_bytes, changed_value, odd_value
 
@@ -161,9 +162,10 @@ def request(random, folder):
     for _ in range(random.choice([0, 1, 1, 2])):
         body = changed_value(random, body, [*inputs, "instances", "inputs", "signature_name", "b64"])
     data = json.dumps(body).encode()
-    reply = protocol.predict(
-        policy, changed_bytes(random, data, JSON_TOKENS) if random.random() < 0.4 else data, 4
-    )
+    data = changed_bytes(random, data, JSON_TOKENS) if random.random() < 0.4 else data
+    padding = b" " * SMALL_BODY_BYTES * (random.random() < 0.3)  # It leads to the parser for large bodies.
+    reply = protocol.predict(policy, data + padding, 4)
+    assert not padding or reply == protocol.predict(policy, data, 4)
     assert list(json.loads(json.dumps(reply, allow_nan=False))) in (["predictions"], ["outputs"])
 
 

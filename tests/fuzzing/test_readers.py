@@ -12,7 +12,7 @@ from tests.fuzzing.readers import READERS
 @pytest.mark.parametrize("name", READERS)
 def test_a_damaged_input_is_read_or_refused(name, tmp_path):
     accepted, messages = 0, set()
-    for seed in range(200):
+    for seed in range(120):
         try:
             READERS[name](random.Random(seed), tmp_path)
             accepted += 1

@@ -76,6 +76,8 @@ RUNS.update(
             {"network.residual": True, "network.hidden": [8, 8], "agent.value_rescaling": True},
         ),
         "keras": (WORLDS + "Largest", "dqn", {**REPLAYS, "network.torso": WORLDS + "normalized_torso"}),
+        "half": (WORLDS + "TypedSteering", "td3", {**REPLAYS, "env.kwargs": {"dtype": "float16"}}),
+        "unsigned": (WORLDS + "TypedSteering", "td3", {**REPLAYS, "env.kwargs": {"dtype": "uint16"}}),
         "one-output": (WORLDS + "Steering", "reinforce", {"agent.baseline": "none"}),
     }
 )

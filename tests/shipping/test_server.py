@@ -126,6 +126,7 @@ def test_a_slow_copy_is_taken_up_once_whole_and_deleting_rolls_back(shipped, tmp
     time.sleep(0.02)  # Past a tick of the file system's clock.
     publish(export_dir, shipped("reinforce-none").onnx, 1)
     assert served(versions) == [1] and "probabilities" in versions.known[0].policy.output_names
+    assert "replaced by another policy" in logger.warning.call_args[0][0]
 
 
 def test_a_model_that_does_not_fit_its_description_is_not_served(shipped, tmp_path):

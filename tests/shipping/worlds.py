@@ -52,6 +52,11 @@ class Steering(Short):
         return -np.square((action - [5, 1]) / [5, 2] - np.tanh(self.seen)).sum()
 
 
+class TypedSteering(Steering):
+    def __init__(self, dtype):
+        self.action_space = spaces.Box(np.array([0, 0], dtype), np.array([10, 3], dtype), dtype=dtype)
+
+
 class Menu(Short):
     """Every kind of observation at once. The last mask of an episode is all false."""
 
