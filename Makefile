@@ -11,7 +11,7 @@ ENVIRONMENTS := $(PYTHON) tools/environments.py
 # Without bytecode, every process that a test or a benchmark starts would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test test-long check bench setup setup-current setup-peers lock
+.PHONY: train test test-long check bench suite setup setup-current setup-peers lock
 
 train: setup
 	$(BIN)/python scripts/train.py --config=dqn_cartpole --model_dir=runs/dqn_cartpole
@@ -21,8 +21,11 @@ train: setup
 test: setup
 	$(BIN)/python -m pytest -n auto $(ARGS)
 
+# .venv-tf2 has TensorFlow's C++ loader and TensorFlow Serving's protos.
 test-long: setup setup-current
-	RLE_CURRENT_PYTHON="$(CURDIR)/.venv-current/bin/python" $(BIN)/python -m pytest -n auto -m long $(ARGS)
+	@$(ENVIRONMENTS) project .venv-tf2 --tensorflow=2
+	RLE_CURRENT_PYTHON="$(CURDIR)/.venv-current/bin/python" RLE_TF2_PYTHON="$(CURDIR)/.venv-tf2/bin/python" \
+		$(BIN)/python -m pytest -n auto -m long $(ARGS)
 
 check: setup
 	$(BIN)/ruff check .
@@ -33,6 +36,10 @@ check: setup
 bench: setup-peers
 	@$(ENVIRONMENTS) project .venv-bench --tensorflow=$(TF) --bare
 	.venv-bench/bin/python benchmarks/speed.py $(ARGS)
+
+suite:
+	@$(ENVIRONMENTS) project $(VENV) --tensorflow=$(TF) --extras=minatar
+	$(BIN)/python benchmarks/suite.py $(ARGS)
 
 setup:
 	@$(ENVIRONMENTS) project $(VENV) --tensorflow=$(TF) --extras="$(EXTRAS)"

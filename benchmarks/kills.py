@@ -21,11 +21,11 @@ import traceback
 from pathlib import Path
 from typing import Any, Counter, Dict, List, Optional, Tuple
 
-import rl_estimator.experiment  # noqa: F401  (Imported once, before the forks.)
+import rl_estimator.runs.experiment  # noqa: F401  (Imported once, before the forks.)
 from rl_estimator.cli.main import main as command
 from rl_estimator.compat import tf
 from rl_estimator.envs.factory import import_gym
-from rl_estimator.training import saving
+from rl_estimator.hooks.checkpoint import CheckpointHook
 
 FORMAT_VERSION = 1
 HERE = Path(__file__).resolve().parent
@@ -35,7 +35,6 @@ COMMON = {
     "network.hidden": [32, 32],
     "replay.capacity": 1500,
     "train.env_steps": 6000,
-    "train.warmup_steps": 400,
     "train.collect_steps": 64,
     "train.updates": 8,
     "train.batch_size": 16,
@@ -66,6 +65,8 @@ KINDS: Dict[str, Dict[str, Any]] = {
         "train.warmup_steps": 0,
         "train.updates": 1,
     },
+    # Its warm-up shows nothing, so it is made longer and its actions are held.
+    "sac_searching": {"env.id": "MountainCarContinuous-v0", "env.max_episode_steps": 100},
     "several_environments": {
         "env.id": "Pendulum-v1",
         "agent.algo": "td3",
@@ -121,14 +122,14 @@ def _train_and_tell(arguments: List[str], log: Path, pipe: int) -> None:
     output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(output, 1)
     os.dup2(output, 2)
-    save = saving.save
+    save = CheckpointHook._commit
 
     def save_and_tell(*arguments: Any) -> None:
         os.write(pipe, _BEGIN)
         save(*arguments)
         os.write(pipe, _END)
 
-    saving.save = save_and_tell
+    CheckpointHook._commit = save_and_tell
     command(["train", *arguments])
 
 

@@ -59,21 +59,21 @@ def _plain_write_ms(path: Path, size: int) -> float:
 def _watch_saves(preset: Any, settings: Dict[str, Any]) -> List[Dict[str, float]]:
     """Trains, and gives one row for each save."""
     import rl_estimator as rle
-    from rl_estimator.training.trainer import Trainer
+    from rl_estimator.hooks.checkpoint import CheckpointHook
 
     rows: List[Dict[str, float]] = []
-    save = Trainer.save
+    save = CheckpointHook._commit
     with tempfile.TemporaryDirectory() as scratch:
         run = Path(scratch) / "run"
 
-        def measured_save(trainer: Trainer) -> None:
+        def measured_save(hook: CheckpointHook) -> None:
             before, started = _files(run), time.perf_counter()
-            save(trainer)
+            save(hook)
             elapsed, after = time.perf_counter() - started, _files(run)
             written = sum(size for path, size in after.items() if path not in before)
             if written:
                 row = {
-                    "env_steps": trainer.tally.env_steps,
+                    "env_steps": hook._counters.env_steps,
                     "save_ms": 1000 * elapsed,
                     "plain_write_ms": _plain_write_ms(Path(scratch) / "plain", written),
                     "written_mb": written / 1e6,
@@ -83,7 +83,7 @@ def _watch_saves(preset: Any, settings: Dict[str, Any]) -> List[Dict[str, float]
                 }
                 rows.append({name: round(value, 3) for name, value in row.items()})
 
-        Trainer.save = measured_save
+        CheckpointHook._commit = measured_save
         rle.Experiment(rle.load_config(preset, settings), run).train()
     return rows
 

@@ -6,50 +6,26 @@ python benchmarks/scores.py --table  # prints the tables and draws the curves
 """
 
 import argparse
-import contextlib
-import io
 import json
 import statistics
 import sys
-import tempfile
-import time
 from pathlib import Path
 from typing import Any, Dict, List
 
-from scores_rows import RESULTS, ROWS, Row
+from scores_rows import RESULTS, ROWS
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+from rl_estimator.process_setup import set_up_process  # noqa: E402
+
+set_up_process()
+
+from scored_run import FIRST_TUNING_SEED, progress_line, train_and_score  # noqa: E402
 
 import rl_estimator as rle  # noqa: E402
 from rl_estimator.config.loading import parse_assignments  # noqa: E402
 
 FORMAT_VERSION = 1
-FIRST_TUNING_SEED = 101
-EPISODES_SEED, TUNING_EPISODES_SEED = 0, 1
-
-
-def run_seed(row: Row, seed: int, overrides: Dict[str, Any], tune: bool) -> Dict[str, Any]:
-    config = rle.load_config(row.preset, {**row.overrides, **overrides, "seed": seed})
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()):
-        run = rle.Experiment(config, folder)
-        started, started_cpu = time.perf_counter(), time.process_time()
-        trained = run.train()
-        result = {
-            "seed": seed,
-            "env_steps": trained["env_steps"],
-            "wall_seconds": round(time.perf_counter() - started, 1),
-            "cpu_seconds": round(time.process_time() - started_cpu, 1),
-            "best_at": trained["best"]["env_steps"],
-        }
-        episodes_seed = TUNING_EPISODES_SEED if tune else EPISODES_SEED
-        best = run.evaluate(100, "best", episodes_seed)
-        best_is_last = best["env_steps"] == trained["env_steps"]
-        last = best if best_is_last or tune else run.evaluate(100, "latest", episodes_seed)
-        lines = [json.loads(line) for line in (run.model_dir / "metrics.jsonl").read_text().splitlines()]
-    curve = [[line["env_steps"], round(line["return_mean"], 3)] for line in lines if line["kind"] == "eval"]
-    highest = max((line.get("return_mean", float("-inf")) for line in lines if line["kind"] == "train"))
-    scores = {"best": best["return_mean"], "last": curve[-1][1] if tune else last["return_mean"]}
-    return {**result, **scores, "highest_in_training": highest, "curve": curve}
 
 
 def run_row(name: str, options: argparse.Namespace) -> None:
@@ -57,11 +33,11 @@ def run_row(name: str, options: argparse.Namespace) -> None:
     first = FIRST_TUNING_SEED if options.tune else row.first_seed
     runs: List[Dict[str, Any]] = []
     for seed in range(first, first + (options.count or row.seeds)):
-        runs.append(run_seed(row, seed, parse_assignments(options.set), options.tune))
-        run = runs[-1]
-        curve = " ".join(f"{score:.3g}" for _, score in run["curve"])
-        scores = f"best {run['best']:.4g}, last {run['last']:.4g}"
-        print(f"{name} seed {seed}: {scores}, {run['cpu_seconds']} s | {curve}", flush=True)
+        config = rle.load_config(
+            row.preset, {**row.overrides, **parse_assignments(options.set), "seed": seed}
+        )
+        runs.append(train_and_score(config, options.tune, score_last=not options.tune))
+        print(progress_line(name, runs[-1]), flush=True)
     print(
         f"{name} {' '.join(options.set)}: median {statistics.median(run['best'] for run in runs):.4g}",
         flush=True,

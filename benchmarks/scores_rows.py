@@ -24,10 +24,6 @@ def _memory(name: str, target: Optional[float], preset: str = "", **network: str
     return {name: Row("memory", preset or name, target, 3, overrides)}
 
 
-def _defaults(name: str, env: str, env_steps: int) -> Dict[str, Row]:
-    return {name: Row("defaults", None, None, 3, {"env.id": env, "train.env_steps": env_steps})}
-
-
 ROWS: Dict[str, Row] = {
     **_preset("dqn_cartpole", 495, first_seed=6),
     **_preset("dqn_acrobot", -80),
@@ -42,7 +38,6 @@ ROWS: Dict[str, Row] = {
     **_preset("td3_lunarlander", 230, first_seed=11),
     **_preset("reinforce_cartpole", 475),
     **_preset("rainbow_minatar_breakout", 11, seeds=3, first_seed=4),
-    **_preset("sac_halfcheetah", 6000, seeds=3, first_seed=4),
     **_memory("dqn_repeat_lstm", 90),
     **_memory("dqn_repeat_gru", 90, "dqn_repeat_lstm", core="gru"),
     **_memory("dqn_repeat_gtrxl", 90, "dqn_repeat_lstm", core="gtrxl"),
@@ -55,10 +50,6 @@ ROWS: Dict[str, Row] = {
     **_memory("dqn_popgym_gru", 0.9),
     **_memory("dqn_popgym_none", None, "dqn_popgym_gru", core="none"),
     **_memory("dqn_popgym_gtrxl", None),
-    **_defaults("defaults_acrobot", "Acrobot-v1", 50_000),
-    **_defaults("defaults_taxi", "Taxi-v3", 60_000),
-    **_defaults("defaults_inverted_pendulum", "InvertedPendulum-v4", 20_000),
-    **_defaults("defaults_reacher", "Reacher-v4", 30_000),
     "dqn_chain": Row("exploration", "dqn_chain", None, 10),
     "dqn_chain_epsilon": Row("exploration", "dqn_chain", None, 10, {"exploration.kind": "epsilon_greedy"}),
 }

@@ -177,6 +177,7 @@ def _algorithm_settings(row: Row) -> Tuple[Settings, Settings]:
 def our_row(row: Row) -> Settings:
     frames = row.env == "frames"
     return {
+        "defaults_version": 1,  # The peers neither normalise rewards nor look at their warm-up.
         "env.id": "speed_frames:make" if frames else row.env,
         "env.num_envs": 1,
         "agent.algo": row.algo,

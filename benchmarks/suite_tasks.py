@@ -14,6 +14,8 @@ class Task(NamedTuple):
     times: float = 1.0
     plus: float = 0.0
     held_out: bool = False  # It had no part in the first tuning of the defaults.
+    most_cost: float = 2  # CPU time, as a multiple of what the defaults of release 0.1.0 take.
+    first_seed: int = 1  # Moved on when the defaults are changed in the light of its reported seeds.
 
     def settings(self) -> Dict[str, Any]:
         env = dict(self.env)
@@ -70,8 +72,8 @@ TASKS: Dict[str, Task] = {
     "lunar_lander": _lander("LunarLander-v2"),
     "lunar_lander_continuous": _lander("LunarLanderContinuous-v2"),
     "reacher": _gym("Reacher-v4", 50_000, -4.5, held_out=True),
-    "hopper": _gym("Hopper-v4", 100_000, 1500),
-    "walker": _gym("Walker2d-v4", 100_000, 1500),
-    "half_cheetah": _gym("HalfCheetah-v4", 100_000, 6000),
+    "hopper": _gym("Hopper-v4", 100_000, 1500, most_cost=5),
+    "walker": _gym("Walker2d-v4", 100_000, 1500, most_cost=5),
+    "half_cheetah": _gym("HalfCheetah-v4", 100_000, 6000, most_cost=5),
     "breakout": Task(_BREAKOUT, 500_000, 12, held_out=True),
 }

@@ -8,8 +8,6 @@ agent:
   atoms: 21
   value_min: 0
   value_max: 100 # A reward of 1 for ever, at discount 0.99.
-  learning_rate: 2e-3
-  target_every_updates: 64
 network: {layer_norm: false}
 exploration: {kind: noisy_net}
 replay: {prioritized: true}

@@ -11,9 +11,9 @@ import argparse
 import tempfile
 
 import numpy as np
+import tensorflow.compat.v1 as tf
 
 import rl_estimator as rle
-from rl_estimator.compat import tf  # tensorflow.compat.v1, imported quietly
 
 ROWS, WIDTH, BATCH, VISITS = 30_000, 10, 512, 8
 TRAINING_ROWS, HELD_OUT_ROWS = np.split(np.arange(ROWS), [24_000])

@@ -7,9 +7,9 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+import tensorflow.compat.v1 as tf
 
 import rl_estimator as rle
-from rl_estimator.compat import tf  # tensorflow.compat.v1, without its deprecation notices.
 
 
 def make_torso():

@@ -10,9 +10,9 @@ import argparse
 import tempfile
 
 import numpy as np
+import tensorflow.compat.v1 as tf
 
 import rl_estimator as rle
-from rl_estimator.compat import tf  # tensorflow.compat.v1, imported quietly
 
 SIDE, MAPS, BATCH, STEPS = 6, 4, 64, 400
 layers = tf.keras.layers

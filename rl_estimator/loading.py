@@ -5,7 +5,13 @@ from typing import Any, Callable, Optional, Union
 
 from rl_estimator.acting.policy import Policy
 from rl_estimator.errors import UserError
-from rl_estimator.exporting.description import DESCRIPTION, ONNX_MODEL, read_description, versions
+from rl_estimator.exporting.description import (
+    DESCRIPTION,
+    ONNX_MODEL,
+    SAVED_MODEL,
+    read_description,
+    versions,
+)
 from rl_estimator.exporting.onnx_runtime import open_onnx
 from rl_estimator.storage.run_folder import SEEDS_MARKER, PathLike, RunFolder, checked_path
 
@@ -21,10 +27,10 @@ def load_policy(
     if folder.name == ONNX_MODEL:
         folder = folder.parent
     if RunFolder(folder).exists() or (folder / SEEDS_MARKER).exists():
-        from rl_estimator.experiment import Experiment
+        from rl_estimator.runs.experiment import Experiment
 
         return Experiment(None, folder, torso_fn=torso_fn).policy(checkpoint)
-    if not (folder / DESCRIPTION).exists():
+    if not any((folder / name).exists() for name in (DESCRIPTION, SAVED_MODEL)):
         if not versions(folder):
             raise UserError(f"{folder} holds neither an export nor a run. Check the path.")
         folder /= str(versions(folder)[-1])
@@ -35,15 +41,20 @@ def load_policy(
 
 def open_export(folder: Path) -> Policy:
     """Opens a version folder. Unlike a run folder, it never leads to the import of a user's module."""
+    if (folder / SAVED_MODEL).exists() and not (folder / DESCRIPTION).exists():
+        return _sessions(folder).open_stock_export(folder)
     description = read_description(folder)
     if description["format"] == "onnx":
         return Policy(open_onnx(folder), description)
+    return Policy(_sessions(folder).open_saved_model(folder), description)
+
+
+def _sessions(folder: Path) -> Any:
     try:
-        from rl_estimator.exporting.sessions import open_saved_model
+        from rl_estimator.exporting import sessions
     except ImportError as error:
         raise UserError(
             f"{folder} is a SavedModel, and TensorFlow did not import ({error}). "
             "Install it, or export with --format=onnx."
         ) from None
-
-    return Policy(open_saved_model(folder), description)
+    return sessions

@@ -1,21 +1,21 @@
 """Values that change with the number of environment steps. They keep no state, so they resume exactly."""
 
 import math
+from typing import Any
 
 
 def linear(start: float, end: float, duration: int, step: int) -> float:
     return end if step >= duration else start + (end - start) * step / duration
 
 
-def cosine(start: float, end: float, duration: int, step: int) -> float:
-    return end + (start - end) * 0.5 * (1 + math.cos(linear(0, math.pi, duration, step)))
-
-
-def constant(start: float, end: float, duration: int, step: int) -> float:
-    return start
-
-
-BY_NAME = {"constant": constant, "linear": linear, "cosine": cosine}
+def learning_rate(agent: Any, step: Any, minimum: Any = min, cos: Any = math.cos) -> Any:
+    """For a config's `agent` section. With TensorFlow's `minimum` and `cos`, `step` may be a tensor."""
+    if agent.learning_rate_schedule == "constant":
+        return agent.learning_rate
+    progress = minimum(step, agent.schedule_steps) / agent.schedule_steps
+    if agent.learning_rate_schedule == "cosine":
+        progress = (1 - cos(math.pi * progress)) / 2
+    return agent.learning_rate * (1 + (agent.final_learning_rate_fraction - 1) * progress)
 
 
 def next_multiple(step: int, period: int) -> float:

@@ -59,3 +59,10 @@ def checkpoint_values(model_dir):
 
     reader = tf.train.load_checkpoint(tf.train.latest_checkpoint(str(model_dir)))
     return {name: reader.get_tensor(name) for name in sorted(reader.get_variable_to_shape_map())}
+
+
+def saved_store(run):
+    """The replay of an Experiment's newest checkpoint."""
+    from rl_estimator.hooks.saved import newest_replay
+
+    return newest_replay(run.model_dir, run._parts.run).store

@@ -9,10 +9,12 @@ from tests.support import ROOT
 
 PACKAGE = ROOT / "rl_estimator"
 # A module imports from its own entry and earlier ones. The list is the one in docs/architecture.md.
-WITHOUT_TENSORFLOW = ["errors", "randomness", "schedules", "interrupts", "specs", "config", "storage"]
-WITHOUT_TENSORFLOW += ["envs", "replay", "acting", "reporting"]
-LAYERS = WITHOUT_TENSORFLOW + ["compat", "ops", "networks", "heads", "agent", "estimator", "training"]
-LAYERS += ["exporting", "distributed", "experiment", "loading", "seeds", "serving", "cli"]
+LAYERS = """
+    errors wording importing ram arrays randomness schedules interrupts processes guard program process_setup
+    numpy_version specs config storage envs replay data acting reporting
+    compat private_api session_setup ops networks heads agent memory inference plans distributed hooks
+    estimator exporting runs loading serving cli
+""".split()
 
 
 def imported_modules(path):

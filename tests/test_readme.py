@@ -1,19 +1,16 @@
-"""Follows the README and the contributor's page to the letter, and checks the manual's links."""
+"""Follows the README and the manual's programs to the letter, and checks the manual's links."""
 
 import importlib
 import json
-import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 import urllib.request
 
 import pytest
 
-from tests.experiments.conftest import command  # noqa: F401
-from tests.experiments.waiting import tiny_flags
+import rl_estimator as rle
 from tests.support import ROOT, script_command
 
 README = ROOT / "README.md"
@@ -68,7 +65,7 @@ def test_the_readmes_make_targets_exist():
 
 
 def test_the_readmes_environment_is_learned_exported_served_and_loaded(
-    command,  # noqa: F811
+    command,
     tmp_path,
     monkeypatch,
     capsys,
@@ -114,30 +111,7 @@ def test_the_python_pages_program_runs(tmp_path, monkeypatch):
     assert names["policy"].description["config"]["seed"] == 1
 
 
-def test_the_contributors_head_takes_one_file_and_one_line(tmp_path):
-    head, registration = blocks(ROOT / "docs" / "contributing.md", "python")
-    algo, module = re.match(r'"(\w+)": Algorithm\("(\w+):', registration).groups()
-    package = tmp_path / "rl_estimator"
-    shutil.copytree(ROOT / "rl_estimator", package)
-    (package / "heads" / f"{module}.py").write_text(head)
-    table = package / "config" / "algorithms.py"
-    table.write_text(table.read_text().replace("ALGORITHMS = {\n", f"ALGORITHMS = {{\n    {registration}"))
-    (tmp_path / "my_env.py").write_text(blocks(README, "python")[0])
-
-    program = (
-        "import sys; from rl_estimator.cli.main import main\n"
-        "main(['train', '--model_dir=run', *sys.argv[1:]])\n"
-        "main(['export', '--model_dir=run', '--export_dir=exports'])\n"
-        "main(['evaluate', '--model_dir=run', '--episodes=10', '--json'])"
-    )
-    settings = {"train.env_steps": 2000, "train.updates": 16, "train.batch_size": 32, "network.hidden": [32]}
-    flags = [f"--algo={algo}", *tiny_flags("my_env:Corridor", {**settings, "agent.discount": 0.9})]
-    done = subprocess.run(
-        [sys.executable, "-c", program, *flags],
-        cwd=tmp_path,
-        env={**os.environ, "PYTHONPATH": str(tmp_path)},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout.splitlines()[-1])["return_mean"] == 1
+def test_the_estimator_pages_program_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(blocks(ROOT / "docs" / "estimator.md", "python")[0], {})
+    assert rle.load_policy("exports/stock").act([0, 0, 0, 0])[0] in (0, 1)

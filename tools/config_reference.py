@@ -3,8 +3,9 @@
 import json
 from pathlib import Path
 
-from rl_estimator.config import defaults
+from rl_estimator.config.defaults import LAYERS_BY_VERSION
 from rl_estimator.config.schema import KEYS, SECTIONS, Config, is_fixed
+from rl_estimator.config.situation import Rule
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "config.md"
 MARK = "<!-- tools/config_reference.py writes the rest of this page. -->\n"
@@ -27,24 +28,20 @@ def _key_row(key, default):
     return [_code(key), _code(default), "fixed" if is_fixed(key) else "", meaning]
 
 
+def _setting(key, value):
+    return f"`{key}`: {value.words}" if isinstance(value, Rule) else f"`{key}: {json.dumps(value)}`"
+
+
 def tables():
     base, parts = Config().flat(), []
-    for section in ("seed", *SECTIONS):
-        rows = [_key_row(key, base[key]) for key in KEYS if key.partition(".")[0] == section]
-        parts.append(_table(f"### {section}", ["Key", "Default", "On resume", "Meaning"], rows))
-    layers = defaults.BY_ALGO
-    rows = [
-        [_code(key), *(_code(layer.get(key, base[key])) for layer in layers.values())]
-        for key in KEYS
-        if any(key in layer for layer in layers.values())
-    ]
-    parts.append(_table("## Defaults by algorithm", ["Key", *layers], rows))
-    rows = [
-        [name.lower().replace("_", " "), ", ".join(f"`{key}: {json.dumps(layer[key])}`" for key in layer)]
-        for name, layer in vars(defaults).items()
-        if name.startswith("WITH_")
-    ]
-    parts.append(_table("## Defaults that follow from other choices", ["A run", "Gets"], rows))
+    for section in ("", *SECTIONS):
+        rows = [_key_row(key, base[key]) for key in KEYS if key.rpartition(".")[0] == section]
+        parts.append(_table(f"### {section or 'Top level'}", ["Key", "Base", "On resume", "Meaning"], rows))
+    for version, layers in enumerate(LAYERS_BY_VERSION, 1):
+        rows = [
+            [layer.runs, ", ".join(_setting(*item) for item in layer.settings.items())] for layer in layers
+        ]
+        parts.append(_table(f"## Defaults from version {version} on", ["A run with", "Gets"], rows))
     return "".join(parts)
 
 

@@ -5,12 +5,12 @@ from typing import Any, List, Optional, Sequence, Tuple
 import numpy as np
 from typing_extensions import Protocol
 
-from rl_estimator.specs import Arrays
+from rl_estimator.arrays import Arrays
 
 Decisions = Tuple[Any, Sequence[np.ndarray]]
 
 
-class Actor(Protocol):
+class Player(Protocol):
     """Takes each environment's observation and state. Gives an array of actions, and states.
 
     Actions are in the agent's units.
@@ -21,6 +21,13 @@ class Actor(Protocol):
 
     def greedy(self, observations: List[Arrays], states: List[np.ndarray]) -> Decisions: ...
 
+    def value(self, observation: Arrays, state: np.ndarray) -> Optional[float]:
+        """What the head expects from here on, in units of reward, if it has such a notion."""
+
+
+class Actor(Player, Protocol):
+    """A Player that can also explore."""
+
     def sample(self, observations: List[Arrays], states: List[np.ndarray], seed: int) -> Decisions:
         """From the head's own distribution, or through its noisy layers."""
 
@@ -28,6 +35,3 @@ class Actor(Protocol):
         """Draws this environment's noisy copy of the weights anew."""
 
     def perturbed(self, env: int, observation: Arrays, state: np.ndarray) -> Decisions: ...
-
-    def value(self, observation: Arrays, state: np.ndarray) -> Optional[float]:
-        """What the head expects from here on, in units of reward, if it has such a notion."""

@@ -9,11 +9,12 @@ from typing_extensions import Protocol
 from rl_estimator import randomness
 from rl_estimator.acting.actor import Actor
 from rl_estimator.acting.exploration import EXPLORERS
+from rl_estimator.arrays import Arrays
 from rl_estimator.config.schema import Config
 from rl_estimator.envs.groups import EnvGroup
 from rl_estimator.errors import UserError
 from rl_estimator.replay.store import row_fields
-from rl_estimator.specs import Arrays, EnvSpec
+from rl_estimator.specs import EnvSpec
 
 
 class Request(NamedTuple):
@@ -38,6 +39,13 @@ class Collector(Protocol):
 
     @property
     def inside_episode(self) -> bool: ...
+
+    @property
+    def inside_step(self) -> bool:
+        """True if the run's total was reached when only some environments had taken their step."""
+
+    def reconfigure(self, config: Config) -> None:
+        """Takes new limits on how long random actions are held."""
 
     def collect(self, actor: Actor, request: Request) -> Collected: ...
 
@@ -75,41 +83,55 @@ class LocalCollector:
         self._explorer = EXPLORERS[config.exploration.kind](config.exploration, spec, envs.count, random)
         self._begun = [0] * envs.count
         self._playing: Dict[int, _Playing] = {}
+        # Environment, action and next state. A longer run takes these steps just as if it had never stopped.
+        self._waiting: List[Tuple[int, Any, np.ndarray]] = []
         self._rows: List[List[Tuple[Any, ...]]] = [[] for _ in range(envs.count)]
 
     @property
     def inside_episode(self) -> bool:
         return any(episode.age for episode in self._playing.values())
 
+    @property
+    def inside_step(self) -> bool:
+        return bool(self._waiting)
+
+    def reconfigure(self, config: Config) -> None:
+        self._explorer.hold_as(config.exploration)
+
     def collect(self, actor: Actor, request: Request) -> Collected:
         everyone = list(range(self._envs.count))
         for env in everyone:
             if env not in self._playing:
-                self._begin(actor, env)
+                self._begin(actor, env, request.env_steps)
         env_steps, until, limit, random_until, finish_episodes, interrupted = request
         # This loop runs for every step, so it looks things up beforehand and builds few lists.
         playing, explorer, to_env = self._playing, self._explorer, self._spec.actions.to_env
         rebuild_limit, clock = self._config.checkpoint.rebuild_limit_steps, time.perf_counter
         ended, acting, started = [], 0.0, clock()
-        envs: Sequence[int] = everyone
-        step_envs, rows_by_env, last_whole_step = self._envs.step, self._rows, limit - len(everyone)
+        envs: Sequence[int]
+        step_envs, rows_by_env = self._envs.step, self._rows
         while env_steps < until and not interrupted():
-            if finish_episodes or env_steps > last_whole_step:
-                willing = [env for env in everyone if playing[env].age] if finish_episodes else everyone
-                envs = willing[: limit - env_steps]
-                if not envs:
-                    break
-            observations, states = [], []
-            for env in envs:
-                observations.append(playing[env].observation)
-                states.append(playing[env].state)
-            before = clock()
             try:
-                if env_steps < random_until:
-                    actions, next_states = explorer.warm_up(actor, envs, observations, states)
+                if self._waiting:
+                    envs, actions, next_states = zip(*self._waiting)
+                    self._waiting = []
                 else:
-                    actions, next_states = explorer.act(actor, envs, observations, states, env_steps)
-                acting += clock() - before
+                    envs = [env for env in everyone if playing[env].age] if finish_episodes else everyone
+                    if not envs:
+                        break
+                    observations, states = [], []
+                    for env in envs:
+                        observations.append(playing[env].observation)
+                        states.append(playing[env].state)
+                    before = clock()
+                    if env_steps < random_until:
+                        actions, next_states = explorer.warm_up(actor, envs, observations, states)
+                    else:
+                        actions, next_states = explorer.act(actor, envs, observations, states, env_steps)
+                    acting += clock() - before
+                if len(envs) > limit - env_steps:
+                    self._waiting = [*zip(envs, actions, next_states)][limit - env_steps :]
+                    envs, actions = envs[: limit - env_steps], actions[: limit - env_steps]
                 steps = step_envs(envs, [*map(to_env, actions)])
             except UserError as error:
                 raise UserError(f"Training stopped at step {env_steps + 1:,}. {error}") from None
@@ -125,7 +147,7 @@ class LocalCollector:
                 rows_by_env[env].append((observation, state, action, reward, age, terminated))
                 if terminated or truncated:
                     ended.append((episode.total_reward, age))
-                    self._begin(actor, env)
+                    self._begin(actor, env, env_steps)
         rows = [(env, self._take_rows(actor, env)) for env in everyone if self._rows[env]]
         return Collected(env_steps - request.env_steps, rows, ended, acting, clock() - started - acting)
 
@@ -138,7 +160,9 @@ class LocalCollector:
             {**vars(episode), "env": env, "actions": np.array(episode.actions, action_type)}
             for env, episode in self._playing.items()
         ]
-        return {"begun": list(self._begun), "playing": playing, "explorer": self._explorer.state()}
+        waiting = [[env, np.array(action, action_type), state] for env, action, state in self._waiting]
+        explorer = self._explorer.state()
+        return {"begun": list(self._begun), "playing": playing, "waiting": waiting, "explorer": explorer}
 
     def restore(self, state: Dict[str, Any], rebuild: bool) -> Optional[str]:
         self._begun = list(state["begun"])
@@ -146,6 +170,8 @@ class LocalCollector:
         if not rebuild:
             return "episodes in progress are not rebuilt, and were cut" if state["playing"] else None
         reasons = [self._rebuild(saved) for saved in state["playing"]]
+        waiting = state.get("waiting", [])
+        self._waiting = [(env, action[()], after) for env, action, after in waiting if env in self._playing]
         return next((reason for reason in reasons if reason), None)
 
     def close(self) -> None:
@@ -154,11 +180,13 @@ class LocalCollector:
     def _episode_seed(self, env: int) -> int:
         return randomness.derive_seed(self._config.seed, "training episode", env, self._begun[env])
 
-    def _begin(self, actor: Actor, env: int) -> None:
+    def _begin(self, actor: Actor, env: int, env_steps: int) -> None:
         self._begun[env] += 1
-        episode = _Playing(
-            self._envs.reset(env, self._episode_seed(env)), np.zeros(actor.state_size, np.float32)
-        )
+        try:
+            observation = self._envs.reset(env, self._episode_seed(env))
+        except UserError as error:
+            raise UserError(f"Training stopped after step {env_steps:,}. {error}") from None
+        episode = _Playing(observation, np.zeros(actor.state_size, np.float32))
         self._playing[env] = episode
         self._explorer.begin_episode(actor, env)
         self._rows[env].append((episode.observation, episode.state, self._no_action, 0.0, 0, False))

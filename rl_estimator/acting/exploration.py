@@ -7,9 +7,11 @@ import numpy as np
 
 from rl_estimator import schedules
 from rl_estimator.acting.actor import Actor, Decisions
+from rl_estimator.acting.at_random import random_action
 from rl_estimator.acting.held import Held
+from rl_estimator.arrays import Arrays
 from rl_estimator.config.schema import ExplorationConfig
-from rl_estimator.specs import ACTION_MASK, Arrays, DiscreteActions, EnvSpec
+from rl_estimator.specs import ACTION_MASK, EnvSpec
 
 
 def _states_after(actor: Actor, observations: List[Arrays], states: List[np.ndarray]) -> Sequence[np.ndarray]:
@@ -28,6 +30,10 @@ class Explorer:
         self._random = random
         self._held = Held(envs, config.hold_steps, random)
         self._held_in_warmup = Held(envs, config.warmup_hold_steps, random)
+
+    def hold_as(self, config: ExplorationConfig) -> None:
+        self._held.limit_to(config.hold_steps)
+        self._held_in_warmup.limit_to(config.warmup_hold_steps)
 
     def begin_episode(self, actor: Actor, env: int) -> None:
         self._held.release(env)
@@ -69,15 +75,7 @@ class Explorer:
         if ACTION_MASK in observation and held.is_holding(env):
             if held.choices[env] not in self._actions.allowed(observation[ACTION_MASK]):  # type: ignore[union-attr]
                 held.release(env)
-        return held.take(env, lambda: self._random_action(observation))
-
-    def _random_action(self, observation: Arrays) -> Any:
-        if not isinstance(self._actions, DiscreteActions):
-            return self._random.uniform(-1, 1, self._actions.agent_shape).astype(np.float32)
-        if ACTION_MASK not in observation:
-            return int(self._random.random() * self._actions.count)
-        allowed = self._actions.allowed(observation[ACTION_MASK])
-        return allowed[int(self._random.random() * len(allowed))]
+        return held.take(env, lambda: random_action(self._actions, observation, self._random))
 
 
 class EpsilonGreedy(Explorer):

@@ -12,10 +12,13 @@ class Held:
     """One choice for each environment. It lasts at least k steps with chance 1 / sqrt(k), up to `longest`."""
 
     def __init__(self, envs: int, longest: int, random: np.random.Generator) -> None:
-        self._longest = longest
         self._random = random
         self._steps_left = [0] * envs
         self.choices: List[Any] = [None] * envs
+        self.limit_to(longest)
+
+    def limit_to(self, longest: int) -> None:
+        self._longest = longest
         summed = min(longest, _SUMMED_TERMS)
         rest = 2 * (math.sqrt(longest) - math.sqrt(summed))
         self.mean_steps = sum(steps**-0.5 for steps in range(1, summed + 1)) + rest

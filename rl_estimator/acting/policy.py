@@ -4,8 +4,9 @@ from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple
 
 import numpy as np
 
+from rl_estimator.arrays import Arrays
 from rl_estimator.errors import UserError, suggest
-from rl_estimator.specs import Arrays, DiscreteActions, EnvSpec, Input
+from rl_estimator.specs import DiscreteActions, EnvSpec, Input
 
 # Takes checked batches by input name and the names of the wanted outputs; gives those outputs by name.
 Predictor = Callable[[Arrays, Sequence[str]], Arrays]

@@ -1,13 +1,16 @@
 """Greedy episodes, and their statistics."""
 
-from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Sequence
+from typing import Any, Callable, Dict, Iterable, Iterator, List, NamedTuple, Optional, Sequence
 
 import numpy as np
 
-from rl_estimator.acting.actor import Actor
+from rl_estimator import randomness
+from rl_estimator.acting.actor import Player
+from rl_estimator.arrays import Arrays
+from rl_estimator.config.schema import Config
 from rl_estimator.envs.groups import EnvGroup
 from rl_estimator.replay.episodes import Episode
-from rl_estimator.specs import Arrays, EnvSpec
+from rl_estimator.specs import EnvSpec
 
 # Two-sided 95% points of Student's t, for 1 to 30 degrees of freedom.
 _T_95 = (
@@ -15,6 +18,7 @@ _T_95 = (
     2.201, 2.179, 2.160, 2.145, 2.131, 2.120, 2.110, 2.101, 2.093, 2.086,
     2.080, 2.074, 2.069, 2.064, 2.060, 2.056, 2.052, 2.048, 2.045, 2.042,
 )  # fmt: skip
+_NEAR_BOUND = 0.98
 
 
 class Outcome(NamedTuple):
@@ -26,6 +30,7 @@ class Outcome(NamedTuple):
     success: Optional[bool] = None
     first_value: Optional[float] = None
     episode: Optional[Episode] = None
+    steps_at_bounds: Optional[np.ndarray] = None  # Of continuous actions: [lower or upper, dimension].
 
     @classmethod
     def of(cls, number: int, rewards: np.ndarray, discount: float, **rest: Any) -> "Outcome":
@@ -40,11 +45,11 @@ class Rollouts:
         self.envs = envs
         self._spec = spec
         self._cap = cap
-        self._discount = discount
+        self.discount = discount
 
     def play(
         self,
-        actor: Actor,
+        actor: Player,
         seeds: Sequence[int],
         keep_episodes: bool = False,
         interrupted: Callable[[], bool] = bool,
@@ -69,14 +74,35 @@ class Rollouts:
                     on_observation(env, rollout.number)
                 ended = step.terminated or step.truncated
                 if ended or len(rollout.rewards) >= self._cap:
-                    yield rollout.outcome(step.terminated, not ended, self._discount)
+                    yield rollout.outcome(step.terminated, not ended, self.discount)
                     del playing[env]
                     if rollout.number + self.envs.count < len(seeds):
                         playing[env] = begin(env, rollout.number + self.envs.count)
 
+    def play_for_selection(
+        self,
+        actor: Player,
+        config: Config,
+        keep_episodes: bool = False,
+        interrupted: Callable[[], bool] = bool,
+    ) -> Iterator[Outcome]:
+        """The fixed episodes by which a run's checkpoints are compared."""
+        played = steps = 0
+        # A few short episodes would choose a lucky checkpoint over a good one.
+        while steps < max(1, config.eval.min_steps or 0) and not interrupted():
+            seeds = selection_seeds(config.seed, range(played, played + config.eval.episodes))
+            for outcome in self.play(actor, seeds, keep_episodes, interrupted):
+                steps += outcome.length
+                yield outcome
+            played += len(seeds)
+
+
+def selection_seeds(run_seed: int, numbers: Iterable[int]) -> List[int]:
+    return [randomness.derive_seed(run_seed, "selection episode", number) for number in numbers]
+
 
 class _Rollout:
-    def __init__(self, actor: Actor, number: int, observation: Arrays, keep: bool) -> None:
+    def __init__(self, actor: Player, number: int, observation: Arrays, keep: bool) -> None:
         self.number = number
         self.observation = observation
         self.state = np.zeros(actor.state_size, np.float32)
@@ -96,21 +122,20 @@ class _Rollout:
         self.rewards.append(reward)
         if success is not None:
             self._success = success
+        self._actions.append(action)
         if self._keep:
-            self._actions.append(action)
             self._observations.append(observation)
             self._states.append(state[: self._core_size].copy())
 
     def outcome(self, terminated: bool, cut: bool, discount: float) -> Outcome:
         rewards = np.array(self.rewards)
-        episode = None
+        episode, actions = None, np.array(self._actions)
+        at_bounds = [(side * actions >= _NEAR_BOUND).sum(axis=0) for side in (-1, 1) if actions.ndim > 1]
         if self._keep:
             observations = {
                 name: np.array([seen[name] for seen in self._observations]) for name in self.observation
             }
-            episode = Episode(
-                observations, np.array(self._actions), rewards, terminated, np.array(self._states)
-            )
+            episode = Episode(observations, actions, rewards, terminated, np.array(self._states))
         return Outcome.of(
             self.number,
             rewards,
@@ -119,10 +144,11 @@ class _Rollout:
             success=self._success,
             first_value=self._first_value,
             episode=episode,
+            steps_at_bounds=np.array(at_bounds) if at_bounds else None,
         )
 
 
-def with_states(actor: Actor, episode: Episode) -> Episode:
+def with_states(actor: Player, episode: Episode) -> Episode:
     """A logged episode, with the states that this actor's core passes through on it."""
     if not actor.core_state_size:
         return episode
@@ -157,6 +183,9 @@ def summarize(outcomes: Sequence[Outcome]) -> Dict[str, Any]:
     }
     if outcomes[0].first_value is not None:
         summary["predicted_value"] = float(np.mean([outcome.first_value for outcome in outcomes]))
+    if outcomes[0].steps_at_bounds is not None:
+        at_one_bound = np.sum([outcome.steps_at_bounds for outcome in outcomes], axis=0).max(axis=0)
+        summary["action_saturation"] = float(at_one_bound.mean()) / sum(o.length for o in outcomes)
     if any(outcome.success is not None for outcome in outcomes):
         summary["success_rate"] = float(np.mean([bool(outcome.success) for outcome in outcomes]))
     return summary

@@ -1,17 +1,19 @@
 """Acting, and the loss of a batch, for every head and core."""
 
-from typing import Any, List, NamedTuple, Optional, Tuple
+from typing import Any, Callable, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
 from rl_estimator.agent.network import Network, core_state_size
+from rl_estimator.agent.noise import named_noise
 from rl_estimator.agent.reward_units import RewardUnits
 from rl_estimator.compat import Tensor, Tensors, tf
 from rl_estimator.config.schema import Config
+from rl_estimator.errors import UserError
 from rl_estimator.heads.base import Loss, Rows
 from rl_estimator.networks.encoder import Encoder
 from rl_estimator.networks.keras_torso import TorsoFn
-from rl_estimator.networks.layers import Named, Noise
+from rl_estimator.networks.layers import Named
 from rl_estimator.networks.torsos import SideEffects
 from rl_estimator.networks.weights import assign_values
 from rl_estimator.ops.losses import require_rows
@@ -21,7 +23,7 @@ _VALUE_OUTPUTS = ("value", "q_values")
 _SHARE_OF_LARGEST_ERROR = 0.9  # In a sequence's priority; the mean error has the rest (R2D2).
 
 
-class Assessment(NamedTuple):
+class BatchLoss(NamedTuple):
     rows: Rows
     by_row: Loss
     effects: SideEffects
@@ -68,15 +70,36 @@ class Agent:
         self._copies.append(Network(scope, self.config, self.spec, self._example, self._torso_fn, trunk))
         return self._copies[-1]
 
-    def initialize(self, session: Any) -> None:
-        """Sets the weights of a fresh run."""
-        entries = self.online.weights.entries
-        given = [entry.variable for entry in entries if entry.initial_value]
-        assign_values(session, given, [entry.initial_value() for entry in entries if entry.initial_value])
-        values = session.run(self.online.weights.variables)
-        for network in self._copies:
-            variables = network.weights.variables
-            assign_values(session, variables, values[-len(variables) :])  # The head's come last.
+    def initializer(self) -> Callable[[Any], None]:
+        """Sets the weights of a fresh run, but for those that a warm start takes over after this call."""
+        own = {variable.name: variable.initializer for variable in tf.global_variables()}
+
+        def is_ours_to_set(variable: Any) -> bool:
+            return variable.initializer is own[variable.name]
+
+        def initialize(session: Any) -> None:
+            fresh = [e for e in self.online.weights.entries if e.initial_value and is_ours_to_set(e.variable)]
+            assign_values(session, [e.variable for e in fresh], [e.initial_value() for e in fresh])  # type: ignore[misc]
+            pairs = [
+                (variable, source.variable)
+                for network in self._copies
+                for variable, source in network.weights.paired_with(self.online.weights)
+                if is_ours_to_set(variable)
+            ]
+            assign_values(session, [copy for copy, _ in pairs], session.run([source for _, source in pairs]))
+
+        return initialize
+
+    @property
+    def learned_variables(self) -> List[Any]:
+        """All that a warm start needs to go on where another run stands."""
+        networks = [self.online, *([self.target] if self.target else [])]
+        rewards = self.rewards.normalizer.variables if self.rewards.normalizer else []
+        return [
+            *(v for network in networks for v in network.weights.variables),
+            *self.encoder.variables,
+            *rewards,
+        ]
 
     def act(
         self,
@@ -122,10 +145,7 @@ class Agent:
             scaled = tf.round(scaled)
         return tf.reshape(tf.cast(scaled, actions.dtype), [-1, *actions.shape])
 
-    def noise_size(self, batch_size: Tensor, steps: int) -> Tensor:
-        return self.online.head.noise_size(batch_size * steps)
-
-    def assess(self, batch: Tensors, training: bool) -> Assessment:
+    def assess(self, batch: Tensors, training: bool) -> BatchLoss:
         """The loss of a [B, T, ...] batch."""
         steps = int(batch["reward"].shape[1])
         effects = SideEffects(training)
@@ -138,7 +158,7 @@ class Agent:
             next_features=tf.stop_gradient(next_features),
             discounted_return=_merge_time(batch["return"]) if "return" in batch else None,
             valid=_merge_time(tf.cast(batch["valid"], tf.float32)) if "valid" in batch else None,
-            noise=Noise(batch["noise"]) if "noise" in batch else None,
+            noise=named_noise(self.online.head.noise_shapes(), batch),
             training=training,
         )
         if self.target is not None:
@@ -150,12 +170,15 @@ class Agent:
                 masks = self._align(tf.cast(tf.concat(masks, axis=1), tf.float32), batch)
             now, following = (self.encoder.action_mask(_merge_time(mask)) for mask in masks)
             rows = rows._replace(action_mask=now, next_action_mask=following)
-        by_row = self.online.head.loss(rows, self.target and self.target.head)
+        by_row = self.online.head.objectives()[0].loss(rows, self.target and self.target.head)
+        if not isinstance(by_row, Loss):
+            raise UserError("A head's first objective must return rl_estimator.Loss(loss, error, value).")
+        require_rows(*by_row, rows.reward)
         weights = rows.valid
         if "weight" in batch:
             importance = _merge_time(tf.tile(batch["weight"][:, None], [1, steps]))
             weights = importance if weights is None else weights * importance
-        return Assessment(rows, by_row, effects, weights, self._priorities(by_row.error, rows.valid, steps))
+        return BatchLoss(rows, by_row, effects, weights, self._priorities(by_row.error, rows.valid, steps))
 
     def features(
         self, network: Network, batch: Tensors, effects: Optional[SideEffects] = None

@@ -1,11 +1,16 @@
 """A round of updates, as one op."""
 
+import functools
 from typing import Any, List, NamedTuple, Tuple
 
-from rl_estimator.agent.agent import Agent
-from rl_estimator.compat import Tensor, Tensors, keep_old_values, tf, xla_compile
-from rl_estimator.ops.losses import weighted_mean
-from rl_estimator.ops.updates import Adam, every, move_towards
+from rl_estimator.agent.agent import Agent, BatchLoss
+from rl_estimator.compat import Tensor, Tensors, tf
+from rl_estimator.errors import UserError, suggest
+from rl_estimator.heads.base import Objective
+from rl_estimator.ops.loops import repeat
+from rl_estimator.ops.losses import require_rows, weighted_mean
+from rl_estimator.ops.optimizers import OPTIMIZERS
+from rl_estimator.ops.updates import every, move_towards
 
 _UPDATES_THAT_REPAY_COMPILING = 3000
 
@@ -29,84 +34,83 @@ class Learner:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
         self._settings = settings = agent.config.agent
-        actor_variables = agent.online.head.actor_variables
-        others = [v for v in agent.online.weights.trainable if not any(v is own for own in actor_variables)]
-        self._adam = Adam(others, settings.adam_epsilon, settings.max_gradient_norm)
-        self._actor_adam = Adam(actor_variables, settings.adam_epsilon, settings.max_gradient_norm)
-        targets = agent.target.weights.variables if agent.target else []
-        self._changing = [*others, *actor_variables, *self._adam.slots, *self._actor_adam.slots, *targets]
-        self._names = ["loss", "td_error", "mean_value"] + (["actor_loss"] if actor_variables else [])
+        self._objectives = first, *later = agent.online.head.objectives()
+        _require_sound(first, later)
+        named = {variable.name for objective in later for variable in objective.variables}
+        rest = [variable for variable in agent.online.weights.trainable if variable.name not in named]
+        self._optimizers = [
+            OPTIMIZERS[objective.optimizer or settings.optimizer](objective.variables or rest, settings)
+            for objective in self._objectives
+        ]
+        self._names = ["loss", "td_error", "mean_value", *(f"{objective.name}_loss" for objective in later)]
 
     def round(self, batches: Tensors, learning_rate: Tensor, updates_done: Tensor, compiled: bool) -> Round:
         """`batches` are [updates, B, T, ...]."""
-        names, count = list(batches), int(batches["reward"].shape[0])
-        wants_priorities = "weight" in batches
+        changing = [v for optimizer in self._optimizers for v in (*optimizer.variables, *optimizer.slots)]
+        changing += self._agent.target.weights.variables if self._agent.target else []
+        means, priorities = repeat(
+            self._update,
+            batches,
+            {"learning_rate": learning_rate, "updates_done": updates_done},
+            len(self._names),
+            batches["weight"].shape[1:] if "weight" in batches else None,
+            changing if compiled else None,
+        )
+        return Round(dict(zip(self._names, means)), priorities)
 
-        def loop(learning_rate: Tensor, updates_done: Tensor, *stacked: Tensor) -> List[Tensor]:
-            def body(index: Tensor, totals: Tensor, *priorities: Any) -> List[Any]:
-                with tf.control_dependencies([index]):  # Variables are read anew in each turn.
-                    batch = {name: tf.gather(x, index) for name, x in zip(names, stacked)}
-                    number = updates_done + tf.cast(index, tf.int64) + 1
-                    unused = keep_old_values(self._changing if compiled else [])
-                    metrics, errors = self._update(batch, learning_rate, number)
-                    metrics = tf.stack([*metrics, unused])
-                with tf.control_dependencies([metrics]):
-                    return [
-                        index + 1,
-                        totals + metrics,
-                        *(array.write(index, errors) for array in priorities),
-                    ]
-
-            for x, given in zip(stacked, batches.values()):
-                x.set_shape(given.shape)
-            with tf.control_dependencies([updates_done]):
-                carried = [tf.identity(0), tf.zeros(len(self._names) + 1)]
-            if wants_priorities:
-                carried.append(tf.TensorArray(tf.float32, count, element_shape=batches["weight"].shape[1:]))
-            if count == 1:
-                carried = body(*carried)
-            else:
-                carried = tf.while_loop(
-                    lambda index, *_: index < count, body, carried, None, 1, back_prop=False
-                )
-            return [carried[1] / count, *(array.stack() for array in carried[2:])]
-
-        inputs = [learning_rate, updates_done, *batches.values()]
-        means, *priorities = xla_compile(loop, inputs) if compiled else loop(*inputs)
-        metrics = dict(zip(self._names, tf.unstack(means, len(self._names) + 1)))
-        return Round(metrics, priorities[0] if priorities else None)
-
-    def _update(self, batch: Tensors, learning_rate: Tensor, number: Tensor) -> Tuple[List[Tensor], Tensor]:
-        """Update `number` of the run, from 1. The metrics wait for all that it changes."""
+    def _update(self, batch: Tensors, shared: Tensors, index: Tensor) -> Tuple[List[Tensor], Tensor]:
+        """The metrics wait for all that the update changes."""
         agent, settings = self._agent, self._settings
+        number = shared["updates_done"] + tf.cast(index, tf.int64) + 1
         assessed = agent.assess(batch, training=True)
-        rows, loss = assessed.rows, assessed.loss()
-        metrics = [
-            loss,
-            *(weighted_mean(x, rows.valid) for x in (assessed.by_row.error, assessed.by_row.value)),
+        loss, by_row = assessed.loss(), assessed.by_row
+        metrics = [loss, *(weighted_mean(x, assessed.rows.valid) for x in (by_row.error, by_row.value))]
+        rates = [
+            shared["learning_rate"] * (objective.learning_rate / settings.learning_rate)
+            if objective.learning_rate
+            else shared["learning_rate"]
+            for objective in self._objectives
         ]
-        done = self._adam.minimize(loss, learning_rate, number, [*metrics, *assessed.effects.updates])
-
-        def train_actor() -> List[Any]:
-            # The torso and the core learn from the critics alone.
-            loss = assessed.mean(agent.online.head.actor_loss(tf.stop_gradient(rows.features), rows.noise))
-            rate = learning_rate * (
-                (settings.actor_learning_rate or settings.learning_rate) / settings.learning_rate
-            )
-            period = settings.actor_every_updates
-            step = self._actor_adam.minimize(loss, rate, number // period, [loss], in_branch=period > 1)
-            return [loss * period, step]
-
-        if agent.online.head.actor_variables:
+        done = self._optimizers[0].minimize(loss, rates[0], number, [*metrics, *assessed.effects.updates])
+        for objective, *rest in list(zip(self._objectives, self._optimizers, rates))[1:]:
+            step = functools.partial(self._later_step, assessed, number, objective, *rest)
             with tf.control_dependencies([done]):
-                done = every(settings.actor_every_updates, tf.identity(number), train_actor)
+                done = every(objective.period, tf.identity(number), step)
             metrics.append(done)
         if agent.target is not None:
-            pairs = agent.target.weights.variables, agent.online.weights.variables
+            pairs = [
+                (v, source.variable) for v, source in agent.target.weights.paired_with(agent.online.weights)
+            ]
             with tf.control_dependencies([done]):
                 period = settings.target_every_updates
                 done = every(
-                    period, tf.identity(number), lambda: [0.0, move_towards(*pairs, settings.target_rate)]
+                    period, tf.identity(number), lambda: [0.0, move_towards(pairs, settings.target_rate)]
                 )
         with tf.control_dependencies([done]):
             return [tf.identity(metric) for metric in metrics], assessed.priorities
+
+    def _later_step(
+        self, assessed: BatchLoss, number: Tensor, objective: Objective, optimizer: Any, rate: Tensor
+    ) -> List[Any]:
+        """The loss counts `period` times in the round's mean, since it is 0 in the updates between."""
+        rows, target, period = assessed.rows, self._agent.target, objective.period
+        by_row = objective.loss(
+            rows._replace(features=tf.stop_gradient(rows.features)), target and target.head
+        )
+        require_rows(by_row, rows.reward)
+        loss = assessed.mean(by_row)
+        return [loss * period, optimizer.minimize(loss, rate, number // period, [loss], in_branch=period > 1)]
+
+
+def _require_sound(first: Objective, later: List[Objective]) -> None:
+    if first.variables or first.period != 1:
+        raise UserError(
+            f"The first objective, {first.name}, trains all that no other names, in every update. "
+            "Leave out its variables and its period."
+        )
+    for objective in later:
+        if not objective.variables or objective.period < 1:
+            raise UserError(f"The objective {objective.name} needs variables, and a period of at least 1.")
+    for name in (objective.optimizer for objective in (first, *later)):
+        if name is not None and name not in OPTIMIZERS:
+            raise UserError(f"{name} is not an optimiser.{suggest(name, OPTIMIZERS)}")

@@ -25,11 +25,8 @@ class ParameterNoise:
 
     def perturb(self, copy: Network, seed: Tensor) -> Any:
         """The op that sets a copy to the online weights plus noise. `seed` is an int64 scalar."""
-        variables = copy.weights.variables
         assignments = []
-        for index, (variable, source) in enumerate(
-            zip(variables, self._agent.online.weights.entries[-len(variables) :])
-        ):
+        for index, (variable, source) in enumerate(copy.weights.paired_with(self._agent.online.weights)):
             value = source.variable
             if source.perturbable:
                 value = value + self.scale * tf.random.stateless_normal(

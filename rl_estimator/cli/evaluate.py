@@ -13,6 +13,7 @@ from absl import flags as absl_flags
 
 from rl_estimator.cli.common import required
 from rl_estimator.errors import UserError
+from rl_estimator.wording import number
 
 
 def define_flags(flags: Any) -> None:
@@ -56,7 +57,7 @@ def _results(flags: Any, model_dir: Any) -> Iterator[Dict[str, Any]]:
 
     def evaluate(checkpoint: Any) -> Dict[str, Any]:
         RunFolder(model_dir).identity()  # A wrong path need not wait for TensorFlow.
-        from rl_estimator.experiment import Experiment
+        from rl_estimator.runs.experiment import Experiment
 
         with contextlib.redirect_stdout(sys.stderr):  # What an environment prints is no result.
             run = Experiment(None, model_dir)
@@ -96,14 +97,15 @@ def _sentence(result: Dict[str, Any]) -> str:
     if "seeds" in result:
         low, high = result["return_iqm_ci95"]
         return (
-            f"seeds {', '.join(map(str, result['seeds']))}: interquartile mean {result['return_iqm']:.5g} "
-            f"(95% interval {low:.5g} to {high:.5g}), mean {result['return_mean']:.5g}"
+            f"seeds {', '.join(map(str, result['seeds']))}: interquartile mean "
+            f"{number(result['return_iqm'])} (95% interval {number(low)} to {number(high)}), "
+            f"mean {number(result['return_mean'])}"
         )
     low, high = result["return_ci95"]
     logged = "action_agreement" in result
     parts = [
-        f"step {result['env_steps']:,}: {'logged ' * logged}return {result['return_mean']:.5g} "
-        f"(95% interval {low:.5g} to {high:.5g}) over {result['episodes']} episodes",
+        f"step {result['env_steps']:,}: {'logged ' * logged}return {number(result['return_mean'])} "
+        f"(95% interval {number(low)} to {number(high)}) over {result['episodes']} episodes",
         f"length {result['length_mean']:.1f}",
         f"loss {result['loss']:.3g}",
     ]

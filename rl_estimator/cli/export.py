@@ -24,7 +24,7 @@ def run(flags: Any, arguments: List[str]) -> None:
     model_dir, export_dir = required(flags, "model_dir"), required(flags, "export_dir")
     RunFolder(model_dir).identity()  # A wrong path need not wait for TensorFlow.
 
-    from rl_estimator.experiment import Experiment
+    from rl_estimator.runs.experiment import Experiment
 
     print(
         Experiment(None, model_dir).export(export_dir, flags.checkpoint, flags.format.lower(), flags.layers)

@@ -11,6 +11,8 @@ from absl import flags as absl_flags
 
 from rl_estimator.cli.common import command_line, required
 from rl_estimator.errors import UserError
+from rl_estimator.reporting.verdict import has_failed
+from rl_estimator.wording import number
 
 _KEY_BY_FLAG = {"env": "env.id", "algo": "agent.algo", "seed": "seed", "env_steps": "train.env_steps"}
 
@@ -20,7 +22,7 @@ def define_flags(flags: Any) -> None:
         "model_dir": "The run's folder.",
         "config": "A preset's name, such as dqn_cartpole, or a YAML file.",
         "env": "A registered environment's id, or module:callable.",
-        "algo": "dqn, ddpg, td3, sac or reinforce. By default dqn, or td3 for continuous actions.",
+        "algo": "dqn, ddpg, td3, sac, reinforce or module:Class. Unset: dqn, or sac for continuous actions.",
         "seed": "The run's seed.",
         "env_steps": "The run's total of environment steps.",
         "seeds": "Several seeds, such as 1,2,3, trained side by side in seed_N subfolders.",
@@ -49,7 +51,7 @@ def run(flags: Any, arguments: List[str]) -> None:
         return
     RunFolder(model_dir).require_ours_or_empty()
 
-    from rl_estimator.experiment import Experiment
+    from rl_estimator.runs.experiment import Experiment
 
     _print_summary(Experiment(config, model_dir).train(), model_dir)
 
@@ -62,7 +64,7 @@ def _parse_seeds(text: str) -> List[int]:
 
 
 def _train_seeds(config: Any, model_dir: str, seeds: Optional[List[int]]) -> None:
-    from rl_estimator.seeds import train_seeds
+    from rl_estimator.runs.seeds import train_seeds
     from rl_estimator.storage.checkpoints import Checkpoints
     from rl_estimator.storage.seeds_folder import SeedsFolder
 
@@ -84,6 +86,10 @@ def _print_summary(result: Dict[str, Any], model_dir: str) -> None:
     print(f"Trained for {_extent(result)}, in {result['wall_seconds']:.1f} s.")
     if result["best"]:
         print(_best(result))
+    if result["random_return"] is not None:
+        print(f"Random actions return {number(result['random_return'])}.")
+    if has_failed(result["warnings"]):
+        return
     export_dir = os.path.join("exports", os.path.basename(os.path.abspath(model_dir)))
     print("Next:")
     print(" ", command_line("evaluate", f"--model_dir={model_dir}"))
@@ -100,5 +106,5 @@ def _best(result: Dict[str, Any]) -> str:
         return ""
     return (
         f"Best checkpoint: step {best['env_steps']:,}, "
-        f"return {best['return_mean']:.4g} over {best['episodes']} episodes."
+        f"return {number(best['return_mean'])} over {best['episodes']} episodes."
     )

@@ -1,46 +1,90 @@
-"""The algorithms: where each one's head is, what it can do, and its own defaults."""
+"""The algorithms: where each one's head is, what it can do, and which settings it reads."""
 
-from typing import Any, Dict, NamedTuple, Tuple
+from typing import Any, Mapping, NamedTuple, Tuple
+
+from rl_estimator.errors import UserError
+from rl_estimator.importing import import_callable
 
 
 class Algorithm(NamedTuple):
-    head: str  # module:class, in rl_estimator.heads. A name, since settings load without TensorFlow.
+    head: str  # module:Class. A name, since settings load without TensorFlow.
     actions: Tuple[str, ...]
-    exploration: Tuple[str, ...]  # The first is the default.
-    defaults: Dict[str, Any] = {}
+    exploration: Tuple[str, ...]  # The first that suits the actions is the default.
+    settings: Tuple[str, ...]  # Those that it reads, of the keys that some algorithm does not.
+    sampling: str = "replay"
+    defaults: Mapping[str, Any] = {}  # A user's head's. Ours are versioned, in defaults.py.
 
 
-_ACTION_NOISE = ("gaussian", "ornstein_uhlenbeck", "parameter_noise")
-_DDPG = {
-    "agent.target_rate": 0.01,
-    "agent.target_every_updates": 1,
-    "train.collect_steps": 32,
-    "train.updates": 32,
-    "train.batch_size": 128,
-}
-_TD3 = {
-    **_DDPG,
-    "agent.twin_critics": True,
-    "agent.actor_every_updates": 2,
-    "agent.target_every_updates": 2,
-    "agent.target_rate": 0.02,
-    "agent.target_noise": 0.2,
-}
-_SAC = {**_DDPG, "agent.twin_critics": True, "agent.n_step": 1}
-_REINFORCE = {
-    "agent.learning_rate": 5e-3,
-    "agent.n_step": 1,
-    "replay.burn_in": 0,
-    "replay.sequence_length": 64,
-    "train.warmup_steps": 0,
-    "train.collect_steps": 1000,
-    "train.updates": 1,
-}
+ACTION_NOISE = ("gaussian", "ornstein_uhlenbeck", "parameter_noise")
+
+_TD = (
+    "agent.n_step",
+    "agent.loss",
+    "agent.target_rate",
+    "agent.target_every_updates",
+    "exploration.hold_steps",
+    "train.batch_size",
+)
+_DQN = (
+    *_TD,
+    "agent.double_q",
+    "agent.atoms",
+    "agent.value_min",
+    "agent.value_max",
+    "agent.munchausen_scale",
+    "agent.munchausen_temperature",
+)
+_ACTOR_CRITIC = (*_TD, "agent.actor_learning_rate", "agent.twin_critics", "agent.actor_every_updates")
+_DDPG = (*_ACTOR_CRITIC, "agent.target_noise", "agent.target_noise_clip", "agent.saturation_penalty")
+_SAC = (*_ACTOR_CRITIC, "agent.initial_temperature", "agent.target_entropy")
+_REINFORCE = ("agent.baseline", "agent.entropy_bonus")
+
+_DISCRETE, _CONTINUOUS = ("discrete",), ("continuous",)
+_DETERMINISTIC = Algorithm(
+    "rl_estimator.heads.deterministic:DeterministicHead", _CONTINUOUS, ACTION_NOISE, _DDPG
+)
 
 ALGORITHMS = {
-    "dqn": Algorithm("q:QHead", ("discrete",), ("epsilon_greedy", "parameter_noise", "noisy_net")),
-    "ddpg": Algorithm("deterministic:DeterministicHead", ("continuous",), _ACTION_NOISE, _DDPG),
-    "td3": Algorithm("deterministic:DeterministicHead", ("continuous",), _ACTION_NOISE, _TD3),
-    "sac": Algorithm("sac:SacHead", ("continuous",), ("policy",), _SAC),
-    "reinforce": Algorithm("reinforce:ReinforceHead", ("discrete", "continuous"), ("policy",), _REINFORCE),
+    "dqn": Algorithm(
+        "rl_estimator.heads.q:QHead", _DISCRETE, ("epsilon_greedy", "parameter_noise", "noisy_net"), _DQN
+    ),
+    "ddpg": _DETERMINISTIC,
+    "td3": _DETERMINISTIC,
+    "sac": Algorithm("rl_estimator.heads.sac:SacHead", _CONTINUOUS, ("policy",), _SAC),
+    "reinforce": Algorithm(
+        "rl_estimator.heads.reinforce:ReinforceHead",
+        _DISCRETE + _CONTINUOUS,
+        ("policy",),
+        _REINFORCE,
+        "episodes",
+    ),
 }
+SETTINGS_OF_SOME = tuple(sorted({key for known in ALGORITHMS.values() for key in known.settings}))
+
+SETTINGS_BY_EXPLORATION = {
+    "epsilon_greedy": ("initial_epsilon", "final_epsilon"),
+    "gaussian": ("noise_scale", "final_noise_scale"),
+    "ornstein_uhlenbeck": ("noise_scale", "final_noise_scale", "mean_reversion"),
+    "parameter_noise": ("parameter_distance", "initial_parameter_scale"),
+    "noisy_net": ("noisy_scale",),
+    "policy": (),
+}
+
+
+def algorithm(name: str) -> Algorithm:
+    """One of ours, or what the user's `module:Class` says of itself. That imports their module."""
+    if name in ALGORITHMS:
+        return ALGORITHMS[name]
+    head = import_callable(name, "agent.algo")
+    if not isinstance(head, type) or not hasattr(head, "objectives"):
+        raise UserError(f"agent.algo: {name} is not a head. Make it a subclass of rl_estimator.Head.")
+    says: Any = head
+    return Algorithm(
+        name, says.action_kinds, says.exploration, SETTINGS_OF_SOME, says.sampling, says.defaults
+    )
+
+
+def explorations(name: str, discrete: bool) -> Tuple[str, ...]:
+    """The kinds of exploration open to this algorithm on such actions."""
+    unsuited = ("gaussian", "ornstein_uhlenbeck") if discrete else ("epsilon_greedy",)
+    return tuple(kind for kind in algorithm(name).exploration if kind not in unsuited)

@@ -1,42 +1,52 @@
-"""Defaults that follow from other choices. Each layer lies over the schema's, and under the user's."""
+"""The defaults that a run's `defaults_version` and its situation imply."""
 
-from typing import Any, Dict
+from typing import List
 
-from rl_estimator.config.algorithms import ALGORITHMS
+from rl_estimator.config import defaults_1, defaults_2
+from rl_estimator.config.algorithms import ACTION_NOISE, ALGORITHMS, algorithm, explorations
+from rl_estimator.config.situation import Layer, Rule, Settings, Situation
+from rl_estimator.specs import DiscreteActions
 
-Settings = Dict[str, Any]
+LAYERS_BY_VERSION = [defaults_1.LAYERS, defaults_2.LAYERS]
 
-BY_ALGO: Dict[str, Settings] = {
-    name: {**algorithm.defaults, "exploration.kind": algorithm.exploration[0]}
-    for name, algorithm in ALGORITHMS.items()
-}
-# Without these, DQN stalls on Acrobot and hovers on LunarLander on many seeds.
-WITH_DQN_BUT_NO_CORE_OR_IMAGES: Settings = {"agent.dueling": True, "network.layer_norm": True}
-WITH_CORE: Settings = {"network.hidden": [64]}
-WITH_CORE_AND_REPLAY: Settings = {"train.batch_size": 16, "train.collect_steps": 128, "train.updates": 16}
-# A stored GTrXL state holds old weights' encodings. Burning in for the length of its memory renews them all.
-WITH_GTRXL_AND_REPLAY: Settings = {"replay.burn_in": 8}
-WITH_IMAGES: Settings = {"network.hidden": [128]}
-WITH_IMAGES_AND_REPLAY: Settings = {
-    "agent.learning_rate": 5e-4,
-    "train.batch_size": 32,
-    "train.collect_steps": 64,
-    "train.updates": 16,
-}
-# One noise scale suits every layer only if the layers are normalised.
-WITH_PARAMETER_NOISE: Settings = {"network.layer_norm": True}
+_TD3_ONLY = (
+    "agent.twin_critics",
+    "agent.actor_every_updates",
+    "agent.target_noise",
+    "agent.target_noise_clip",
+    "agent.saturation_penalty",
+    "exploration.noise_scale",
+    "exploration.final_noise_scale",
+    "exploration.mean_reversion",
+    "exploration.parameter_distance",
+    "exploration.initial_parameter_scale",
+)
 
 
-def defaults_for(algo: str, core: str, exploration: str, images: bool) -> Settings:
-    replays = algo != "reinforce"
-    layers = [
-        (True, BY_ALGO.get(algo, {})),
-        (algo == "dqn" and core == "none" and not images, WITH_DQN_BUT_NO_CORE_OR_IMAGES),
-        (images, WITH_IMAGES),
-        (images and replays, WITH_IMAGES_AND_REPLAY),
-        (core != "none", WITH_CORE),
-        (core != "none" and replays, WITH_CORE_AND_REPLAY),
-        (core == "gtrxl" and replays, WITH_GTRXL_AND_REPLAY),
-        (exploration == "parameter_noise", WITH_PARAMETER_NOISE),
-    ]
-    return {key: value for applies, layer in layers if applies for key, value in layer.items()}
+def algorithm_for(run: Situation) -> str:
+    """For a run that names none."""
+    assert run.spec is not None
+    if isinstance(run.spec.actions, DiscreteActions):
+        return "dqn"
+    means_td3 = run.sets(*_TD3_ONLY) or run.plain.exploration.kind in ACTION_NOISE
+    return "td3" if means_td3 or run.plain.defaults_version == 1 else "sac"
+
+
+def defaults_for(run: Situation) -> Settings:
+    layers: List[Layer] = sum(LAYERS_BY_VERSION[: run.plain.defaults_version], [])
+    settings = _of_algorithm(run)
+    for layer in layers:
+        if layer.applies(run):
+            settings.update(
+                {k: v.value(run) if isinstance(v, Rule) else v for k, v in layer.settings.items()}
+            )
+    return {**settings, **(algorithm(run.algo).defaults if run.algo and run.spec else {})}
+
+
+def _of_algorithm(run: Situation) -> Settings:
+    """A user's head is asked only once there is an environment, so that reading settings imports nothing."""
+    if run.algo not in ALGORITHMS and not (run.algo and run.spec):
+        return {}
+    entry = algorithm(run.algo)
+    kinds = explorations(run.algo, isinstance(run.spec.actions, DiscreteActions)) if run.spec else ()
+    return {"exploration.kind": (*kinds, *entry.exploration)[0], "replay.sampling": entry.sampling}

@@ -3,25 +3,21 @@
 import json
 import os
 from pathlib import Path
-from typing import Any, Dict, List, Mapping, Optional, Union
+from typing import Any, Dict, List, Mapping, Optional, Tuple, Union
 
 import pydantic
 
 from rl_estimator.config import reading
-from rl_estimator.config.defaults import Settings, defaults_for
-from rl_estimator.config.schema import KEYS, SECTIONS, Config
+from rl_estimator.config.defaults import defaults_for
+from rl_estimator.config.presets import earlier_preset, find_config, preset_name
+from rl_estimator.config.schema import KEYS, SECTIONS, Config, Preset
+from rl_estimator.config.situation import Settings, Situation
 from rl_estimator.errors import UserError, suggest
+from rl_estimator.specs import EnvSpec
 
-_PACKAGE = Path(__file__).resolve().parent.parent
-_OPEN_KEYS = ("env.kwargs", "network.torso_kwargs")
+_OPEN_KEYS = ("env.kwargs", "network.torso_kwargs", "agent.head_kwargs")
 
 Source = Union[None, str, Path, Config, Mapping[str, Any]]
-
-
-def presets() -> Dict[str, Path]:
-    installed = _PACKAGE / "presets"
-    folder = installed if installed.is_dir() else _PACKAGE.parent / "configs"
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
 def load_config(source: Source = None, overrides: Optional[Mapping[str, Any]] = None) -> Config:
@@ -31,31 +27,52 @@ def load_config(source: Source = None, overrides: Optional[Mapping[str, Any]] = 
     """
     chosen: Settings = {}
     places: Dict[str, str] = {}
+    preset = None
     if isinstance(source, Config):
-        chosen = chosen_settings(source)
+        chosen, preset = chosen_settings(source), source._preset
     elif isinstance(source, Mapping):
         _merge(chosen, source, "", places)
     elif source is not None:
-        path = _find(source)
-        values, lines = reading.read_file(path)
-        if not isinstance(values, (dict, type(None))):
-            raise UserError(f"{path} must hold sections and keys, such as 'train: {{env_steps: 50000}}'.")
-        places = {key: f"{path}, line {line}: " for key, line in lines.items()}
-        _refuse_two_spellings(values or {}, lines, path)
-        _merge(chosen, values or {}, "", places)
+        path = find_config(source)
+        name = preset_name(path)
+        if name is not None:
+            path = earlier_preset(name, (overrides or {}).get("defaults_version")) or path
+        chosen, places = _read(path)
+        preset = None if name is None else Preset(name, chosen_settings(build(chosen, places=places)), [])
     changes: Settings = {key: chosen[key] for key in _OPEN_KEYS if key in chosen}
     _merge(changes, overrides or {}, "", {})
     places = {key: place for key, place in places.items() if key not in changes}
     config = build({**chosen, **changes}, places=places)
     _require_storable(config)
+    if preset is not None:
+        overridden = {*preset.overridden, *changes}.difference(_OPEN_KEYS)
+        config._preset = preset._replace(overridden=sorted(overridden))
     return config
+
+
+def load_stored(source: Union[Path, Mapping[str, Any]]) -> Config:
+    """Reads settings that a run wrote. Release 0.1.0 wrote no `defaults_version`."""
+    chosen, places = _read(source) if isinstance(source, Path) else (chosen_settings(load_config(source)), {})
+    return build({"defaults_version": 1, **chosen}, places=places)
+
+
+def _read(path: Path) -> Tuple[Settings, Dict[str, str]]:
+    """A file's settings, and where each stands."""
+    values, lines = reading.read_file(path)
+    if not isinstance(values, (dict, type(None))):
+        raise UserError(f"{path} must hold sections and keys, such as 'train: {{env_steps: 50000}}'.")
+    places = {key: f"{path}, line {line}: " for key, line in lines.items()}
+    _refuse_two_spellings(values or {}, lines, path)
+    chosen: Settings = {}
+    _merge(chosen, values or {}, "", places)
+    return chosen, places
 
 
 def chosen_settings(config: Config) -> Settings:
     """The choices that give this Config again, also after `model_copy` or after `resolve`."""
-    chosen = config._chosen or _set_fields(config)
+    chosen = _set_fields(config) if config._chosen is None else config._chosen
     # A Config that was constructed directly holds the schema's defaults, and none that its choices imply.
-    expected = (build(chosen) if config._chosen else Config()).flat()
+    expected = (Config() if config._chosen is None else build(chosen)).flat()
     return {key: value for key, value in config.flat().items() if key in chosen or value != expected[key]}
 
 
@@ -81,24 +98,15 @@ def parse_assignments(assignments: List[str]) -> Settings:
     return overrides
 
 
-def build(chosen: Settings, images: bool = False, places: Optional[Dict[str, str]] = None) -> Config:
+def build(
+    chosen: Settings, spec: Optional[EnvSpec] = None, places: Optional[Dict[str, str]] = None
+) -> Config:
     """The Config with these choices over the defaults that they imply."""
-    plain = _validate(chosen, places or {})
-    implied = defaults_for(plain.agent.algo or "", plain.network.core, plain.exploration.kind, images)
+    implied = defaults_for(Situation(_validate(chosen, places or {}), chosen, spec))
     config = _validate({**implied, **chosen}, {})
     values = config.flat()
     config._chosen = {key: values[key] for key in chosen}
     return config
-
-
-def _find(source: Union[str, Path]) -> Path:
-    path = Path(os.path.expanduser(source))
-    if os.path.exists(path) and not path.is_dir():  # A pipe will do.
-        return path
-    known = presets()
-    if str(source) in known:
-        return known[str(source)]
-    raise UserError(f"{source} is neither a config file nor a preset.{suggest(path.stem, known)}")
 
 
 def _refuse_two_spellings(values: Dict[str, Any], lines: reading.Lines, path: Path) -> None:
@@ -112,7 +120,8 @@ def _refuse_two_spellings(values: Dict[str, Any], lines: reading.Lines, path: Pa
 
 def _require_storable(config: Config) -> None:
     """A run whose config.yaml cannot be read could never be resumed or exported."""
-    if config.env.kwargs or config.env.wrappers or config.network.torso_kwargs or config.replay.prefill:
+    values = config.flat()
+    if any(values[key] for key in (*_OPEN_KEYS, "env.wrappers", "replay.prefill")):
         try:
             reading.require_readable(config.model_dump(), "The run's config.yaml")
         except UserError as error:

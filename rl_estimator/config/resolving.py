@@ -1,10 +1,12 @@
 """Completes a Config once the environment is known, and rejects what makes no sense, before any graph."""
 
-from typing import Iterator, Tuple
+from typing import Iterator, List, Optional, Tuple
 
-from rl_estimator.config.algorithms import ALGORITHMS
+from rl_estimator.config.algorithms import SETTINGS_BY_EXPLORATION, SETTINGS_OF_SOME, algorithm, explorations
+from rl_estimator.config.defaults import algorithm_for
 from rl_estimator.config.loading import build, chosen_settings
-from rl_estimator.config.schema import Config, is_fixed
+from rl_estimator.config.schema import Config
+from rl_estimator.config.situation import Settings, Situation
 from rl_estimator.errors import UserError
 from rl_estimator.specs import DiscreteActions, EnvSpec
 
@@ -18,56 +20,78 @@ _USUAL_EVAL_STEPS = 3000
 def resolve(config: Config, spec: EnvSpec) -> Config:
     """Fills in the algorithm and the schedules' lengths, which then stay as they are when the run grows."""
     chosen = chosen_settings(config)
-    discrete = isinstance(spec.actions, DiscreteActions)
-    chosen["agent.algo"] = config.agent.algo or ("dqn" if discrete else "td3")
-    total = config.train.env_steps
-    chosen["agent.schedule_steps"] = config.agent.schedule_steps or total
-    chosen["exploration.decay_steps"] = config.exploration.decay_steps or max(1, total // 5)
-    if config.eval.min_steps is None:
-        chosen["eval.min_steps"] = 0 if "eval.episodes" in chosen else _USUAL_EVAL_STEPS
-    resolved = build(chosen, images=spec.has_images)
-    for broken, message in _rules(resolved, discrete):
-        if broken:
-            raise UserError(message)
+    resolved = _completed(config, chosen, spec)
+    refusal = _refusal(resolved, spec)
+    if refusal and "defaults_version" not in chosen:  # New defaults never cost a command its validity.
+        released = {**chosen, "defaults_version": 1}
+        resolved = _completed(build(released), released, spec)
+        refusal = _refusal(resolved, spec) and refusal
+    if refusal:
+        raise UserError(refusal)
     return resolved
 
 
-def resume_with(stored: Config, requested: Config) -> Config:
-    """The stored settings, with the new choices laid over them."""
-    before = stored.flat()
-    changes = chosen_settings(requested)
-    for key in ("agent.algo", "agent.schedule_steps", "exploration.decay_steps", "eval.min_steps"):
-        if changes.get(key, "") is None:
-            del changes[key]
-    refused = [
-        f"\n  {key}: {before[key]!r} in the run, {value!r} now"
-        for key, value in changes.items()
-        if is_fixed(key) and value != before[key]
+def ignored_settings(requested: Config, resolved: Config) -> List[str]:
+    """Keys that the user has changed, and that this run never reads."""
+    by_kind = {
+        kind: [f"exploration.{name}" for name in names] for kind, names in SETTINGS_BY_EXPLORATION.items()
+    }
+    unread = {*SETTINGS_OF_SOME, *(key for keys in by_kind.values() for key in keys), "agent.weight_decay"}
+    unread -= {*algorithm(resolved.agent.algo or "").settings, *by_kind[resolved.exploration.kind]}
+    if resolved.agent.optimizer == "adamw":
+        unread.remove("agent.weight_decay")
+    # A run's config.yaml names every key, so a mention alone is no mistake.
+    untouched = build(
+        {"agent.algo": resolved.agent.algo, "defaults_version": resolved.defaults_version}
+    ).flat()
+    return [
+        key for key, value in chosen_settings(requested).items() if key in unread and value != untouched[key]
     ]
-    if refused:
-        raise UserError(
-            f"This run cannot go on with these changes:{''.join(refused)}\n"
-            "Leave them out to resume, or give a new --model_dir."
-        )
-    return build({**before, **changes})
+
+
+def _completed(config: Config, chosen: Settings, spec: EnvSpec) -> Config:
+    total, decay_part = config.train.env_steps, 5 if config.defaults_version == 1 else 10
+    filled = {
+        "agent.algo": config.agent.algo or algorithm_for(Situation(config, chosen, spec)),
+        "agent.schedule_steps": config.agent.schedule_steps or total,
+        "exploration.decay_steps": config.exploration.decay_steps or max(1, total // decay_part),
+    }
+    if config.eval.min_steps is None:
+        filled["eval.min_steps"] = 0 if "eval.episodes" in chosen else _USUAL_EVAL_STEPS
+    return build({**chosen, **filled}, spec)
+
+
+def _refusal(config: Config, spec: EnvSpec) -> Optional[str]:
+    rules = _rules(config, isinstance(spec.actions, DiscreteActions))
+    return next((message for broken, message in rules if broken), None)
 
 
 def _rules(config: Config, discrete: bool) -> Iterator[Tuple[bool, str]]:
     agent, network, replay, train = config.agent, config.network, config.replay, config.train
     algo = agent.algo or ""
-    kinds, takes = ALGORITHMS[algo].exploration, ALGORITHMS[algo].actions
-    given, usual = ("discrete", "dqn") if discrete else ("continuous", "td3")
+    entry = algorithm(algo)
+    kinds, takes = explorations(algo, discrete), entry.actions
+    given, usual = ("discrete", "dqn") if discrete else ("continuous", "sac")
     yield given not in takes, f"{algo} needs {takes[0]} actions, and these are {given}. Use --algo={usual}."
     yield (
         config.exploration.kind not in kinds,
         f"{algo} cannot explore by {config.exploration.kind}. Set exploration.kind to {' or '.join(kinds)}.",
     )
+    yield replay.sampling != entry.sampling, f"{algo} needs replay.sampling={entry.sampling}. Leave it out."
+    yield (
+        bool(agent.head_kwargs) and ":" not in algo,
+        f"agent.head_kwargs is for a head of your own, and {algo} is ours. Leave it out.",
+    )
     for key, used in (
         ("dueling", agent.dueling),
+        ("factored", agent.factored),
         ("munchausen", agent.munchausen),
         ("distribution", agent.distribution != "none"),
     ):
-        yield used and algo != "dqn", f"agent.{key} belongs to dqn, not to {algo}. Leave it out."
+        yield (
+            used and algo != "dqn" and ":" not in algo,
+            f"agent.{key} belongs to dqn, not to {algo}. Leave it out.",
+        )
     yield (
         agent.value_rescaling and (agent.distribution != "none" or config.on_policy),
         "agent.value_rescaling needs a plain TD value, which distributions and reinforce lack. Turn it off.",
@@ -99,7 +123,7 @@ def _rules(config: Config, discrete: bool) -> Iterator[Tuple[bool, str]]:
         "checkpoint.export_best_to needs evaluations to find the best. Set eval.every_steps above 0.",
     )
     if config.on_policy:
-        fresh = "reinforce learns from its own fresh episodes, each once, so"
+        fresh = f"{algo} learns from its own fresh episodes, each once, so"
         yield replay.prioritized, f"{fresh} it cannot use replay.prioritized. Turn that off."
         yield bool(replay.prefill), f"{fresh} it cannot use logged data. Leave out replay.prefill."
         yield train.updates != 1, f"{fresh} train.updates must be 1."
@@ -107,7 +131,7 @@ def _rules(config: Config, discrete: bool) -> Iterator[Tuple[bool, str]]:
         yield config.distributed.actors > 0, f"{fresh} it cannot use the stale weights of distributed.actors."
         yield (
             train.xla == "true",
-            "reinforce's batches change size, so XLA would compile each. Set train.xla=auto.",
+            f"{algo}'s batches change size, so XLA would compile each. Set train.xla=auto.",
         )
     span = config.env.frame_stack + agent.n_step
     span += 2 * replay.sequence_length + replay.burn_in if config.has_memory else 0

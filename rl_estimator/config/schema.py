@@ -1,6 +1,10 @@
-"""Every setting, with its type, base default and meaning. docs/config.md is generated from this."""
+"""Every setting, with its type, base default and meaning. docs/config.md is generated from this.
 
-from typing import Any, Dict, List, Optional, Union
+A base default never changes, and a new key's is the value with which it does nothing. So settings that were
+stored before a key existed keep their meaning. Better defaults are a new version in defaults.py.
+"""
+
+from typing import Any, Dict, List, NamedTuple, Optional, Union
 
 from pydantic import Field, PrivateAttr
 from typing_extensions import Annotated
@@ -20,7 +24,17 @@ from rl_estimator.config.types import (
     setting,
 )
 
+DEFAULTS_VERSION = 2
+
 Widths = Annotated[List[Size], AS_LIST]
+
+
+class Preset(NamedTuple):
+    """Where some of a Config's choices came from."""
+
+    name: str
+    settings: Dict[str, Any]
+    overridden: List[str]  # The keys that the user set as well.
 
 
 class EnvConfig(Section):
@@ -40,13 +54,16 @@ class EnvConfig(Section):
 class AgentConfig(Section):
     algo: Optional[str] = setting(
         None,
-        "Unset: `dqn` for discrete actions, `td3` for continuous ones.",
+        "Ours, or your head as `module:Class`. Unset: `dqn` for discrete actions and `sac` for continuous "
+        "ones, or `td3` where you set one of its keys.",
         choices=" ".join(ALGORITHMS),
+        or_path=True,
         fixed=True,
     )
+    head_kwargs: Arguments = setting({}, "Arguments for your own head.")
     discount: Fraction = setting(0.99, "Discount for each step.")
     n_step: Size = setting(3, "Rewards summed before a target bootstraps.")
-    learning_rate: Positive = setting(1e-3, "Adam's step size.")
+    learning_rate: Positive = setting(1e-3, "The optimiser's step size.")
     actor_learning_rate: Optional[Positive] = setting(None, "The actor's own step size (DDPG, TD3, SAC).")
     learning_rate_schedule: str = setting(
         "linear", "How both step sizes decay.", choices="constant linear cosine"
@@ -55,7 +72,11 @@ class AgentConfig(Section):
     schedule_steps: Optional[Size] = setting(
         None, "Length of the step-size and importance schedules. Unset: the run's first `train.env_steps`."
     )
-    adam_epsilon: Positive = setting(1e-7, "Added to Adam's denominator.")
+    optimizer: str = setting(
+        "adam", "How weights follow gradients.", choices="adam adamw rmsprop sgd", fixed=True
+    )
+    weight_decay: NonNegative = setting(0.01, "AdamW: how fast kernels shrink, relative to the step size.")
+    adam_epsilon: Positive = setting(1e-7, "Added to the denominator of Adam, AdamW and RMSProp.")
     max_gradient_norm: Optional[Positive] = setting(10.0, "Clips each objective's gradient. `null` is off.")
     loss: str = setting("squared", "Loss on the TD error.", choices="squared huber")
     normalize_rewards: Flag = setting(
@@ -90,7 +111,7 @@ class AgentConfig(Section):
         0.0, "DDPG, TD3: weight of the penalty that keeps the actor off the flat ends of its `tanh`."
     )
     initial_temperature: Positive = setting(1.0, "SAC: the entropy weight at the start.")
-    target_entropy: Optional[Float] = setting(None, "SAC: the entropy aimed at. Unset: -1 a dimension.")
+    target_entropy: Optional[Float] = setting(None, "SAC: the entropy aimed at. `null` is -1 a dimension.")
     baseline: str = setting(
         "value", "REINFORCE: what is taken from returns.", choices="none standardize value", fixed=True
     )
@@ -132,7 +153,7 @@ class ExplorationConfig(Section):
     initial_epsilon: Fraction = setting(1.0, "Chance of a random action at the start.")
     final_epsilon: Fraction = setting(0.05, "That chance after the decay.")
     decay_steps: Optional[Size] = setting(
-        None, "Length of the decay. Unset: a fifth of the run's first `train.env_steps`."
+        None, "Length of the decay. Unset: a tenth of the run's first `train.env_steps`."
     )
     noise_scale: NonNegative = setting(0.2, "Deviation of action noise, on the ±1 scale.")
     final_noise_scale: Optional[NonNegative] = setting(
@@ -148,6 +169,12 @@ class ExplorationConfig(Section):
 
 class ReplayConfig(Section):
     capacity: Size = setting(100_000, "Steps kept. An episode's last observation takes one.", fixed=True)
+    sampling: str = setting(
+        "replay",
+        "Set by the algorithm: draws from replay, or each new episode once.",
+        choices="replay episodes",
+        fixed=True,
+    )
     prioritized: Flag = setting(False, "Sample in proportion to TD error.", fixed=True)
     priority_exponent: NonNegative = setting(0.6, "Power that errors are raised to.")
     importance_exponent: Fraction = setting(
@@ -166,7 +193,11 @@ class TrainConfig(Section):
     batch_size: Size = setting(64, "Transitions, or with a core sequences, in an update.")
     threads: Size = setting(1, "Threads inside an operation. Results depend on it.")
     xla: str = setting("auto", "Compile the round. `auto` does where that pays.", choices="auto true false")
+    device: str = setting("cpu", "Where it learns. Only the CPU resumes exactly.", choices="cpu gpu")
     log_every_steps: Size = setting(1000, "Steps between lines of metrics.")
+    histograms: Flag = setting(
+        False, "Show the weights' histograms in TensorBoard, with each line of metrics."
+    )
 
 
 class EvalConfig(Section):
@@ -200,6 +231,9 @@ class Config(Section):
     """A run's settings. It is immutable: `load_config(config, {...})` makes a changed copy."""
 
     seed: Count = setting(0, "Seeds the weights, the environments, exploration and sampling.", fixed=True)
+    defaults_version: Annotated[Size, Field(le=DEFAULTS_VERSION)] = setting(
+        DEFAULTS_VERSION, "Which defaults and presets apply. 1 gives those of release 0.1.0.", fixed=True
+    )
     env: EnvConfig = Field(default_factory=EnvConfig)
     agent: AgentConfig = Field(default_factory=AgentConfig)
     network: NetworkConfig = Field(default_factory=NetworkConfig)
@@ -211,7 +245,8 @@ class Config(Section):
     distributed: DistributedConfig = Field(default_factory=DistributedConfig)
 
     # What the user chose, by dotted key. Everything else is a default, and may follow later choices.
-    _chosen: Dict[str, Any] = PrivateAttr(default_factory=dict)
+    _chosen: Optional[Dict[str, Any]] = PrivateAttr(None)
+    _preset: Optional[Preset] = PrivateAttr(None)
 
     def flat(self) -> Dict[str, Any]:
         """Every value, by dotted key."""
@@ -227,13 +262,14 @@ class Config(Section):
 
     @property
     def on_policy(self) -> bool:
-        return self.agent.algo == "reinforce"
+        return self.replay.sampling != "replay"
 
 
+TOP_KEYS = ["seed", "defaults_version"]
 SECTIONS: Dict[str, Any] = {
-    name: field.annotation for name, field in Config.model_fields.items() if name != "seed"
+    name: field.annotation for name, field in Config.model_fields.items() if name not in TOP_KEYS
 }
-KEYS = ["seed"] + [f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields]
+KEYS = TOP_KEYS + [f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields]
 
 
 def is_fixed(key: str) -> bool:

@@ -73,9 +73,11 @@ Arguments = Annotated[Dict[str, Any], BeforeValidator(_as_mapping)]
 AS_LIST = BeforeValidator(_as_list)
 
 
-def setting(default: Any, description: str, *, choices: str = "", fixed: bool = False) -> Any:
-    """Declares a key. A `fixed` key cannot change when a run resumes."""
-    extra: Dict[str, Any] = {"choices": choices.split(), "fixed": fixed}
+def setting(
+    default: Any, description: str, *, choices: str = "", or_path: bool = False, fixed: bool = False
+) -> Any:
+    """Declares a key. `or_path` also allows `module:name`. A `fixed` key cannot change when a run resumes."""
+    extra: Dict[str, Any] = {"choices": choices.split(), "or_path": or_path, "fixed": fixed}
     return Field(default, description=description, json_schema_extra=extra)
 
 
@@ -94,6 +96,8 @@ class Section(BaseModel):
             value = None
         if not choices or (value is None and "none" not in choices):
             return _path_as_text(value)
+        if isinstance(value, str) and ":" in value and cls.traits(info.field_name)["or_path"]:
+            return value.strip()
         word = str(truth(value)).strip().lower()
         if word not in choices:
             raise ValueError(f"not a choice.{suggest(word, choices)}")

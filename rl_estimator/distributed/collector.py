@@ -11,16 +11,18 @@ from typing import Any, Deque, Dict, List, Optional, Tuple
 import numpy as np
 
 from rl_estimator.acting.collector import Collected, Request
+from rl_estimator.config.schema import Config
 from rl_estimator.distributed import cluster
 from rl_estimator.distributed.worker import RolloutWorker, actor_config
 from rl_estimator.errors import UserError
-from rl_estimator.estimator.blueprint import Blueprint
+from rl_estimator.plans.run_spec import RunSpec
 
 _CALLS_AHEAD = 2  # For each actor: one at work and one waiting. This bounds the queue.
 _FEWEST_STEPS_A_CALL = 32  # A call costs the learner about as much however short it is.
 _MOST_FRUITLESS_LIVES = 3
 _POLL_SECONDS = 0.2
 _SECONDS_BEFORE_WARNING = 60
+_MOST_SECONDS_TO_START = 1800  # A cluster that adds machines on demand takes minutes.
 _SECONDS_TO_CLOSE = 2
 
 logger = logging.getLogger(__name__)
@@ -44,10 +46,11 @@ class RayCollector:
     """A Collector. Actors get work only as the learner takes theirs, so steps never outrun updates."""
 
     inside_episode = False  # Only REINFORCE asks, and it cannot run here.
+    inside_step = False  # Actors' steps are never the same twice, so there is nothing to keep.
 
-    def __init__(self, blueprint: Blueprint) -> None:
-        self._blueprint = blueprint
-        self._config = config = blueprint.config
+    def __init__(self, run: RunSpec) -> None:
+        self._run = run
+        self._config = config = run.config
         actors, envs = config.distributed.actors, config.env.num_envs
         share = max(config.train.collect_steps / actors, _FEWEST_STEPS_A_CALL)
         self._steps_a_call = math.ceil(share / envs) * envs
@@ -77,6 +80,11 @@ class RayCollector:
                 episodes += part.episodes
                 env_steps += part.env_steps
                 acting, stepping = acting + part.seconds_acting, stepping + part.seconds_environment
+            elif waited > _MOST_SECONDS_TO_START and not self._ready():
+                raise UserError(
+                    f"No Ray actor has started in {_MOST_SECONDS_TO_START // 60} minutes. Each needs a free "
+                    "CPU in the cluster (see `ray status`), and an environment whose constructor returns."
+                )
             elif waited > _SECONDS_BEFORE_WARNING and not warned and not self._ready():
                 warned = True
                 logger.warning("No Ray actor has started yet. Each needs a free CPU in the cluster.")
@@ -85,6 +93,12 @@ class RayCollector:
         return Collected(
             env_steps - request.env_steps, rows, episodes, waited * acting_share, waited * (1 - acting_share)
         )
+
+    def reconfigure(self, config: Config) -> None:
+        self._config = config
+        for remote in self._remotes:
+            if remote.handle is not None:
+                remote.handle.reconfigure.remote(config)
 
     def metrics(self, env_steps: int) -> Dict[str, float]:
         reports = [remote.gauges for remote in self._remotes if remote.gauges]
@@ -138,7 +152,7 @@ class RayCollector:
         remote.fruitless_lives += 1
         remote.handle = self._worker_class.remote()
         try:
-            call = remote.handle.start.remote(self._blueprint._replace(config=config), os.getcwd())
+            call = remote.handle.start.remote(self._run._replace(config=config), os.getcwd())
         except TypeError as error:
             cause = str(error.__cause__ or error).splitlines()[0]
             raise UserError(

@@ -8,10 +8,12 @@ import numpy as np
 from rl_estimator import randomness
 from rl_estimator.acting.collector import Collected, LocalCollector, Request
 from rl_estimator.agent.agent import Agent
-from rl_estimator.compat import session_config, tf
+from rl_estimator.compat import tf
 from rl_estimator.config.schema import Config
-from rl_estimator.estimator.blueprint import Blueprint
-from rl_estimator.estimator.graph_actor import CollectingActor, build_acting
+from rl_estimator.inference.graph_actor import CollectingActor, build_acting
+from rl_estimator.plans.run_spec import RunSpec
+from rl_estimator.process_setup import set_up_process
+from rl_estimator.session_setup import session_config
 
 # The last actor explores this many times more than the settings say, and the first as many times less.
 _EPSILON_SPREAD = 4.0
@@ -33,14 +35,15 @@ def actor_config(config: Config, index: int, env_steps: int, life: int) -> Confi
 
 
 class RolloutWorker:
-    def start(self, blueprint: Blueprint, directory: str) -> None:
+    def start(self, run: RunSpec, directory: str) -> None:
         """Not the constructor, whose errors Ray would report as a lost actor."""
+        set_up_process()
         if os.path.isdir(directory):
             os.chdir(directory)
-        config = blueprint.config
-        self._collector = LocalCollector(config, blueprint.spec, blueprint.envs(config.env.num_envs))
+        config = run.config
+        self._collector = LocalCollector(config, run.spec, run.envs(config.env.num_envs))
         with tf.Graph().as_default():
-            build_acting(Agent(config, blueprint.spec, blueprint.torso(), learns=False), explores=True)
+            build_acting(Agent(config, run.spec, run.torso(), learns=False), explores=True)
             session = tf.Session(config=session_config(1))
             session.run(tf.global_variables_initializer())
         self._actor = CollectingActor(session)
@@ -56,6 +59,9 @@ class RolloutWorker:
             self._actor, Request(env_steps, end, end, random_until, False, bool)
         )
         return collected, self._collector.metrics(end)
+
+    def reconfigure(self, config: Config) -> None:
+        self._collector.reconfigure(config)
 
     def close(self) -> None:
         self._collector.close()

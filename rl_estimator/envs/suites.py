@@ -6,7 +6,8 @@ import numpy as np
 
 from rl_estimator.envs.factory import import_gym
 from rl_estimator.envs.tasks import StepResult
-from rl_estimator.errors import UserError, import_extra, suggest
+from rl_estimator.errors import UserError, suggest
+from rl_estimator.importing import import_extra
 
 gym = import_gym()
 

@@ -1,18 +1,22 @@
-"""Batches for EVAL and PREDICT, from whole episodes or a user's arrays."""
+"""Batches for TRAIN from replay, and for EVAL and PREDICT from whole episodes or a user's arrays."""
 
+import time
 from typing import Any, Callable, Dict, Iterator, Mapping, Optional
 
 import numpy as np
 
 from rl_estimator.agent.network import core_state_size
+from rl_estimator.arrays import Arrays, row_count
 from rl_estimator.compat import tf
 from rl_estimator.config.schema import Config
 from rl_estimator.errors import UserError, suggest
-from rl_estimator.estimator.streaming import Stream
+from rl_estimator.hooks.counters import Counters
+from rl_estimator.memory.episodic import EpisodicContents
+from rl_estimator.memory.streaming import Stream
 from rl_estimator.networks.encoder import frames_state_size
 from rl_estimator.replay.samplers import sweep, sweep_fields
 from rl_estimator.replay.windows import Transitions, make_windows
-from rl_estimator.specs import ACTION_MASK, Arrays, EnvSpec, Input, row_count
+from rl_estimator.specs import ACTION_MASK, EnvSpec, Input
 from rl_estimator.storage.table import Field
 
 _TRANSITION = ("observation", "action", "reward", "next_observation", "terminated")
@@ -26,6 +30,31 @@ def batched(fields: Mapping[str, Field]) -> Dict[str, Field]:
 
 def state_size(config: Config, spec: EnvSpec) -> int:
     return core_state_size(config) + frames_state_size(config, spec)
+
+
+def rounds(replay: EpisodicContents, counters: Counters) -> Stream:
+    """One round's batches for each step, for as long as the hook that collects finds a round due."""
+
+    def generate() -> Iterator[Arrays]:
+        while counters.round_is_next:
+            started = time.perf_counter()
+            arrays = replay.next_round(counters.env_steps)
+            arrays["env_steps"] = np.int64(counters.env_steps)
+            counters.round_began = time.perf_counter()
+            counters.seconds["sampling"] += counters.round_began - started
+            yield arrays
+
+    return Stream(generate, {**replay.fields(), "env_steps": Field((), np.int64)})
+
+
+def example_features(config: Config, spec: EnvSpec) -> Dict[str, Any]:
+    """How to parse the export's inputs from a tf.Example."""
+    features = {
+        field.name: tf.io.FixedLenFeature(field.shape, tf.float32 if "float" in field.dtype else tf.int64)
+        for field in spec.inputs
+    }
+    size = state_size(config, spec)
+    return {**features, **({"state": tf.io.FixedLenFeature([size], tf.float32)} if size else {})}
 
 
 def evaluation_fields(config: Config, spec: EnvSpec) -> Dict[str, Field]:

@@ -5,8 +5,9 @@ from typing import Any, Dict, List
 import numpy as np
 
 from rl_estimator.acting.policy import Predictor
+from rl_estimator.arrays import Arrays
 from rl_estimator.errors import UserError
-from rl_estimator.specs import ACTION_MASK, Actions, Arrays, DiscreteActions, EnvSpec
+from rl_estimator.specs import ACTION_MASK, Actions, DiscreteActions, EnvSpec
 
 _TOLERANCE = 1e-4  # Relative to the largest value of an output, where that is above 1.
 
@@ -50,7 +51,10 @@ def _agrees(name: str, found: np.ndarray, outputs: Arrays, actions: Actions) -> 
         return _close(found, expected, _TOLERANCE * max(1, np.abs(expected).max()))
     if isinstance(actions, DiscreteActions):
         # Rounding may settle two all but equal scores either way.
-        scores, rows = outputs.get("q_values", outputs.get("probabilities")), np.arange(len(found))
+        rows = np.arange(len(found))
+        scores = outputs.get("q_values", outputs.get("probabilities"))
+        if scores is None:
+            return bool((found == expected).all())
         chosen, best = (scores[rows, actions.from_env(action)] for action in (found, expected))  # type: ignore
         return _close(chosen, best, 1e-6 * max(1, np.abs(best).max()))
     reach = max(1, np.abs(actions.low + actions.high).max())

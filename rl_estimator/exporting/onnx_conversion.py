@@ -4,9 +4,10 @@ import warnings
 from pathlib import Path
 
 from rl_estimator.compat import tf
-from rl_estimator.errors import UserError, import_extra
+from rl_estimator.errors import UserError
 from rl_estimator.exporting.description import ONNX_MODEL
 from rl_estimator.exporting.sessions import SessionPredictor
+from rl_estimator.importing import import_extra
 
 _OPSET = 15  # The newest that onnxruntime 1.10 runs.
 _REMEDY = "Use --format=saved_model, or change the torso."

@@ -1,11 +1,27 @@
 """Predictors that run in TensorFlow: over a checkpoint, and over a SavedModel."""
 
+import json
 import threading
 from pathlib import Path
-from typing import Any, Dict, Sequence, Tuple
+from typing import Any, Dict, Optional, Sequence, Tuple
 
-from rl_estimator.compat import Tensors, fast_callable, session_config, tf
-from rl_estimator.specs import Arrays
+import rl_estimator
+from rl_estimator.acting.policy import Policy
+from rl_estimator.arrays import Arrays
+from rl_estimator.compat import Tensors, tf
+from rl_estimator.exporting.description import (
+    DESCRIPTION,
+    FORMAT_VERSION,
+    MAX_GRAPH_BYTES,
+    SAVED_MODEL,
+    require_file,
+)
+from rl_estimator.exporting.widening import as_computed
+from rl_estimator.inference import named_tensors
+from rl_estimator.inference.named_tensors import POLICY_FACTS
+from rl_estimator.private_api import fast_callable
+from rl_estimator.process_setup import without_noise
+from rl_estimator.session_setup import session_config
 from rl_estimator.storage.files import DamagedError
 
 
@@ -23,12 +39,61 @@ class SessionPredictor:
         key = tuple(dict.fromkeys(names))
         with self._lock:
             if key not in self._callables:
-                fetches = [self.outputs[name] for name in key]
+                fetches = [as_computed(self.outputs[name]) for name in key]
                 self._callables[key] = fast_callable(self.session, list(self.inputs.values()), fetches)
         return dict(zip(key, self._callables[key]([inputs[name] for name in self.inputs])))
 
 
+def describe(
+    format: str,
+    predictor: SessionPredictor,
+    facts: Dict[str, Any],
+    env_steps: Optional[int] = None,
+    evaluation: Optional[Dict[str, Any]] = None,
+) -> Dict[str, Any]:
+    """The content of policy.json. `facts` are the run's `spaces` and `config`."""
+
+    def signature(tensors: Tensors) -> Dict[str, Any]:
+        return {
+            name: {
+                "dtype": tensor.dtype.name,
+                "shape": [-1, *tensor.shape.as_list()[1:]],
+                "tensor": name if format == "onnx" else tensor.name,
+            }
+            for name, tensor in sorted(tensors.items())
+        }
+
+    state = predictor.inputs.get("state")
+    return {
+        "format_version": FORMAT_VERSION,
+        "format": format,
+        "written_by": {"rl_estimator": rl_estimator.__version__, "tensorflow": tf.__version__},
+        "env_steps": env_steps,
+        "evaluation": evaluation,
+        "state_size": 0 if state is None else int(state.shape[1]),
+        "inputs": signature(predictor.inputs),
+        "outputs": signature(predictor.outputs),
+        "spaces": facts["spaces"],
+        "wrappers": facts["config"]["env"]["wrappers"],
+        "config": facts["config"],
+    }
+
+
+def open_stock_export(folder: Path) -> Policy:
+    """What an Estimator or its exporters wrote from our `model_fn`. Its graph stands in for policy.json."""
+    session = open_saved_model(folder).session
+    facts = session.graph.get_collection(POLICY_FACTS)
+    if not facts:
+        raise DamagedError(f"{folder} has no {DESCRIPTION}. Export the policy again, with rl_estimator.")
+    # Not the signature's tensors: its input may be a serialised tf.Example.
+    tensors = named_tensors.lookup(session.graph, "policy")
+    predictor = SessionPredictor(session, tensors["inputs"], tensors["outputs"])
+    return Policy(predictor, describe("saved_model", predictor, json.loads(facts[0])))
+
+
+@without_noise()
 def open_saved_model(folder: Path, threads: int = 1) -> SessionPredictor:
+    require_file(folder / SAVED_MODEL, MAX_GRAPH_BYTES)
     session = tf.Session(graph=tf.Graph(), config=session_config(threads))
     try:
         with session.graph.as_default():

@@ -1,12 +1,16 @@
-"""What a head is given, and what it gives back. It sees rows, never a time axis."""
+"""What a head is given, and what it gives back. It sees rows, never a time axis. See docs/heads.md."""
 
-from typing import Any, List, NamedTuple, Optional
+from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
+
+import numpy as np
 
 from rl_estimator.compat import Tensor, Tensors
 from rl_estimator.config.schema import Config
-from rl_estimator.networks.layers import Named, Noise
-from rl_estimator.networks.weights import Weights
+from rl_estimator.networks.layers import Mlp, Named
+from rl_estimator.networks.weights import Weights, constant
 from rl_estimator.specs import Actions
+
+NoiseShapes = Dict[str, Tuple[Optional[int], ...]]
 
 
 class Rows(NamedTuple):
@@ -23,24 +27,55 @@ class Rows(NamedTuple):
     next_action_mask: Tensor = None
     discounted_return: Tensor = None
     valid: Tensor = None  # 0 for padding; None if there is none.
-    noise: Any = None
+    noise: Tensors = {}  # What `Head.noise_shapes` asks for.
     training: bool = True
 
 
 class Loss(NamedTuple):
-    """Each is [N]."""
+    """What a head's first objective gives. Each is [N]."""
 
     loss: Tensor
     error: Tensor  # Not negative; the row's priority.
-    value: Tensor  # The estimate for the action taken, in scaled reward.
+    value: Tensor  # The estimate for the action taken, in the networks' units of reward.
+
+
+class Objective(NamedTuple):
+    """One thing that a head minimises. In each update they take their steps in order.
+
+    The first gives a `Loss`, and trains the torso, the core and whatever no other names. Each later one
+    gives a loss for each row, and trains only its `variables`.
+    """
+
+    name: str
+    loss: Callable[[Rows, Any], Any]  # Takes the rows, and the target network's head.
+    variables: Sequence[Any] = ()
+    period: int = 1  # Updates between its steps.
+    learning_rate: Optional[float] = None  # Unset: `agent.learning_rate`. Either follows the schedule.
+    optimizer: Optional[str] = None  # Unset: `agent.optimizer`.
 
 
 class Head:
+    """An algorithm: from features to actions, and from rows of experience to losses."""
+
+    action_kinds: Tuple[str, ...] = ("discrete", "continuous")
+    # The first that suits the actions is the default. With "policy", `act` draws them from its seed.
+    exploration: Tuple[str, ...] = ("epsilon_greedy", "gaussian", "ornstein_uhlenbeck", "parameter_noise")
+    sampling = "replay"
+    defaults: Mapping[str, Any] = {}  # By dotted key. The user's settings win.
     has_target = True
 
     def __init__(self, weights: Weights, config: Config, actions: Actions, features: int) -> None:
         self.agent = config.agent
-        self.actor_variables: List[Any] = []  # `actor_loss` trains these, and `loss` all the others.
+        self._weights = weights
+        self._network_config = config.network
+
+    def mlp(self, name: str, inputs: int, outputs: int, output_gain: float = 1.0) -> Mlp:
+        """New layers as `network` describes them, and a linear one. Its `variables` are for an Objective."""
+        return Mlp(self._weights.within(name), self._network_config, inputs, outputs, output_gain=output_gain)
+
+    def variable(self, name: str, initial_value: Any) -> Any:
+        """A new float32 variable, which is trained, saved and copied to the target like any weight."""
+        return self._weights.new(name, np.shape(initial_value), constant(initial_value))
 
     def act(
         self, features: Tensor, action_mask: Tensor, seed: Optional[Tensor] = None, named: Named = None
@@ -52,12 +87,12 @@ class Head:
         """`target` is the target network's head."""
         raise NotImplementedError
 
-    def actor_loss(self, features: Tensor, noise: Noise) -> Tensor:
-        raise NotImplementedError
+    def objectives(self) -> List[Objective]:
+        return [Objective("main", self.loss)]
 
-    def noise_size(self, rows: Tensor) -> Tensor:
-        """How many normal numbers an update takes from its Noise."""
-        return 0
+    def noise_shapes(self) -> NoiseShapes:
+        """The standard normal numbers that an update needs, by name. None stands for the count of rows."""
+        return {}
 
     def gauges(self) -> Tensors:
         """Scalars for the metrics."""

@@ -1,11 +1,11 @@
 """One critic or two, for continuous actions."""
 
 import functools
-from typing import List
+from typing import Any, Callable, List
 
 from rl_estimator.compat import Tensor, tf
-from rl_estimator.config.schema import Config
-from rl_estimator.heads.base import Loss, Rows
+from rl_estimator.config.schema import AgentConfig, Config
+from rl_estimator.heads.base import Loss, Objective, Rows
 from rl_estimator.heads.values import Scalar
 from rl_estimator.networks.layers import Mlp
 from rl_estimator.networks.weights import Weights
@@ -34,3 +34,9 @@ class Critics:
     def _outputs(self, features: Tensor, action: Tensor, count: int = 2) -> List[Tensor]:
         inputs = tf.concat([features, action], axis=1)
         return [tf.reshape(network(inputs), [-1]) for network in self._networks[:count]]
+
+
+def actor_objective(
+    loss: Callable[[Rows, Any], Tensor], variables: List[Any], agent: AgentConfig
+) -> Objective:
+    return Objective("actor", loss, variables, agent.actor_every_updates, agent.actor_learning_rate)

@@ -1,12 +1,12 @@
 """DDPG (Lillicrap et al., 2016) and TD3 (Fujimoto et al., 2018), which adds three settings to it."""
 
-from typing import Optional
+from typing import List, Optional
 
 from rl_estimator.compat import Tensor, Tensors, tf
 from rl_estimator.config.schema import Config
-from rl_estimator.heads.base import Head, Loss, Rows
-from rl_estimator.heads.critics import Critics
-from rl_estimator.networks.layers import Mlp, Named, Noise
+from rl_estimator.heads.base import Head, Loss, NoiseShapes, Objective, Rows
+from rl_estimator.heads.critics import Critics, actor_objective
+from rl_estimator.networks.layers import Named
 from rl_estimator.networks.weights import Weights
 from rl_estimator.ops import losses
 from rl_estimator.specs import Actions
@@ -16,9 +16,7 @@ class DeterministicHead(Head):
     def __init__(self, weights: Weights, config: Config, actions: Actions, features: int) -> None:
         super().__init__(weights, config, actions, features)
         self._dimensions = actions.agent_shape[0]  # type: ignore[misc]
-        actor_weights = weights.within("actor")
-        self._actor = Mlp(actor_weights, config.network, features, self._dimensions, output_gain=0.1)
-        self.actor_variables = actor_weights.trainable
+        self._actor = self.mlp("actor", features, self._dimensions, output_gain=0.1)
         self.critics = Critics(weights, config, features + self._dimensions)
 
     def act(
@@ -34,18 +32,22 @@ class DeterministicHead(Head):
         next_action = target.action(rows.target_next_features)
         if self.agent.target_noise:
             bound = self.agent.target_noise_clip
-            smoothing = tf.clip_by_value(
-                self.agent.target_noise * rows.noise.like(next_action), -bound, bound
-            )
+            smoothing = tf.clip_by_value(self.agent.target_noise * rows.noise["smoothing"], -bound, bound)
             next_action = tf.clip_by_value(next_action + smoothing, -1.0, 1.0)
         return self.critics.loss(rows, target.critics.lowest(rows.target_next_features, next_action))
 
-    def actor_loss(self, features: Tensor, noise: Noise) -> Tensor:
-        raw = self._actor(features)
-        loss = -self.critics.first(features, tf.tanh(raw))
+    def actor_loss(self, rows: Rows, target: "DeterministicHead") -> Tensor:
+        raw = self._actor(rows.features)
+        loss = -self.critics.first(rows.features, tf.tanh(raw))
         if self.agent.saturation_penalty:
             loss += self.agent.saturation_penalty * losses.saturation(raw)
         return loss
 
-    def noise_size(self, rows: Tensor) -> Tensor:
-        return rows * self._dimensions if self.agent.target_noise else 0
+    def objectives(self) -> List[Objective]:
+        return [
+            Objective("critic", self.loss),
+            actor_objective(self.actor_loss, self._actor.variables, self.agent),
+        ]
+
+    def noise_shapes(self) -> NoiseShapes:
+        return {"smoothing": (None, self._dimensions)} if self.agent.target_noise else {}

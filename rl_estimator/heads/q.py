@@ -4,13 +4,11 @@ from typing import Any, Optional
 
 from rl_estimator.compat import Tensor, Tensors, tf
 from rl_estimator.config.schema import Config
-from rl_estimator.heads.base import Head, Loss, Rows
+from rl_estimator.heads.base import Head, Loss, NoiseShapes, Rows
 from rl_estimator.heads.values import REPRESENTATIONS
-from rl_estimator.networks.layers import Mlp, Named, Noise
+from rl_estimator.networks.layers import Mlp, Named
 from rl_estimator.networks.weights import Weights
 from rl_estimator.ops import losses
-
-_PASSES = 3  # At most: online now, target next, and either online next or target now.
 
 
 class QHead(Head):
@@ -28,12 +26,12 @@ class QHead(Head):
     def act(
         self, features: Tensor, action_mask: Tensor, seed: Optional[Tensor] = None, named: Named = None
     ) -> Tensors:
-        noise = None if seed is None else Noise(tf.random.stateless_normal([self._network.noise_size], seed))
+        noise = None if seed is None else tf.random.stateless_normal([self._network.noise_size], seed)
         values = self._values.mean(self.outputs(features, noise, named))
         action = tf.argmax(losses.masked(values, action_mask), axis=1, output_type=tf.int32)
         return {"action": action, "q_values": values}
 
-    def outputs(self, features: Tensor, noise: Optional[Noise], named: Named = None) -> Tensor:
+    def outputs(self, features: Tensor, noise: Optional[Tensor], named: Named = None) -> Tensor:
         """[N, A], or [N, A, Z] for a distribution."""
         outputs = self._network(features, noise, named)
         if self._values.shape:
@@ -46,14 +44,16 @@ class QHead(Head):
 
     def loss(self, rows: Rows, target: "QHead") -> Loss:
         agent, mean = self.agent, self._values.mean
-        noise = rows.noise if rows.training else None
+        noise = rows.noise if rows.training else {}
         taken = tf.one_hot(rows.action, self._count)
-        outputs = self._mix(taken, self.outputs(rows.features, noise))
-        following = target.outputs(rows.target_next_features, noise)
+        outputs = self._mix(taken, self.outputs(rows.features, noise.get("taken")))
+        following = target.outputs(rows.target_next_features, noise.get("following"))
         reward = rows.reward
         if agent.munchausen:
             next_policy, extra_reward = losses.munchausen_terms(
-                losses.masked(mean(target.outputs(rows.target_features, noise)), rows.action_mask),
+                losses.masked(
+                    mean(target.outputs(rows.target_features, noise.get("judged"))), rows.action_mask
+                ),
                 taken,
                 losses.masked(mean(following), rows.next_action_mask),
                 rows.discount,
@@ -62,14 +62,15 @@ class QHead(Head):
             )
             reward += extra_reward
         else:
-            judged = self.outputs(rows.next_features, noise) if agent.double_q else following
+            judged = self.outputs(rows.next_features, noise.get("judged")) if agent.double_q else following
             best = tf.argmax(losses.masked(mean(judged), rows.next_action_mask), axis=1, output_type=tf.int32)
             next_policy = tf.one_hot(best, self._count)
         following = self._mix(next_policy, self._values.mixable(following))
         return Loss(*self._values.loss(outputs, reward, rows.discount, following), mean(outputs))
 
-    def noise_size(self, rows: Tensor) -> Tensor:
-        return _PASSES * self._network.noise_size
+    def noise_shapes(self) -> NoiseShapes:
+        size = self._network.noise_size
+        return {name: (size,) for name in ("taken", "following", "judged") if size}
 
     def _by_action(self, utilities: Tensor) -> Tensor:
         """Factored, each action gets the sum of its choices' utilities (Seyde et al., 2023)."""

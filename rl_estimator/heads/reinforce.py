@@ -5,8 +5,8 @@ from typing import Any, Optional
 from rl_estimator.compat import Tensor, Tensors, tf
 from rl_estimator.config.schema import Config
 from rl_estimator.heads.base import Head, Loss, Rows
-from rl_estimator.networks.layers import Mlp, Named
-from rl_estimator.networks.weights import Weights, constant
+from rl_estimator.networks.layers import Named
+from rl_estimator.networks.weights import Weights
 from rl_estimator.ops import distributions, losses
 from rl_estimator.specs import Actions, DiscreteActions
 
@@ -26,11 +26,11 @@ class ReinforceHead(Head):
             outputs = actions.count
         else:
             outputs = actions.agent_shape[0]
-            self._log_deviation = weights.new("log_deviation", [outputs], constant(_INITIAL_LOG_DEVIATION))
-        self._policy = Mlp(weights.within("policy"), config.network, features, outputs, output_gain=0.1)
+            self._log_deviation = self.variable("log_deviation", [_INITIAL_LOG_DEVIATION] * outputs)
+        self._policy = self.mlp("policy", features, outputs, output_gain=0.1)
         self._baseline = None
         if self.agent.baseline == "value":
-            self._baseline = Mlp(weights.within("baseline"), config.network, features, 1, output_gain=0.1)
+            self._baseline = self.mlp("baseline", features, 1, output_gain=0.1)
         # With one update a round, the baseline would take most of a run to grow to the size of a return.
         self._horizon = 1 / max(1 - self.agent.discount, 1 / _LONGEST_HORIZON)
 

@@ -1,14 +1,14 @@
 """Soft actor-critic, with a learned temperature (Haarnoja et al., 2018)."""
 
 import math
-from typing import Optional, Tuple
+from typing import List, Optional, Tuple
 
 from rl_estimator.compat import Tensor, Tensors, tf
 from rl_estimator.config.schema import Config
-from rl_estimator.heads.base import Head, Loss, Rows
-from rl_estimator.heads.critics import Critics
-from rl_estimator.networks.layers import Mlp, Named, Noise
-from rl_estimator.networks.weights import Weights, constant
+from rl_estimator.heads.base import Head, Loss, NoiseShapes, Objective, Rows
+from rl_estimator.heads.critics import Critics, actor_objective
+from rl_estimator.networks.layers import Named
+from rl_estimator.networks.weights import Weights
 from rl_estimator.ops import losses
 from rl_estimator.ops.distributions import squashed_gaussian_sample
 from rl_estimator.specs import Actions
@@ -20,12 +20,10 @@ class SacHead(Head):
     def __init__(self, weights: Weights, config: Config, actions: Actions, features: int) -> None:
         super().__init__(weights, config, actions, features)
         self._dimensions = actions.agent_shape[0]  # type: ignore[misc]
-        actor_weights = weights.within("actor")
-        self._actor = Mlp(actor_weights, config.network, features, 2 * self._dimensions, output_gain=0.1)
-        self._log_temperature = actor_weights.new(
-            "log_temperature", [], constant(math.log(self.agent.initial_temperature))
+        self._actor = self.mlp("actor", features, 2 * self._dimensions, output_gain=0.1)
+        self._log_temperature = self.variable(
+            "actor/log_temperature", math.log(self.agent.initial_temperature)
         )
-        self.actor_variables = actor_weights.trainable
         self.critics = Critics(weights, config, features + self._dimensions)
 
     def act(
@@ -41,21 +39,24 @@ class SacHead(Head):
         return {"action": action, "value": self.critics.lowest(features, action)}
 
     def loss(self, rows: Rows, target: "SacHead") -> Loss:
-        action, log_probability = self._sample(rows.next_features, rows.noise)
+        action, log_probability = self._sample(rows.next_features, rows.noise["next_action"])
         next_value = target.critics.lowest(rows.target_next_features, action)
         return self.critics.loss(rows, next_value - tf.exp(self._log_temperature) * log_probability)
 
-    def actor_loss(self, features: Tensor, noise: Noise) -> Tensor:
-        action, log_probability = self._sample(features, noise)
+    def actor_loss(self, rows: Rows, target: "SacHead") -> Tensor:
+        action, log_probability = self._sample(rows.features, rows.noise["action"])
         log_temperature = tf.convert_to_tensor(self._log_temperature)
         target_entropy = -self._dimensions if self.agent.target_entropy is None else self.agent.target_entropy
-        policy_loss = tf.stop_gradient(tf.exp(log_temperature)) * log_probability - self.critics.lowest(
-            features, action
-        )
+        temperature = tf.stop_gradient(tf.exp(log_temperature))
+        policy_loss = temperature * log_probability - self.critics.lowest(rows.features, action)
         return policy_loss + losses.temperature_loss(log_temperature, log_probability, target_entropy)
 
-    def noise_size(self, rows: Tensor) -> Tensor:
-        return 2 * rows * self._dimensions
+    def objectives(self) -> List[Objective]:
+        variables = [*self._actor.variables, self._log_temperature]
+        return [Objective("critic", self.loss), actor_objective(self.actor_loss, variables, self.agent)]
+
+    def noise_shapes(self) -> NoiseShapes:
+        return {"next_action": (None, self._dimensions), "action": (None, self._dimensions)}
 
     def gauges(self) -> Tensors:
         return {"temperature": tf.exp(self._log_temperature)}
@@ -64,6 +65,6 @@ class SacHead(Head):
         mean, log_deviation = tf.split(self._actor(features, named=named), 2, axis=1)
         return mean, tf.clip_by_value(log_deviation, *_LOG_DEVIATION_RANGE)
 
-    def _sample(self, features: Tensor, noise: Noise) -> Tuple[Tensor, Tensor]:
+    def _sample(self, features: Tensor, noise: Tensor) -> Tuple[Tensor, Tensor]:
         mean, log_deviation = self._policy(features)
-        return squashed_gaussian_sample(mean, log_deviation, noise.like(mean))
+        return squashed_gaussian_sample(mean, log_deviation, noise)

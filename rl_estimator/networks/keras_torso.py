@@ -8,12 +8,13 @@ from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 import numpy as np
 
 from rl_estimator import randomness
-from rl_estimator.compat import Tensor, Tensors, session_config, tf
+from rl_estimator.compat import Tensor, Tensors, tf
 from rl_estimator.config.schema import Config
 from rl_estimator.errors import UserError
 from rl_estimator.networks.layers import Named
 from rl_estimator.networks.torsos import SideEffects, flatten, join
 from rl_estimator.networks.weights import Weight, Weights
+from rl_estimator.session_setup import session_config
 
 TorsoFn = Callable[..., Any]
 
@@ -139,9 +140,9 @@ class KerasTorso:
                     "Use a regulariser instead."
                 )
             initial_value = (lambda value=values[key]: value) if key in values else None
-            weights.add(
-                Weight(variable, key in trainable, key in trainable and key not in in_norms, initial_value)
-            )
+            name = f"torso/{len(weights.entries)}"  # Keras's own names differ from one copy to the next.
+            perturbable = key in trainable and key not in in_norms
+            weights.add(Weight(name, variable, key in trainable, perturbable, initial_value))
 
 
 def _layers(model: Any) -> Iterator[Any]:

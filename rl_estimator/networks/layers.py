@@ -10,23 +10,16 @@ from rl_estimator.ops.products import matmul
 Named = Optional[Dict[str, Tensor]]  # Where given, it collects layers' outputs by name.
 
 
-class Noise:
-    """Hands out a vector of standard normal numbers piece by piece.
-
-    They are drawn outside the round's loop, so that compiled and plain rounds see the same ones.
-    """
+class _Noise:
+    """Hands a vector of standard normal numbers out to noisy layers, piece by piece."""
 
     def __init__(self, numbers: Tensor) -> None:
         self._numbers = numbers
         self._used = 0
 
-    def take(self, count: Tensor) -> Tensor:
+    def take(self, count: int) -> Tensor:
         start, self._used = self._used, self._used + count
         return tf.slice(self._numbers, [start], [count])
-
-    def like(self, tensor: Tensor) -> Tensor:
-        count = tensor.shape.num_elements()
-        return tf.reshape(self.take(tf.size(tensor) if count is None else count), tf.shape(tensor))
 
 
 class Dense:
@@ -53,7 +46,7 @@ class Dense:
                 "bias_deviation", [outputs], constant(noisy_scale / inputs**0.5)
             )
 
-    def __call__(self, x: Tensor, noise: Optional[Noise] = None) -> Tensor:
+    def __call__(self, x: Tensor, noise: Optional[_Noise] = None) -> Tensor:
         kernel, bias = self._kernel, self._bias
         if self.noise_size and noise is not None:
             numbers = noise.take(self.noise_size)
@@ -83,7 +76,7 @@ class _Plain:
         self._norm = LayerNorm(weights, width) if layer_norm else None
         self.noise_size = self._dense.noise_size
 
-    def __call__(self, x: Tensor, noise: Optional[Noise]) -> Tensor:
+    def __call__(self, x: Tensor, noise: Optional[_Noise]) -> Tensor:
         y = self._dense(x, noise)
         return tf.nn.relu(self._norm(y) if self._norm else y)
 
@@ -97,7 +90,7 @@ class _Residual:
         self._outer = Dense(weights.within("outer"), width, width, noisy_scale=noisy_scale)
         self.noise_size = 2 * self._inner.noise_size
 
-    def __call__(self, x: Tensor, noise: Optional[Noise]) -> Tensor:
+    def __call__(self, x: Tensor, noise: Optional[_Noise]) -> Tensor:
         return x + self._outer(tf.nn.relu(self._inner(self._norm(x), noise)), noise)
 
 
@@ -130,9 +123,12 @@ class Mlp:
                 weights.within("output"), inputs, outputs, output_gain, noisy_scale=noisy_scale
             )
         self.width = outputs or inputs
+        self.variables = weights.trainable
         self.noise_size = sum(layer.noise_size for layer in (*self._layers, self._output) if layer)
 
-    def __call__(self, x: Tensor, noise: Optional[Noise] = None, named: Named = None) -> Tensor:
+    def __call__(self, x: Tensor, numbers: Optional[Tensor] = None, named: Named = None) -> Tensor:
+        """Noisy layers are noisy only with `numbers`: `noise_size` standard normal ones."""
+        noise = None if numbers is None else _Noise(numbers)
         for index, layer in enumerate(self._layers):
             x = layer(x, noise)
             if named is not None:

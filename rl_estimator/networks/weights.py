@@ -1,12 +1,13 @@
-"""Owns a network's variables, in an order that is the same for every copy of it."""
+"""Owns a network's variables, under names that are the same in every copy of it."""
 
-from typing import Any, Callable, List, NamedTuple, Optional, Sequence
+from typing import Any, Callable, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
 from rl_estimator import randomness
 from rl_estimator.compat import tf
-from rl_estimator.errors import require_memory
+from rl_estimator.errors import UserError
+from rl_estimator.ram import require_ram
 
 Initializer = Callable[[np.random.Generator, Sequence[int]], Any]
 
@@ -22,6 +23,7 @@ def constant(value: Any) -> Initializer:
 
 
 class Weight(NamedTuple):
+    name: str  # Without the network's scope.
     variable: Any
     trainable: bool
     perturbable: bool  # By parameter noise.
@@ -44,6 +46,11 @@ class Weights:
     def trainable(self) -> List[Any]:
         return [entry.variable for entry in self.entries if entry.trainable]
 
+    def paired_with(self, source: "Weights") -> List[Tuple[Any, Weight]]:
+        """Each variable of this copy, with the weight of its name in `source`."""
+        by_name = {entry.name: entry for entry in source.entries}
+        return [(entry.variable, by_name[entry.name]) for entry in self.entries]
+
     def within(self, name: str) -> "Weights":
         """A part of these weights. What is added to it is added here too."""
         return Weights(f"{self.scope}/{name}", self._seed, self)
@@ -55,6 +62,7 @@ class Weights:
             variable = tf.Variable(tf.zeros(shape), name=name, use_resource=True)
         self.add(
             Weight(
+                name.partition("/")[2],
                 variable,
                 True,
                 perturbable,
@@ -64,6 +72,8 @@ class Weights:
         return variable
 
     def add(self, weight: Weight) -> None:
+        if self._parent is None and any(entry.name == weight.name for entry in self.entries):
+            raise UserError(f"Two weights are called {weight.name}. Give each part of a head its own name.")
         self.entries.append(weight)
         if self._parent is not None:
             self._parent.add(weight)
@@ -74,7 +84,7 @@ class Weights:
         self._count += int(count)
         if self._count > 1_000_000:
             what = f"A network of {self._count:,} weights or more"
-            require_memory(self._count * _BYTES_A_WEIGHT, what, "Lower network.hidden or network.core_size.")
+            require_ram(self._count * _BYTES_A_WEIGHT, what, "Lower network.hidden or network.core_size.")
 
 
 def assign_values(session: Any, variables: Sequence[Any], values: Sequence[Any]) -> None:

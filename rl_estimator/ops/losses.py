@@ -112,7 +112,7 @@ def temperature_loss(log_temperature: Tensor, log_probability: Tensor, target_en
 
 
 def saturation(raw: Tensor) -> Tensor:
-    """The sum of (|x| - 2)^2 over the entries of [N, D] that lie beyond ±2, where tanh has next to no slope."""
+    """The sum of (|x| - 2)^2 over the entries of [N, D] that lie beyond ±2, where tanh is nearly flat."""
     return tf.reduce_sum(tf.square(tf.nn.relu(tf.abs(raw) - _TANH_FLATTENS_AT)), axis=1)
 
 

@@ -79,8 +79,7 @@ class Priorities:
         """Sets the priorities of drawable slots from their errors. Of repeats, the last counts."""
         live = self.values[slots] > 0
         if live.any():
-            priorities = (np.abs(errors[live]).astype(np.float64) + MIN_ERROR) ** self._exponent
-            priorities = priorities.clip(1e-30, 1e30).astype(np.float32)
+            priorities = _storable((np.abs(errors[live]).astype(np.float64) + MIN_ERROR) ** self._exponent)
             self._highest = max(self._highest, float(priorities.max()))
             self._set(slots[live], priorities)
 
@@ -101,14 +100,23 @@ class Priorities:
         return slots, weights
 
     def save(self, folder: Path) -> Dict[str, Any]:
-        return {"parts": self._table.save(folder), "highest": self._highest}
+        return {"parts": self._table.save(folder), "highest": self._highest, "exponent": self._exponent}
 
     def load(self, folder: Path, state: Dict[str, Any]) -> None:
         self._table.load(folder, state["parts"])
         self._highest = state["highest"]
+        earlier = state.get("exponent", self._exponent)
+        if earlier not in (self._exponent, 0):  # At 0 all are 1, which they are at any power.
+            live, power = np.flatnonzero(self.values), self._exponent / earlier
+            self._table.write(live, {"priority": _storable(self.values[live].astype(np.float64) ** power)})
+            self._highest = float(_storable(np.float64(self._highest) ** power))
         self._count = np.count_nonzero(self.values)
         self._tree.set(np.arange(self._table.size), self.values)
 
     def _set(self, slots: np.ndarray, priorities: np.ndarray) -> None:
         self._table.write(slots, {"priority": priorities})
         self._tree.set(slots, self.values[slots])
+
+
+def _storable(priorities: Any) -> Any:
+    return priorities.clip(1e-30, 1e30).astype(np.float32)

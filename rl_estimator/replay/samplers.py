@@ -6,11 +6,10 @@ from typing import Any, Dict, Iterator, Optional, Tuple
 import numpy as np
 
 from rl_estimator import schedules
+from rl_estimator.arrays import Arrays
 from rl_estimator.config.schema import Config
-from rl_estimator.errors import UserError
 from rl_estimator.replay.priorities import Priorities
 from rl_estimator.replay.windows import Transitions, training_rewards
-from rl_estimator.specs import Arrays
 from rl_estimator.storage.table import Field
 
 
@@ -42,8 +41,9 @@ class UniformSampler:
         ends = (end - first).cumsum()
         return self._gather(*self._draw(self._shape[0] * self._shape[1], ends, end - ends))
 
-    def update(self, errors: np.ndarray) -> None:
-        """Takes the errors of the round that was sampled last."""
+    def oldest_needed(self, stream: int) -> Optional[int]:
+        """The first position that must not be overwritten, if there is one."""
+        return None
 
     def save(self, folder: Path) -> Dict[str, Any]:
         return {"random": self._random.bit_generator.state}
@@ -70,7 +70,7 @@ class UniformSampler:
 
 
 class PrioritizedSampler(UniformSampler):
-    """Errors come back before the store is written again, so none can reach an item that was evicted."""
+    """A batch names its items in `index`, as item * streams + stream."""
 
     def __init__(self, windows: Transitions, config: Config, random: np.random.Generator) -> None:
         super().__init__(windows, config, random)
@@ -78,7 +78,6 @@ class PrioritizedSampler(UniformSampler):
         self._ring = windows.store.length // windows.stride + 1
         self._priorities = Priorities(streams * self._ring, config.replay.priority_exponent)
         self._first, self._end = np.zeros((2, streams), np.int64)
-        self._drawn = np.zeros(0, np.int64)
 
     def sample(self, env_steps: int) -> Arrays:
         self._follow_store()
@@ -87,13 +86,17 @@ class PrioritizedSampler(UniformSampler):
             config.replay.importance_exponent, 1, config.agent.schedule_steps or 0, env_steps
         )
         slots, weights = self._priorities.draw(self._shape, exponent, self._random)
-        self._drawn = slots.ravel()
-        streams = self._drawn // self._ring
+        streams, places = np.divmod(slots.ravel(), self._ring)
         first = self._first[streams]
-        return {**self._gather(streams, first + (self._drawn - first) % self._ring), "weight": weights}
+        items = first + (places - first) % self._ring
+        index = (items * len(self._first) + streams).reshape(self._shape)
+        return {**self._gather(streams, items), "weight": weights, "index": index}
 
-    def update(self, errors: np.ndarray) -> None:
-        self._priorities.update(self._drawn, errors.ravel())
+    def update(self, index: np.ndarray, errors: np.ndarray) -> None:
+        """Items that have been evicted since they were drawn are left out."""
+        items, streams = np.divmod(index, len(self._first))
+        kept = (items >= self._first[streams]) & (items < self._end[streams])
+        self._priorities.update((streams * self._ring + items % self._ring)[kept], errors[kept])
 
     def save(self, folder: Path) -> Dict[str, Any]:
         span = np.stack([self._first, self._end])
@@ -105,7 +108,7 @@ class PrioritizedSampler(UniformSampler):
         self._priorities.load(folder, state["priorities"])
 
     def _item_fields(self) -> Dict[str, Field]:
-        return {**super()._item_fields(), "weight": Field()}
+        return {**super()._item_fields(), "weight": Field(), "index": Field((), np.int64)}
 
     def _follow_store(self) -> None:
         """Evicted items lose their priority, and new ones get the highest."""
@@ -131,15 +134,13 @@ class FreshSampler(UniformSampler):
 
     def sample(self, env_steps: int) -> Arrays:
         store = self._windows.store
-        lookback = self._windows.length + self._windows.burn_in + self._config.env.frame_stack
-        if (np.maximum(self._since - lookback, 0) < store.oldest).any():
-            raise UserError(
-                "A round's episodes do not fit in replay. Raise replay.capacity, or lower "
-                "train.collect_steps or env.max_episode_steps."
-            )
         parts = [part for s in range(store.streams) for part in sweep(self._windows, s, self._since[s])]
         self._since = store.written - 1
         return {name: np.concatenate([part[name] for part in parts])[None] for name in parts[0]}
+
+    def oldest_needed(self, stream: int) -> Optional[int]:
+        lookback = self._windows.length + self._windows.burn_in + self._config.env.frame_stack
+        return max(0, int(self._since[stream]) - lookback)
 
     def save(self, folder: Path) -> Dict[str, Any]:
         return {"since": self._since}

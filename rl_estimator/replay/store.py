@@ -10,9 +10,15 @@ from typing import Any, Dict
 
 import numpy as np
 
-from rl_estimator.errors import require_memory
-from rl_estimator.specs import Arrays, EnvSpec
+from rl_estimator.arrays import Arrays
+from rl_estimator.ram import require_ram
+from rl_estimator.specs import EnvSpec
 from rl_estimator.storage.table import BOOKKEEPING_BYTES, Field, Table
+
+_FOR_A_ROUND = (
+    "The episodes of one round",
+    "Lower train.collect_steps, or start anew with a lower env.num_envs or env.max_episode_steps.",
+)
 
 
 def row_fields(spec: EnvSpec) -> Dict[str, Field]:
@@ -41,18 +47,13 @@ class Store:
         state_lead: int = 0,
     ) -> None:
         self.streams = streams
-        self.length = capacity // streams + 1  # The newest row has no step yet.
         self.written = np.zeros(streams, np.int64)
+        self._fields = row_fields(spec)
+        self._state_size = state_size
         self._state_every = state_every
         self._state_lead = state_lead
-        self._states_kept = self.length // state_every + 2 if state_size else 0
-        fields = row_fields(spec)
-        row_bytes = sum(field.nbytes for field in fields.values()) + BOOKKEEPING_BYTES
-        self.nbytes = streams * (self.length * row_bytes + self._states_kept * state_size * 4)
-        require_memory(self.nbytes, f"A replay of {capacity:,} steps", "Lower replay.capacity.")
-        self._rows = Table(streams * self.length, fields)
-        self._states = Table(streams * self._states_kept, {"state": Field((state_size,))})
-        self.columns = self._rows.columns
+        # The newest row has no step yet.
+        self._allocate(capacity // streams + 1, f"A replay of {capacity:,} steps", "Lower replay.capacity.")
 
     @property
     def oldest(self) -> np.ndarray:
@@ -79,6 +80,19 @@ class Store:
             self._states.write(self._state_slots(stream, position + kept), {"state": rows["state"][kept]})
         self.written[stream] = position + count
 
+    def grow(self, length: int) -> None:
+        """Makes each ring longer, and keeps what it holds."""
+        kept = [np.arange(first, end) for first, end in zip(self.oldest, self.written)]
+        streams, positions = np.repeat(np.arange(self.streams), [*map(len, kept)]), np.concatenate(kept)
+        rows = {name: column[self.slots(streams, positions)] for name, column in self.columns.items()}
+        has_state = ((positions + self._state_lead) % self._state_every == 0) & bool(self._states_kept)
+        starts = streams[has_state], positions[has_state]
+        states = self.states(*starts) if self._states_kept else None
+        self._allocate(length, *_FOR_A_ROUND)
+        self._rows.write(self.slots(streams, positions), rows)
+        if states is not None:
+            self._states.write(self._state_slots(*starts), {"state": states})
+
     def states(self, streams: np.ndarray, positions: np.ndarray) -> np.ndarray:
         return self._states.columns["state"][self._state_slots(streams, positions)]
 
@@ -91,15 +105,28 @@ class Store:
 
     def save(self, folder: Path) -> Dict[str, Any]:
         return {
+            "length": self.length,
             "written": self.written.copy(),
             "rows": {"parts": self._rows.save(folder)},
             "states": {"parts": self._states.save(folder)},
         }
 
     def load(self, folder: Path, state: Dict[str, Any]) -> None:
+        if state.get("length", self.length) != self.length:
+            self._allocate(state["length"], *_FOR_A_ROUND)
         self._rows.load(folder, state["rows"]["parts"])
         self._states.load(folder, state["states"]["parts"])
         self.written = np.array(state["written"], np.int64)
+
+    def _allocate(self, length: int, what: str, remedy: str) -> None:
+        states_kept = length // self._state_every + 2 if self._state_size else 0
+        row_bytes = sum(field.nbytes for field in self._fields.values()) + BOOKKEEPING_BYTES
+        self.nbytes = self.streams * (length * row_bytes + states_kept * self._state_size * 4)
+        require_ram(self.nbytes, what, remedy)
+        self.length, self._states_kept = length, states_kept
+        self._rows = Table(self.streams * length, self._fields)
+        self._states = Table(self.streams * states_kept, {"state": Field((self._state_size,))})
+        self.columns = self._rows.columns
 
     def _state_slots(self, streams: Any, positions: np.ndarray) -> np.ndarray:
         return (

@@ -7,9 +7,10 @@ from typing import Dict, Tuple
 
 import numpy as np
 
+from rl_estimator.arrays import Arrays
 from rl_estimator.config.schema import AgentConfig, Config
 from rl_estimator.replay.store import Store
-from rl_estimator.specs import Arrays, EnvSpec
+from rl_estimator.specs import EnvSpec
 from rl_estimator.storage.table import Field
 
 
@@ -31,10 +32,14 @@ class Transitions:
 
     def __init__(self, config: Config, spec: EnvSpec, store: Store) -> None:
         self.store = store
-        self.agent = config.agent
         self._spec = spec
         self._stack = config.env.frame_stack
         self._ahead = np.arange(config.agent.n_step + 1)
+        self.reconfigure(config)
+
+    def reconfigure(self, config: Config) -> None:
+        """Takes a new discount."""
+        self.agent = config.agent
         self._discounts = (config.agent.discount**self._ahead).astype(np.float32)
 
     def span(self) -> Tuple[np.ndarray, np.ndarray]:

@@ -6,7 +6,7 @@ from typing import Any, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
-from rl_estimator.errors import import_extra
+from rl_estimator.importing import import_extra
 from rl_estimator.reporting.runs import Group, combine, thinned
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, then some more.

@@ -11,6 +11,7 @@ from rl_estimator.reporting.charts import Chart, as_png, as_svg, colour
 from rl_estimator.reporting.runs import Group, combine, load_groups
 from rl_estimator.storage.files import write_atomically
 from rl_estimator.storage.run_folder import PathLike
+from rl_estimator.wording import number
 
 _LEARNING = (
     Chart("Evaluation return", "eval", "return_mean"),
@@ -96,6 +97,8 @@ def _page(groups: Sequence[Group]) -> str:
             "<p>Over several seeds, a return or a thick line is their interquartile mean, as far as all "
             "of them have come. An interval or a band is its 95% bootstrap interval, which is too narrow "
             "with fewer than about ten seeds. Thin lines are single seeds.</p>",
+            "<h2>Verdict</h2>",
+            _table(["Run", "Seed", "Return of random actions", "Warnings"], _verdicts(groups, labels)),
             "<h2>Learning</h2>",
             _charts(_LEARNING, groups),
             "<h2>Settings that differ</h2>",
@@ -122,11 +125,24 @@ def _summary(group: Group) -> List[str]:
         curves = group.curves(kind, "return_mean")
         band = combine(curves)
         if band is not None:
-            interval = f"{band.low[-1]:.5g} to {band.high[-1]:.5g}" if len(curves) > 1 else "–"
+            interval = f"{number(band.low[-1])} to {number(band.high[-1])}" if len(curves) > 1 else "–"
             source += f" at step {band.x[-1]:,.0f}"
             source += f", {len(curves)} of the seeds" if len(curves) < len(group.runs) else ""
-            return [seeds, steps, wall, f"{band.middle[-1]:.5g}", interval, source]
+            return [seeds, steps, wall, f"{number(band.middle[-1])}", interval, source]
     return [seeds, steps, wall, "–", "–", "–"]
+
+
+def _verdicts(groups: Sequence[Group], labels: Sequence[str]) -> Iterable[List[str]]:
+    for label, group in zip(labels, groups):
+        for run in group.runs:
+            random_return, warnings = run.verdict()
+            baseline = "–" if random_return is None else number(random_return)
+            yield [
+                label,
+                str(run.settings["seed"]),
+                baseline,
+                "<br>".join(map(html.escape, warnings)) or "None.",
+            ]
 
 
 def _span(values: Sequence[float], form: str) -> str:

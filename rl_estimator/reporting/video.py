@@ -10,7 +10,8 @@ from typing import Any, Callable, Iterator, List
 import numpy as np
 
 from rl_estimator.envs.adapter import Env
-from rl_estimator.errors import UserError, import_extra, install_hint
+from rl_estimator.errors import UserError
+from rl_estimator.importing import import_extra, install_hint
 from rl_estimator.storage.files import TEMPORARY
 
 _SMALLEST_SIDE = 160  # A grid of a few cells is enlarged.

@@ -2,12 +2,22 @@
 
 import json
 from pathlib import Path
-from typing import Any, Dict, List, Tuple
+from typing import Any, Dict, List, NamedTuple, Optional
 
-from rl_estimator.storage.files import DamagedError, require_version, write_atomically
+from rl_estimator.storage.files import DamagedError, read_json, require_version, write_atomically
 from rl_estimator.storage.run_folder import SEEDS_MARKER, PathLike, RunFolder, checked_path
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_MOST_BYTES = 16 << 20
+
+
+class Shared(NamedTuple):
+    """What the seeds of a folder have in common."""
+
+    seeds: List[int] = []  # Begun or not.
+    settings: Dict[str, Any] = {}  # What the user chose.
+    defaults: Dict[str, Any] = {}  # What the first seeds got beside that, for those that are added later.
+    preset: Optional[Dict[str, Any]] = None
 
 
 class SeedsFolder:
@@ -18,22 +28,27 @@ class SeedsFolder:
     def exists(self) -> bool:
         return self._marker.is_file()
 
-    def read(self) -> Tuple[List[int], Dict[str, Any]]:
-        """The seeds, begun or not, and the settings that they share."""
+    def read(self) -> Shared:
+        remedy = "Restore it from a copy. Each seed_N folder is a whole run, which opens without it."
         try:
-            stored = json.loads(self._marker.read_bytes())
-            version = stored["format_version"]
-        except (ValueError, KeyError, TypeError):
-            raise DamagedError(f"{self._marker} is damaged. Restore it from a copy.") from None
-        require_version(version, FORMAT_VERSION, str(self._marker))
-        return stored["seeds"], stored["settings"]
+            stored = read_json(self._marker, _MOST_BYTES)
+            require_version(stored["format_version"], FORMAT_VERSION, str(self._marker))
+            numbers = [isinstance(seed, int) and seed >= 0 for seed in stored["seeds"]]
+            defaults = stored["defaults"] if stored["format_version"] > 1 else {"defaults_version": 1}
+            if not numbers or not all(numbers) or {type(stored["settings"]), type(defaults)} != {dict}:
+                raise TypeError
+        except DamagedError as error:
+            raise DamagedError(f"{error} {remedy}") from None
+        except (KeyError, TypeError):
+            raise DamagedError(f"{self._marker} is damaged. {remedy}") from None
+        return Shared(stored["seeds"], stored["settings"], defaults, stored.get("preset"))
 
-    def write(self, seeds: List[int], settings: Dict[str, Any]) -> None:
-        stored = {"format_version": FORMAT_VERSION, "seeds": seeds, "settings": settings}
+    def write(self, shared: Shared) -> None:
+        stored = {"format_version": FORMAT_VERSION, **shared._asdict()}
         write_atomically(self._marker, json.dumps(stored, indent=2).encode())
 
     def run(self, seed: int) -> RunFolder:
         return RunFolder(self.path / f"seed_{seed}")
 
     def runs(self) -> Dict[int, RunFolder]:
-        return {seed: self.run(seed) for seed in self.read()[0]}
+        return {seed: self.run(seed) for seed in self.read().seeds}

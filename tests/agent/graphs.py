@@ -6,9 +6,10 @@ from rl_estimator.agent.agent import Agent
 from rl_estimator.agent.network import core_state_size
 from rl_estimator.compat import tf
 from rl_estimator.config.resolving import resolve
-from rl_estimator.estimator import endpoints
-from rl_estimator.estimator.graph_actor import GraphActor, input_placeholders
-from rl_estimator.estimator.model import make_model_fn
+from rl_estimator.estimator.model import model_fn
+from rl_estimator.inference import named_tensors
+from rl_estimator.inference.graph_actor import GraphActor, input_placeholders
+from rl_estimator.plans.run_spec import RunSpec
 from rl_estimator.replay.windows import make_windows
 from rl_estimator.specs import BoxActions, DiscreteActions, EnvSpec, Input
 from tests.agent.tasks import variable_values
@@ -19,12 +20,13 @@ VECTOR = Input("observation", "box", (3,), "float32")
 
 
 def plan(algo, settings, observation=VECTOR, masked=False):
-    """A resolved config and its spaces. Observations are left raw unless `settings` says otherwise."""
+    """A resolved config and its spaces. Nothing is normalised unless `settings` says so."""
     discrete = algo in ("dqn", "reinforce")
     actions = DiscreteActions((2,), (0,)) if discrete else BoxActions((-1.0, -1.0), (1.0, 1.0), (2,))
     masks = [Input("action_mask", "mask", (2,), "bool")] if masked else []
     spec = EnvSpec((observation, *masks), actions)
-    return resolve(tiny(None, algo, {"network.normalize_observations": False, **settings}), spec), spec
+    plain = {"defaults_version": 1, "network.normalize_observations": False}
+    return resolve(tiny(None, algo, {**plain, **settings}), spec), spec
 
 
 def random_batch(config, spec, *shape):
@@ -80,23 +82,30 @@ class Rounds:
             tf.train.create_global_step()
             self._features = {
                 name: tf.placeholder(x.dtype, [None, *x.shape[1:]] if name.startswith("fresh") else x.shape)
-                for name, x in {**example, "learning_rate": np.float32(0)}.items()
+                for name, x in example.items()
             }
-            built = make_model_fn(config, spec, torso_fn)(self._features, tf.estimator.ModeKeys.TRAIN)
+            self._features["env_steps"] = tf.constant(0, tf.int64)
+            built = model_fn(
+                RunSpec(config, spec, None, torso_fn=torso_fn), self._features, tf.estimator.ModeKeys.TRAIN
+            )
             self.session = new_session()
             self.session.run(tf.global_variables_initializer())
             built.scaffold.init_fn(self.session)
         self._train_op = built.train_op
-        self._round = endpoints.lookup(graph, "round")
+        self._round = named_tensors.lookup(graph, "round")
         self.compiled = bool(self._round["compiled"])
         self.actor = GraphActor(self.session)
 
     def run(self, features, learning_rate=0.01):
         """The round's metrics, and `priorities` if it has any."""
-        feeds = {self._features[name]: x for name, x in {**features, "learning_rate": learning_rate}.items()}
-        means, *priorities = self.session.run([self._train_op, self._round["fetches"]], feeds)[1]
-        metrics = {name: means[index] for name, index in self._round["metrics"].items()}
-        return {**metrics, "priorities": priorities[0]} if priorities else metrics
+        feeds = {
+            "learning_rate:0": learning_rate,
+            **{self._features[name]: x for name, x in features.items()},
+        }
+        fetches = {name: self._round[name] for name in ("metrics", "priorities") if name in self._round}
+        found = self.session.run([self._train_op, fetches], feeds)[1]
+        means = found.pop("metrics")
+        return {**{name: means[place] for name, place in self._round["places"].items()}, **found}
 
     def load(self, variable, value):
         with self.session.graph.as_default():

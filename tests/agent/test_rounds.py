@@ -102,6 +102,7 @@ def test_the_schedule_sets_the_size_of_adams_steps(tmp_path, schedule, fractions
         "agent.learning_rate_schedule": schedule,
         "agent.final_learning_rate_fraction": 0.2,
         "agent.schedule_steps": 128,
+        "agent.normalize_rewards": False,
         "agent.dueling": True,
         "agent.max_gradient_norm": None,
         "train.warmup_steps": 32,
@@ -239,7 +240,9 @@ def test_targets_keep_their_period_across_rounds_environments_and_a_restart(tmp_
 def test_reward_scaling_and_clipping_affect_training_only(tmp_path):
     settings = {"agent.reward_clip": 2, "agent.reward_scale": 0.25}
     shaped = rle.Experiment(tiny(overrides=settings), tmp_path / "shaped", env_fn=lambda: Noisy(reward=7))
-    plain = rle.Experiment(tiny(), tmp_path / "plain", env_fn=lambda: Noisy(reward=0.5))
+    plain = rle.Experiment(
+        tiny(overrides={"agent.reward_scale": 1}), tmp_path / "plain", env_fn=lambda: Noisy(reward=0.5)
+    )
     shaped.train()
     plain.train()
     assert same(*(part(checkpoint_values(run.model_dir), "online/") for run in (shaped, plain)))

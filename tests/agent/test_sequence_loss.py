@@ -137,7 +137,7 @@ def test_padding_changes_neither_loss_nor_gradient(algo, core):
 def test_no_gradient_reaches_the_target_or_the_next_observation(own_graph, algo):
     config, spec = plan(algo, {})
     agent, _ = random_agent(config, spec)
-    batch = {**constants(random_batch(config, spec, 4)), "noise": tf.zeros([agent.noise_size(4, 1)])}
+    batch = {**constants(random_batch(config, spec, 4)), "noise": tf.zeros([16])}
     loss = agent.assess(batch, training=True).loss()
     untouched = [batch["next_observation"], batch["reward"], *agent.target.weights.variables]
     by_observation, *others = tf.gradients(loss, [batch["observation"], *untouched])

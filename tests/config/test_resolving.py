@@ -3,7 +3,9 @@ import pytest
 
 import rl_estimator as rle
 from rl_estimator.config import resolving
-from rl_estimator.config.resolving import resolve, resume_with
+from rl_estimator.config.algorithms import ALGORITHMS
+from rl_estimator.config.resolving import resolve
+from rl_estimator.config.resuming import resume_with
 from rl_estimator.envs.spaces import describe
 from tests.envs.fakes import box, spaces
 from tests.support import tiny
@@ -17,7 +19,9 @@ REFUSED = [
     (CONTINUOUS, {"agent.algo": "dqn"}, "dqn needs discrete actions"),
     *((DISCRETE, {"agent.algo": algo}, f"{algo} needs continuous") for algo in ("ddpg", "td3", "sac")),
     (DISCRETE, {"exploration.kind": "gaussian"}, "dqn cannot explore by gaussian"),
-    (CONTINUOUS, {"exploration.kind": "noisy_net"}, "td3 cannot explore by noisy_net"),
+    (CONTINUOUS, {"exploration.kind": "noisy_net"}, "sac cannot explore by noisy_net"),
+    (DISCRETE, {"replay.sampling": "episodes"}, "dqn needs replay.sampling=replay"),
+    (DISCRETE, {"agent.head_kwargs": {"size": 1}}, "for a head of your own"),
     (CONTINUOUS, {"agent.algo": "sac", "exploration.kind": "parameter_noise"}, "kind to policy"),
     (CONTINUOUS, {"agent.dueling": True}, "dueling belongs to dqn"),
     (CONTINUOUS, {"agent.munchausen": True}, "munchausen belongs to dqn"),
@@ -66,7 +70,7 @@ def test_every_rule_has_a_refused_example():
 
 
 @pytest.mark.parametrize("core", ["none", "lstm", "gru", "gtrxl"])
-@pytest.mark.parametrize("algo", sorted(resolving.ALGORITHMS))
+@pytest.mark.parametrize("algo", sorted(ALGORITHMS))
 def test_the_defaults_break_no_rule(algo, core):
     config = rle.load_config({"agent.algo": algo, "network.core": core})
     assert resolve(config, IMAGES if algo in ("dqn", "reinforce") else CONTINUOUS).agent.algo == algo
@@ -75,7 +79,7 @@ def test_the_defaults_break_no_rule(algo, core):
 def test_the_actions_choose_the_algorithm_and_its_defaults():
     assert resolve(rle.load_config(), DISCRETE).agent.algo == "dqn"
     agent = resolve(rle.load_config(), CONTINUOUS).agent
-    assert agent.algo == "td3" and agent.twin_critics
+    assert agent.algo == "sac" and agent.twin_critics
 
 
 def test_a_changed_copy_keeps_the_defaults_for_images():
@@ -108,5 +112,11 @@ def test_a_resume_lists_each_change_that_it_cannot_honour():
     ],
 )
 def test_what_memory_cannot_hold_is_refused_with_an_estimate(tmp_path, settings, remedy):
-    with pytest.raises(rle.UserError, match=f"about [\\d,.]+ GB of memory.*{remedy}"):
+    with pytest.raises(rle.UserError, match=f"about [\\d,.]+ GB of RAM.*{remedy}"):
         rle.Experiment(tiny("CartPole-v1", overrides=settings), tmp_path).train()
+
+
+def test_no_choice_is_no_change_to_a_run_of_the_first_defaults():
+    stored = resolve(rle.load_config({"defaults_version": 1}), DISCRETE)
+    for nothing in (rle.load_config(), rle.load_config({}), rle.Config()):
+        assert resume_with(stored, nothing).flat() == stored.flat()

@@ -4,9 +4,8 @@ import numpy as np
 
 import rl_estimator as rle
 from rl_estimator.compat import tf
-from rl_estimator.heads import head_class
+from rl_estimator.heads import make_head
 from rl_estimator.heads.base import Rows
-from rl_estimator.networks.layers import Noise
 from rl_estimator.networks.weights import Weights
 from rl_estimator.specs import BoxActions, DiscreteActions
 from tests.ops.tensors import new_session
@@ -22,7 +21,9 @@ class LinearHeads:
     """An online and a target head, in the default graph. Weights that are not given are 0."""
 
     def __init__(self, algo, settings, actions, features, online, target=None):
-        config = rle.load_config(None, {"agent.algo": algo, "network.hidden": [], **settings})
+        config = rle.load_config(
+            None, {"defaults_version": 1, "agent.algo": algo, "network.hidden": [], **settings}
+        )
         self._session = new_session()
         self._variables = {}
         self.online, self.target = (
@@ -43,7 +44,7 @@ class LinearHeads:
 
     def _build(self, scope, config, actions, features, values):
         weights = Weights(scope, 0)
-        head = head_class(config.agent.algo)(weights, config, actions, features)
+        head = make_head(weights, config, actions, features)
         for variable in weights.variables:
             self._variables[variable.op.name] = variable
             value = values.pop(variable.op.name[len(scope) + 1 :], 0)
@@ -61,7 +62,7 @@ def rows(action, noise=None, training=True, reward=None, discount=None, **given)
         action=tf.constant(action),
         reward=reward and floats(reward),
         discount=discount and floats(discount),
-        noise=noise and Noise(floats(noise)),
+        noise={name: floats(numbers) for name, numbers in (noise or {}).items()},
         training=training,
         **{name: floats(value) for name, value in given.items()},
     )

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from rl_estimator.compat import tf
-from rl_estimator.networks.layers import Noise
 from tests.heads.linear import CONTINUOUS, LinearHeads, floats, rows
 from tests.ops.tensors import assert_close
 
@@ -57,7 +56,7 @@ def test_ddpg_bootstraps_from_the_target_actor_and_critic():
 
 def test_the_actor_climbs_the_first_critic():
     heads = td3()
-    loss = heads.online.actor_loss(floats([[1]]), None)
+    loss = heads.online.actor_loss(rows(**STEP), heads.target)
     assert_close(heads.run(loss), [-2])
     assert_close(heads.gradients(loss)["online/actor/output/bias"], [-2 * (1 - 0.5**2)])
 
@@ -72,11 +71,15 @@ def test_the_actor_climbs_the_first_critic():
 )
 def test_td3_smooths_the_action_and_takes_the_lower_critic(noise, next_value):
     errors = 1 + 0.5 * next_value - np.array([2, -1])
-    assert_close(td3().loss(**STEP, noise=[noise]), [[sum(errors**2) / 2], [errors.mean()], [2]])
+    assert_close(
+        td3().loss(**STEP, noise={"smoothing": [[noise]]}), [[sum(errors**2) / 2], [errors.mean()], [2]]
+    )
 
 
 def test_the_smoothed_action_stays_within_its_bounds():
-    loss = ddpg({"agent.target_noise": 0.2, "agent.target_noise_clip": 0.5}).loss(**STEP, noise=[2])
+    loss = ddpg({"agent.target_noise": 0.2, "agent.target_noise_clip": 0.5}).loss(
+        **STEP, noise={"smoothing": [[2]]}
+    )
     assert_close(loss.error, [1 + 0.5 * (4 + 4 * 1) - 2])
 
 
@@ -84,13 +87,15 @@ def test_sac_bootstraps_from_the_online_policy_with_an_entropy_bonus():
     raw = 2 / 4 + 2 * 0.25
     next_value = 4 + 4 * tanh(raw) - 0.5 * sac_log_density(0.25, raw)
     errors = 1 + 0.5 * next_value - np.array([2, 3])
-    assert_close(sac().loss(**STEP, noise=[0.25]), [[sum(errors**2) / 2], [errors.mean()], [2]])
+    assert_close(
+        sac().loss(**STEP, noise={"next_action": [[0.25]]}), [[sum(errors**2) / 2], [errors.mean()], [2]]
+    )
 
 
 @pytest.mark.parametrize("setting, target_entropy", [(None, -1), (0, 0)])
 def test_sac_trains_the_policy_and_the_temperature_apart(setting, target_entropy):
     heads, raw = sac({"agent.target_entropy": setting}), 0.25 + 2 * 0.25
-    found = heads.gradients(heads.online.actor_loss(floats([[1]]), Noise(floats([0.25]))))
+    found = heads.gradients(heads.online.actor_loss(rows(**STEP, noise={"action": [[0.25]]}), heads.target))
     # d/draw of 0.5 log pi - (f + 2 tanh(raw)); the deviation moves raw by 2 * 0.25, and log pi by -1.
     by_raw = 0.5 * 2 * tanh(raw) - 2 * (1 - tanh(raw) ** 2)
     assert_close(found["online/actor/output/bias"], [by_raw, 0.5 * by_raw - 0.5])
@@ -98,10 +103,10 @@ def test_sac_trains_the_policy_and_the_temperature_apart(setting, target_entropy
 
 
 def test_sac_acts_on_its_mean_unless_given_a_seed():
-    heads = sac({"agent.reward_scale": 0.5})
+    heads = sac()
     greedy = heads.run(heads.online.act(floats([[1]]), None))
     assert_close(greedy["action"], [[tanh(0.25)]])
-    assert_close(greedy["value"], [2 * (1 + 2 * tanh(0.25))])
+    assert_close(greedy["value"], [1 + 2 * tanh(0.25)])
     drawn = heads.run(heads.online.act(tf.ones([4000, 1]), None, tf.constant([0, 0], tf.int64))["action"])
     assert_close(np.arctanh(np.percentile(drawn, [15.87, 50, 84.13])), [-1.75, 0.25, 2.25], 0.1)
 
@@ -109,6 +114,17 @@ def test_sac_acts_on_its_mean_unless_given_a_seed():
 @pytest.mark.parametrize("make", [ddpg, td3, sac])
 def test_the_critics_loss_reaches_only_the_online_critics(make):
     heads = make()
-    found = heads.gradients(heads.online.loss(rows(**STEP, noise=[0.25]), heads.target).loss)
+    found = heads.gradients(
+        heads.online.loss(
+            rows(**STEP, noise={"next_action": [[0.25]], "smoothing": [[0.25]]}), heads.target
+        ).loss
+    )
     assert found and all(name.startswith("online/critic_") for name in found)
-    assert all("/actor/" in variable.op.name for variable in heads.online.actor_variables)
+    assert all("/actor/" in variable.op.name for variable in heads.online.objectives()[1].variables)
+
+
+@pytest.mark.parametrize("raw, pull", [(1.5, 0), (-12, -20 * 0.01), (12, 20 * 0.01)])
+def test_a_saturated_actor_is_pulled_back_where_its_critic_cannot_reach_it(raw, pull):
+    heads = LinearHeads("td3", {"agent.saturation_penalty": 0.01}, CONTINUOUS, 1, {"actor/output/bias": raw})
+    found = heads.gradients(heads.online.actor_loss(rows(**STEP), heads.target))
+    assert_close(found["online/actor/output/bias"], [pull])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rl_estimator.compat import tf
-from rl_estimator.networks.layers import Noise
+from rl_estimator.specs import DiscreteActions
 from tests.heads.linear import LinearHeads, discrete, floats, rows
 from tests.ops.tensors import assert_close
 
@@ -73,11 +73,11 @@ def test_a_terminal_step_may_forbid_every_action(distribution, munchausen):
     assert all(np.isfinite(gradient).all() for gradient in heads.gradients(loss).values())
 
 
-def test_acting_is_masked_and_in_units_of_reward():
-    heads = q_heads({"agent.reward_scale": 0.1})
+def test_acting_is_masked():
+    heads = q_heads({})
     outputs = heads.run(heads.online.act(floats([[2, 1, 0]] * 2), floats([[1, 1, 1], [0, 1, 1]])))
     assert outputs["action"].tolist() == [0, 1]
-    assert_close(outputs["q_values"], [[20, 10, 0]] * 2)
+    assert_close(outputs["q_values"], [[2, 1, 0]] * 2)
 
 
 def test_dueling_centres_the_advantages():
@@ -148,13 +148,13 @@ def noisy_heads():
 def test_noisy_layers_use_factorised_noise():
     # sign(x) sqrt|x| makes (2, -1) for the inputs and (3, -0.5) for the outputs; (1, 1) . (2, -1) is 1.
     heads = noisy_heads()
-    outputs = heads.online.outputs(floats([[1, 1]]), Noise(floats([4, -1, 9, -0.25])))
+    outputs = heads.online.outputs(floats([[1, 1]]), floats([4, -1, 9, -0.25]))
     assert_close(heads.run(outputs), [[1 + 0.6 * 3, 1 - 0.6 * 0.5]])
 
 
 def test_the_target_has_noise_of_its_own_and_evaluation_has_none():
     step = dict(features=[[1, 1]], action=[0], reward=[0], discount=[1], target_next_features=[[1, 1]])
-    heads, noise = noisy_heads(), [4, -1, 9, -0.25, 4, -1, 0, 1]
+    heads, noise = noisy_heads(), {"taken": [4, -1, 9, -0.25], "following": [4, -1, 0, 1]}
     assert_close(heads.loss(**step, noise=noise).error, [2.8 - 1.6])
     assert_close(heads.loss(**step, noise=noise, training=False).error, [0])
 
@@ -167,3 +167,11 @@ def test_noisy_layers_act_with_noise_only_when_given_a_seed():
     )
     assert_close(greedy, [[1, 1]])
     assert (first == again).all() and (first != other).all() and (first != greedy).all()
+
+
+def test_a_factored_value_is_the_sum_of_a_utility_for_each_dimension():
+    actions = DiscreteActions((2, 3), (0, 0), (2,))
+    heads = LinearHeads("dqn", {**PLAIN, "agent.factored": True}, actions, 5, {"q/output/kernel": np.eye(5)})
+    found = heads.run(heads.online.act(floats([[10, 20, 1, 3, 2]]), None))
+    assert_close(found["q_values"], [[11, 13, 12, 21, 23, 22]])
+    assert actions.to_env(found["action"][0]).tolist() == [1, 1]

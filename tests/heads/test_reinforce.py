@@ -5,7 +5,7 @@ import pytest
 
 import rl_estimator as rle
 from rl_estimator.compat import tf
-from rl_estimator.training.experience import Experience
+from rl_estimator.memory.episodic import EpisodicContents
 from tests.agent.tasks import Counter
 from tests.heads.linear import CONTINUOUS, LinearHeads, discrete, floats, rows
 from tests.ops.tensors import assert_close
@@ -82,14 +82,14 @@ def learn(tmp_path, monkeypatch):
     """Trains, and gives each round's batch with the observations acted on since the round before."""
 
     def train(settings, **task):
-        played, rounds, next_round = [], [], Experience.next_round
+        played, rounds, next_round = [], [], EpisodicContents.next_round
 
         def record(*arguments):
             rounds.append((next_round(*arguments), list(played)))
             played.clear()
             return dict(rounds[-1][0])
 
-        monkeypatch.setattr(Experience, "next_round", record)
+        monkeypatch.setattr(EpisodicContents, "next_round", record)
         config = tiny(None, "reinforce", {"train.env_steps": 60, "train.collect_steps": 10, **settings})
         rle.Experiment(config, tmp_path, env_fn=lambda: Counter(played=played, **task)).train()
         return rounds
@@ -115,3 +115,11 @@ def test_one_step_episodes_without_reward_leave_the_weights_finite(learn, tmp_pa
     settings = {"agent.baseline": baseline, "train.collect_steps": 1, "train.env_steps": 4}
     assert len(learn(settings, length=1, reward=0)) == 4
     assert all(np.isfinite(value).all() for value in checkpoint_values(tmp_path).values())
+
+
+def test_episodes_that_together_outgrow_replay_are_learned_whole(learn):
+    settings = {"env.num_envs": 16, "replay.capacity": 200, "train.env_steps": 1400}
+    rounds = learn(settings, length=40)
+    assert len(rounds) == 2
+    for batch, played in rounds:
+        assert sorted(batch["observation"][..., 0][batch["valid"]]) == sorted(played) and len(played) == 640

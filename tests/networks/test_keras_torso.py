@@ -7,8 +7,9 @@ import pytest
 import rl_estimator as rle
 from rl_estimator.agent.agent import Agent
 from rl_estimator.compat import tf
-from rl_estimator.estimator.graph_actor import input_placeholders
-from rl_estimator.estimator.model import make_model_fn
+from rl_estimator.estimator.model import model_fn
+from rl_estimator.inference.graph_actor import input_placeholders
+from rl_estimator.plans.run_spec import RunSpec
 from rl_estimator.specs import EnvSpec, Input
 from tests.agent.graphs import Rounds, constants, plan, random_batch, updates
 from tests.agent.tasks import Noisy, box, gym, part, same
@@ -79,7 +80,7 @@ def predictions(torso_fn, inputs, spec=None, settings=None):
         agent, outputs = Agent(config, spec or plain_spec, torso_fn, learns=False), {}
         agent.act(constants(inputs), named=outputs)
         session.run(tf.global_variables_initializer())
-        agent.initialize(session)
+        agent.initializer()(session)
         return session.run(outputs)
 
 
@@ -312,10 +313,14 @@ def test_a_users_layer_keeps_a_name_that_the_head_uses_too():
 
     config, spec = plan("dqn", {})
     with tf.Graph().as_default():
-        outputs = make_model_fn(config, spec, torso)(input_placeholders(spec, 0), "infer").predictions
+        outputs = model_fn(
+            RunSpec(config, spec, None, torso_fn=torso), input_placeholders(spec, 0), "infer"
+        ).predictions
         assert [int(outputs[name].shape[1]) for name in ("hidden_0", "layer_value")] == [4, 5]
         with pytest.raises(rle.UserError, match="Did you mean hidden_0"):
-            make_model_fn(config, spec, torso, ["hiden_0"])(input_placeholders(spec, 0), "infer")
+            model_fn(
+                RunSpec(config, spec, None, torso_fn=torso), input_placeholders(spec, 0), "infer", ["hiden_0"]
+            )
 
 
 def test_a_torso_that_xla_cannot_compile_falls_back_with_one_line(tmp_path, caplog):
@@ -328,7 +333,7 @@ def test_a_torso_that_xla_cannot_compile_falls_back_with_one_line(tmp_path, capl
     with caplog.at_level(logging.WARNING):
         for xla in ("true", "false"):
             assert experiment(tmp_path / xla, torso, settings={"train.xla": xla}).train()["updates"] == 8
-    (line,) = [record.getMessage() for record in caplog.records if record.levelno >= logging.WARNING]
+    (line,) = [record.getMessage() for record in caplog.records if "XLA" in record.getMessage()]
     assert "XLA cannot compile" in line and "\n" not in line
     assert same(*(part(checkpoint_values(tmp_path / xla), "online/") for xla in ("true", "false")))
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from rl_estimator.compat import session_config, tf
+from rl_estimator.compat import tf
+from rl_estimator.session_setup import session_config
 
 
 def new_session():

@@ -3,7 +3,7 @@ from math import log
 import numpy as np
 import pytest
 
-from rl_estimator.compat import tf, xla_compile
+from rl_estimator.compat import tf
 from rl_estimator.ops import losses
 from tests.ops.tensors import assert_close, compute, gradients, new_session
 
@@ -132,7 +132,7 @@ def test_weighted_mean_leaves_out_padding():
 def test_masking_keeps_the_allowed_scores_when_compiled():
     with tf.Graph().as_default(), new_session() as session:
         scores, mask = tf.placeholder(tf.float32, [8, 16]), tf.placeholder(tf.float32, [8, 16])
-        (compiled,) = xla_compile(lambda *given: [losses.masked(*given)], [scores, mask])
+        (compiled,) = tf.xla.experimental.compile(lambda *given: [losses.masked(*given)], [scores, mask])
         values = np.random.default_rng(0).normal(size=(8, 16))
         allowed = values < 0.5
         found = session.run(compiled, {scores: values, mask: allowed})

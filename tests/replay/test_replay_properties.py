@@ -147,8 +147,10 @@ def test_restoring_changes_no_later_sample(settings, spare_rows, seed, acts):
             if folder:
                 pair.restore(folder)
             if pair.sampler.is_ready():
-                yield {name: array.tolist() for name, array in pair.sampler.sample(0).items()}
-                pair.sampler.update(pair.random.random(BATCH) * 5)
+                sample = pair.sampler.sample(0)
+                yield {name: array.tolist() for name, array in sample.items()}
+                if "index" in sample:
+                    pair.sampler.update(sample["index"].ravel(), pair.random.random(BATCH) * 5)
 
     with tempfile.TemporaryDirectory() as folder:
         assert list(samples(Path(folder))) == list(samples(None))
@@ -169,7 +171,7 @@ def test_priorities_stay_with_their_windows_and_new_ones_get_the_highest(setting
                 drawn = np.array([priorities[item] for item in items])
                 np.testing.assert_allclose(sample["weight"], drawn.min() / drawn, rtol=1e-4)
                 errors = pair.random.uniform(0.5, 5, BATCH)
-                pair.sampler.update(errors)
+                pair.sampler.update(sample["index"], errors)
                 priorities.update(zip(items, errors))
                 highest = max(highest, *errors)
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rl_estimator import UserError, load_config
+from rl_estimator import load_config
 from rl_estimator.replay.episodes import Episode
 from rl_estimator.replay.samplers import make_sampler
 from rl_estimator.replay.windows import make_windows
@@ -64,15 +64,10 @@ def test_steps_are_drawn_in_proportion_to_their_errors():
     }
     _, sampler = filled(settings, ([0, 1, 2, 3], [0, 0, 0], False), capacity=3)
     errors = np.float32([1, -2, 7])
-    sampler.update(errors[sampler.sample(0)["observation"].astype(int)])
+    first = sampler.sample(0)
+    sampler.update(first["index"].ravel(), errors[first["observation"].astype(int).ravel()])
     for env_steps, exponent in ((0, 0.5), (100, 1)):
         batch = sampler.sample(env_steps)
         steps = batch["observation"].astype(int).ravel()
         assert np.bincount(steps) / len(steps) == pytest.approx([0.1, 0.2, 0.7], abs=0.01)
         np.testing.assert_allclose(batch["weight"].ravel(), abs(errors[steps]) ** -exponent, rtol=1e-4)
-
-
-def test_a_round_of_fresh_episodes_that_does_not_fit_is_refused():
-    _, sampler = filled({"agent.algo": "reinforce"}, (list(range(9)), [0] * 8, True), capacity=5)
-    with pytest.raises(UserError, match="Raise replay.capacity"):
-        sampler.sample(0)

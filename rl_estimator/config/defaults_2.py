@@ -1,0 +1,62 @@
+"""Defaults that hold across tasks and units. They lie over those of version 1. docs/defaults.md has why."""
+
+from rl_estimator.config.situation import Layer, Rule, Situation
+
+_OWN_UNITS = ("agent.reward_scale", "agent.value_min", "agent.value_max")
+
+_DQN = {
+    "agent.learning_rate": 2e-3,
+    "agent.target_every_updates": 50,
+    "exploration.final_epsilon": 0.02,
+    "train.updates": 96,
+}
+_SAC = {
+    "agent.initial_temperature": 0.1,
+    "agent.actor_every_updates": 2,
+    "agent.target_rate": 0.02,
+}
+_HALF_THE_DIMENSIONS = Rule("-0.5 for each action dimension", lambda run: -run.continuous_dimensions / 2)
+_LARGE = {
+    "network.hidden": [128, 128],
+    "agent.learning_rate": 1.5e-3,
+    "agent.final_learning_rate_fraction": 0.3,
+    "train.updates": 48,
+    "train.warmup_steps": 8000,
+    "eval.episodes": 5,
+}
+
+
+def _is_actor_critic(run: Situation) -> bool:
+    return run.algo in ("ddpg", "td3", "sac") and run.is_dense
+
+
+LAYERS = [
+    Layer(
+        "No `agent.reward_scale`, `agent.value_min` or `agent.value_max` of yours",
+        lambda run: not run.sets(*_OWN_UNITS),
+        {"agent.normalize_rewards": True},
+    ),
+    Layer("DQN, without a core or images", lambda run: run.algo == "dqn" and run.is_dense, _DQN),
+    Layer(
+        "DQN, on several action dimensions with over 64 combinations",
+        lambda run: run.algo == "dqn" and run.combinations > 64,
+        {"agent.factored": True},
+    ),
+    Layer(
+        "DDPG, TD3 or SAC, without a core or images",
+        _is_actor_critic,
+        {"network.layer_norm": True, "agent.learning_rate": 2e-3},
+    ),
+    Layer("DDPG or TD3", lambda run: run.algo in ("ddpg", "td3"), {"agent.saturation_penalty": 0.01}),
+    Layer("SAC", lambda run: run.algo == "sac", _SAC),
+    Layer(
+        "SAC",
+        lambda run: run.algo == "sac" and run.spec is not None,
+        {"agent.target_entropy": _HALF_THE_DIMENSIONS},
+    ),
+    Layer(
+        "DDPG, TD3 or SAC, without a core or images, from 100,000 steps and 3 action dimensions on",
+        lambda run: _is_actor_critic(run) and run.budget >= 100_000 and run.continuous_dimensions >= 3,
+        _LARGE,
+    ),
+]

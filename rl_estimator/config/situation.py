@@ -1,0 +1,71 @@
+"""All that a default may depend on. An environment's name is not among it."""
+
+from typing import Any, Callable, Dict, NamedTuple, Optional
+
+from rl_estimator.config.algorithms import ALGORITHMS, algorithm
+from rl_estimator.config.schema import Config
+from rl_estimator.specs import BoxActions, DiscreteActions, EnvSpec
+
+Settings = Dict[str, Any]
+
+
+class Situation(NamedTuple):
+    plain: Config  # The user's choices over the schema's defaults.
+    chosen: Settings
+    spec: Optional[EnvSpec]  # None until the environment is known.
+
+    @property
+    def algo(self) -> str:
+        return self.plain.agent.algo or ""
+
+    @property
+    def core(self) -> bool:
+        return self.plain.has_memory
+
+    @property
+    def replays(self) -> bool:
+        is_known = self.algo in ALGORITHMS or (self.algo and self.spec)
+        return not is_known or algorithm(self.algo).sampling == "replay"
+
+    @property
+    def images(self) -> bool:
+        return self.spec is not None and self.spec.has_images
+
+    @property
+    def is_dense(self) -> bool:
+        """True for a network of dense layers alone."""
+        return not (self.core or self.images)
+
+    @property
+    def budget(self) -> int:
+        """The run's first total, which stays when the run is made longer."""
+        return self.plain.agent.schedule_steps or self.plain.train.env_steps
+
+    @property
+    def continuous_dimensions(self) -> int:
+        actions = self.spec and self.spec.actions
+        return actions.agent_shape[0] if isinstance(actions, BoxActions) else 0
+
+    @property
+    def combinations(self) -> int:
+        """How many actions several discrete dimensions make together; 0 for any other actions."""
+        actions = self.spec and self.spec.actions
+        return actions.count if isinstance(actions, DiscreteActions) and len(actions.sizes) > 1 else 0
+
+    def sets(self, *keys: str) -> bool:
+        return any(key in self.chosen for key in keys)
+
+
+class Rule(NamedTuple):
+    """A default that is computed."""
+
+    words: str
+    value: Callable[[Situation], Any]
+
+
+class Layer(NamedTuple):
+    """Defaults for some runs. Later layers lie over earlier ones, and the user's choices over all."""
+
+    runs: str  # In words, for docs/config.md.
+    applies: Callable[[Situation], bool]
+    settings: Settings

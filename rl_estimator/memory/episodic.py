@@ -1,0 +1,168 @@
+"""The trainer's replay: episodes in, and a round's windows of steps out."""
+
+import logging
+from pathlib import Path
+from typing import Any, Callable, Dict, Iterable, Mapping, Optional
+
+import numpy as np
+
+from rl_estimator import randomness
+from rl_estimator.agent.network import core_state_size
+from rl_estimator.arrays import Arrays
+from rl_estimator.config.schema import Config
+from rl_estimator.errors import UserError
+from rl_estimator.memory.base import PRIORITY, Contents, Memory
+from rl_estimator.memory.checks import checked_index, checked_rows
+from rl_estimator.networks.encoder import normalized_inputs
+from rl_estimator.ram import require_ram
+from rl_estimator.replay.episodes import Episode
+from rl_estimator.replay.samplers import PrioritizedSampler, make_sampler
+from rl_estimator.replay.windows import clipped_rewards, make_windows
+from rl_estimator.specs import EnvSpec
+from rl_estimator.storage.table import Field
+
+FRESH = "fresh_"  # Prefixes what was collected since the round before.
+_RECENT_ROWS = 32
+
+logger = logging.getLogger(__name__)
+
+
+class EpisodicContents(Contents):
+    """An item is a step, or with a core a sequence. Its index is its number * streams + its stream."""
+
+    def __init__(self, config: Config, spec: EnvSpec) -> None:
+        streams = config.env.num_envs * max(1, config.distributed.actors)
+        capacity, train = config.replay.capacity, config.train
+        self._windows = windows = make_windows(
+            config, spec, core_state_size(config), capacity, streams, overlap=not config.on_policy
+        )
+        item_bytes = sum(field.nbytes for field in windows.fields().values())
+        remedy = "Lower train.updates, train.batch_size or replay.sequence_length."
+        require_ram(2 * item_bytes * train.updates * train.batch_size, "The batches of one round", remedy)
+        self.store = windows.store
+        self._sampler = make_sampler(windows, config, randomness.generator(config.seed, "sampling"))
+        self._spec = spec
+        self._normalized = normalized_inputs(config, spec)
+        self._counted = np.zeros(streams, np.int64)  # Rows that the running statistics have taken in.
+
+    def __len__(self) -> int:
+        """Counts steps."""
+        store = self.store
+        return int(np.count_nonzero(store.columns["age"][store.slots_since(store.oldest + 1)]))
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.store.written.any()
+
+    def is_ready(self) -> bool:
+        """Whether there is anything to learn from."""
+        return self._sampler.is_ready()
+
+    def reconfigure(self, config: Config) -> None:
+        self._windows.reconfigure(config)
+
+    def append(self, stream: int, rows: Arrays) -> None:
+        store, oldest = self.store, self._sampler.oldest_needed(stream)
+        if oldest is not None:
+            needed = int(store.written[stream]) + len(rows["age"]) - oldest
+            if needed > store.length:
+                store.grow(2 * needed)
+        store.write(stream, rows)
+
+    def prefill(self, episodes: Iterable[Episode]) -> None:
+        """Each stream has only its share of the room, so an episode that is too long for one is cut up."""
+        store = self.store
+        for episode in episodes:
+            while len(episode.rewards):
+                stream = int(store.written.argmin())
+                room = store.length - int(store.written[stream]) - 1
+                fits = len(episode.rewards) <= room or room < 1 or store.streams == 1
+                steps = len(episode.rewards) if fits else max(1, min(room, store.length // 2))
+                piece, episode = episode.split(steps)
+                store.write(stream, piece.rows())
+        if store.oldest.any():
+            logger.warning("replay.prefill holds more steps than replay.capacity. The first were dropped.")
+
+    def fields(self) -> Dict[str, Field]:
+        """What `next_round` gives."""
+        fresh = {field.name: Field((None, *field.shape), field.dtype) for field in self._normalized}
+        if self._windows.agent.normalize_rewards:
+            fresh.update(reward=Field((None,)), discount=Field((None,)))
+        return {**self._sampler.fields(), **{FRESH + name: field for name, field in fresh.items()}}
+
+    def next_round(self, env_steps: int) -> Arrays:
+        arrays, agent, columns = self._sampler.sample(env_steps), self._windows.agent, self.store.columns
+        if self._normalized or agent.normalize_rewards:
+            slots = self.store.slots_since(self._counted)
+            self._counted = self.store.written.copy()
+            arrays.update({FRESH + field.name: columns[field.name][slots] for field in self._normalized})
+        if agent.normalize_rewards:
+            steps = slots[columns["age"][slots] > 0]
+            arrays[FRESH + "reward"] = clipped_rewards(columns["reward"][steps], agent)
+            arrays[FRESH + "discount"] = np.float32(agent.discount) * ~columns["terminated"][steps]
+        return arrays
+
+    def read(self, index: Any) -> Arrays:
+        first, end = self._windows.span()
+        index = checked_index(index, 0, int(end.max()) * self.store.streams)
+        items, streams = np.divmod(index, self.store.streams)
+        missing = index[(items < first[streams]) | (items >= end[streams])]
+        if len(missing):
+            raise UserError(
+                f"index {missing[0]:,} is not in the memory: it was evicted, or is still to come."
+            )
+        return {
+            "valid": self._windows.usable(streams, items)[:, None],
+            **self._windows.gather(streams, items),
+        }
+
+    def write(self, index: Any, values: Mapping[str, Any]) -> None:
+        if not isinstance(self._sampler, PrioritizedSampler):
+            raise UserError("The trainer's replay takes back only priorities, and needs replay.prioritized.")
+        index = checked_index(index, 0, int(self.store.written.max()) * self.store.streams)
+        for errors in checked_rows(values, {PRIORITY: Field()}, len(index)).values():
+            self._sampler.update(index, errors)
+
+    def recent_observations(self) -> Arrays:
+        """What an export is checked on."""
+        slots = self.store.slots_since(self.store.written - _RECENT_ROWS)[-_RECENT_ROWS:]
+        return {field.name: self.store.columns[field.name][slots] for field in self._spec.inputs}
+
+    def recent_rewards(self, steps: int) -> np.ndarray:
+        """Those of about so many of the newest steps."""
+        store = self.store
+        slots = store.slots_since(store.written - 2 * (steps // store.streams + 1))
+        return store.columns["reward"][slots[store.columns["age"][slots] > 0]]
+
+    def save(self, folder: Path) -> Dict[str, Any]:
+        return {
+            "store": self.store.save(folder),
+            "sampler": self._sampler.save(folder),
+            "counted": self._counted,
+        }
+
+    def load(self, folder: Path, state: Dict[str, Any]) -> None:
+        self.store.load(folder, state["store"])
+        self._sampler.load(folder, state["sampler"])
+        self._counted = state["counted"]
+
+    def close(self) -> None:
+        del self.store, self._windows, self._sampler
+
+
+class EpisodicMemory(Memory):
+    """Outside training it holds what `open_saved` gives, which is asked for only when it is needed."""
+
+    def __init__(self, open_saved: Callable[[], EpisodicContents]) -> None:
+        super().__init__()
+        self._open_saved = open_saved
+        self._held: Optional[EpisodicContents] = None
+
+    def hold(self, contents: Optional[EpisodicContents]) -> None:
+        self._held = contents
+
+    @property
+    def _contents(self) -> EpisodicContents:
+        if self._held is None:
+            self._held = self._open_saved()
+        return self._held

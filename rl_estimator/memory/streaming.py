@@ -1,0 +1,46 @@
+"""A Python generator as an `input_fn`, without losing the generator's exceptions."""
+
+from typing import Any, Callable, Iterable, Iterator, Mapping, Optional
+
+from rl_estimator.arrays import Arrays
+from rl_estimator.compat import plain_dataset_options, tf
+from rl_estimator.storage.table import Field
+
+
+class Stream(tf.train.SessionRunHook):  # type: ignore[name-defined]
+    """Feeds one yielded dict to each step. A `None` in a field's shape is an axis of any length.
+
+    Nothing is prefetched, so the generator sees all that hooks wrote after the step before. As a hook, it
+    raises what the generator raised; it must come before any hook that saves.
+    """
+
+    def __init__(self, generate: Callable[[], Iterable[Arrays]], fields: Mapping[str, Field]) -> None:
+        self._generate = generate
+        self._fields = fields
+        self._error: Optional[BaseException] = None
+
+    def input_fn(self) -> Any:
+        names = list(self._fields)
+
+        def tuples() -> Iterator[Any]:
+            try:
+                for arrays in self._generate():
+                    yield tuple(arrays[name] for name in names)
+            except GeneratorExit:
+                raise
+            except BaseException as error:
+                # TensorFlow would turn it into text. Ending the data instead lets it be raised whole.
+                self._error = error
+
+        # Given shapes, the dataset would check each array in Python at every step. Ours fit by design.
+        types = tuple(tf.as_dtype(self._fields[name].dtype) for name in names)
+        dataset = tf.data.Dataset.from_generator(tuples, types).with_options(plain_dataset_options())
+        features = dict(zip(names, tf.data.make_one_shot_iterator(dataset).get_next()))
+        for name, tensor in features.items():
+            tensor.set_shape(self._fields[name].shape)
+        return features
+
+    def end(self, session: Any) -> None:
+        error, self._error = self._error, None
+        if error is not None:
+            raise error

@@ -1,0 +1,1 @@
+"""From a command and a folder to all that a run needs."""

@@ -1,0 +1,104 @@
+"""Lays a command over what a folder already holds."""
+
+import contextlib
+import logging
+from typing import Optional
+
+from rl_estimator.config.loading import Source, chosen_settings, load_config
+from rl_estimator.config.resolving import ignored_settings, resolve
+from rl_estimator.config.resuming import preset_record, resume_with, with_preset_as_it_was
+from rl_estimator.config.schema import Config
+from rl_estimator.config.warmup import left_to_warmup
+from rl_estimator.envs.factory import EnvFn, make_env
+from rl_estimator.errors import UserError
+from rl_estimator.networks.keras_torso import TorsoFn, require_factory
+from rl_estimator.plans.run_spec import RunSpec
+from rl_estimator.specs import EnvSpec
+from rl_estimator.storage.checkpoints import Checkpoints
+from rl_estimator.storage.run_folder import PathLike, RunFolder
+
+logger = logging.getLogger(__name__)
+
+
+class Planner:
+    def __init__(
+        self, config: Source, model_dir: PathLike, env_fn: Optional[EnvFn], torso_fn: Optional[TorsoFn]
+    ) -> None:
+        if torso_fn is not None:
+            require_factory(torso_fn)
+        self.folder = RunFolder(model_dir)
+        self.requested = None if config is None else load_config(config)
+        self._env_fn = env_fn
+        self._torso_fn = torso_fn
+
+    def plan(self) -> RunSpec:
+        folder, requested = self.folder, self.requested
+        started = bool(Checkpoints(folder.path).all())
+        # Until its first checkpoint a run holds nothing to lose, so a corrected command may start it anew.
+        if (
+            requested is not None
+            and not started
+            and (requested.env.id or self._env_fn or not folder.has_config())
+        ):
+            if folder.exists():
+                folder.identity()
+            return self._plan_afresh(requested)
+        return self._plan_from_folder(requested or load_config())
+
+    def plan_to_resume(self) -> RunSpec:
+        """Anew, since another process may have trained here in the meantime."""
+        run = self.plan()
+        with contextlib.closing(make_env(run.config.env, self._env_fn)) as env:
+            if env.spec != run.spec:
+                raise UserError(
+                    "The environment's spaces have changed since this run began.\n"
+                    f"  then: {run.spec}\n"
+                    f"  now: {env.spec}\nChange them back to resume, or give a new --model_dir."
+                )
+        return run
+
+    def warn_of_ignored_settings(self, config: Config) -> None:
+        ignored = ignored_settings(self.requested, config) if self.requested else []
+        if ignored:
+            logger.warning(
+                "A run of %s with exploration.kind=%s does not use %s. Leave %s out.",
+                config.agent.algo,
+                config.exploration.kind,
+                ", ".join(ignored),
+                "it" if len(ignored) == 1 else "them",
+            )
+
+    def _plan_afresh(self, requested: Config) -> RunSpec:
+        with contextlib.closing(make_env(requested.env, self._env_fn)) as env:
+            config = resolve(requested, env.spec)
+            undecided, preset = left_to_warmup(requested, config), preset_record(requested)
+            run = RunSpec(config, env.spec, env.time_limit, self._env_fn, self._torso_fn, undecided, preset)
+        run.torso()
+        return run
+
+    def _plan_from_folder(self, requested: Config) -> RunSpec:
+        folder = self.folder
+        identity = folder.identity()
+        if identity["needs"]["torso_fn"] and self._torso_fn is None:
+            raise UserError(
+                f"The run in {folder.path} has a torso from torso_fn=. Pass that again in Python. "
+                "Runs that set network.torso=module:callable instead also open from the command line."
+            )
+        stored = folder.config()
+        if self._torso_fn and not identity["needs"]["torso_fn"] and not stored.network.torso:
+            raise UserError(
+                f"The run in {folder.path} has no torso of yours. Leave out torso_fn=, or start anew."
+            )
+        spec, preset = EnvSpec.from_json(identity["spaces"]), identity.get("preset")
+        requested = with_preset_as_it_was(requested, preset, stored.defaults_version)
+        chosen = chosen_settings(requested)
+        return RunSpec(
+            resolve(resume_with(stored, requested), spec),
+            spec,
+            identity["time_limit"],
+            self._env_fn,
+            self._torso_fn,
+            {key: value for key, value in identity.get("undecided", {}).items() if key not in chosen},
+            preset,
+            identity["needs"].get("model_fn", False),
+        )

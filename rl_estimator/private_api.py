@@ -1,0 +1,94 @@
+"""All that we use of TensorFlow's private API. Each use is the same on 1.15 and 2.15."""
+
+import importlib
+from typing import Any, Callable, Dict, List, Optional, Sequence
+
+from rl_estimator.compat import tf
+
+saveable_object: Any = importlib.import_module("tensorflow.python.training.saving.saveable_object")
+
+_config_pb2: Any = importlib.import_module("tensorflow.core.protobuf.config_pb2")
+_session_module: Any = importlib.import_module("tensorflow.python.client.session")
+
+
+def fast_callable(session: Any, feeds: Sequence[Any], fetches: Sequence[Any]) -> Callable[..., List[Any]]:
+    """`session.run` without its Python or a change of thread. It takes a list, in the feeds' dtypes."""
+    options = _config_pb2.CallableOptions(
+        feed=[tensor.name for tensor in feeds], fetch=[tensor.name for tensor in fetches]
+    )
+    options.run_options.inter_op_thread_pool = -1
+    made = session._make_callable_from_options(options)
+    run = _session_module.tf_session.TF_SessionRunCallable
+    return lambda arrays: run(session._session, made._handle, arrays, None)
+
+
+def prebuild_steps(session: Any) -> None:
+    """Has the Estimator's steps skip the Python of `session.run`, which costs more than a small update.
+
+    A step that fetches what the one before did is run by a callable, whichever hooks ask. Anything else
+    runs as before: a first step, whose errors say more that way, and one with feeds or options.
+    """
+    plain_run = session.run
+    last: Any = None
+    step: Optional[Callable[[], Any]] = None
+
+    def run(fetches: Any, feed_dict: Any = None, options: Any = None, run_metadata: Any = None) -> Any:
+        nonlocal last, step
+        if (
+            not (isinstance(fetches, dict) and "caller" in fetches)
+            or feed_dict
+            or (options and options.ByteSize())
+        ):
+            return plain_run(fetches, feed_dict, options, run_metadata)
+        if fetches != last:
+            last, step = _copied(fetches), None
+            return plain_run(fetches, feed_dict, options, run_metadata)
+        step = step or _prebuilt(session, last) or (lambda: plain_run(last))
+        return step()
+
+    session.run = run
+
+
+def _copied(fetches: Any) -> Any:
+    if type(fetches) is dict:
+        return {key: _copied(value) for key, value in fetches.items()}
+    return type(fetches)(map(_copied, fetches)) if type(fetches) in (list, tuple) else fetches
+
+
+def _prebuilt(session: Any, fetches: Any) -> Optional[Callable[[], Any]]:
+    """None unless `fetches` are plain dicts, lists and tuples of tensors, variables and ops."""
+    tensors: Dict[str, int] = {}
+    ops: List[str] = []
+
+    def picker(item: Any) -> Callable[[List[Any]], Any]:
+        if type(item) is dict:
+            by_key = {key: picker(value) for key, value in item.items()}
+            return lambda results: {key: pick(results) for key, pick in by_key.items()}
+        if type(item) in (list, tuple):
+            kind, picks = type(item), [picker(value) for value in item]
+            return lambda results: kind([pick(results) for pick in picks])
+        element = session.graph.as_graph_element(item)
+        if isinstance(element, tf.Operation):
+            ops.append(element.name)
+            return lambda results: None
+        place = tensors.setdefault(element.name, len(tensors))
+        return lambda results: results[place]
+
+    try:
+        pick_all = picker(fetches)
+    except TypeError:
+        return None
+    call = session._make_callable_from_options(_config_pb2.CallableOptions(fetch=list(tensors), target=ops))
+    return lambda: pick_all(call())
+
+
+def saving_listeners(saver_hook: Any) -> List[Any]:
+    """The Estimator hands `train`'s listeners to a CheckpointSaverHook through this list."""
+    return saver_hook._listeners
+
+
+def forget_graph(graph: Any) -> None:
+    """Drops Keras's references to a finished graph, which would keep it and its generators alive."""
+    backend = __import__(tf.keras.backend.learning_phase.__module__, fromlist=["_"])
+    for name in ("_GRAPH_LEARNING_PHASES", "_GRAPH_VARIABLES", "_GRAPH_TF_OPTIMIZERS"):
+        getattr(backend, name, {}).pop(graph, None)

@@ -1,0 +1,1 @@
+"""What users run: one experiment, or several seeds."""

@@ -1,0 +1,161 @@
+"""A config and a folder in; training, scores, policies and exports out."""
+
+import contextlib
+import logging
+from pathlib import Path
+from typing import Any, Callable, Dict, List, Mapping, Optional, Sequence, Union
+
+from rl_estimator.acting.policy import Policy
+from rl_estimator.config.loading import Source
+from rl_estimator.config.schema import Config
+from rl_estimator.data.episode_files import read_episodes, write_episodes
+from rl_estimator.envs.factory import EnvFn
+from rl_estimator.errors import UserError, suggest
+from rl_estimator.estimator.inputs import array_input_fn
+from rl_estimator.estimator.run_config import make_estimator
+from rl_estimator.exporting import export as exporting
+from rl_estimator.hooks.writing import writing_to
+from rl_estimator.interrupts import Interrupts
+from rl_estimator.networks.keras_torso import TorsoFn
+from rl_estimator.process_setup import without_noise
+from rl_estimator.replay.episodes import Episode
+from rl_estimator.runs.publishing import BestPublisher
+from rl_estimator.runs.scoring import evaluate_greedy, evaluate_logged
+from rl_estimator.runs.training import SupervisedParts, Supervision
+from rl_estimator.storage.checkpoints import Checkpoints, Which, require_room_beside
+from rl_estimator.storage.run_folder import PathLike, RunFolder, checked_path
+
+_SUMMARY_BYTES = 8 << 20  # `Estimator.evaluate` writes its whole graph into an event file.
+
+logger = logging.getLogger(__name__)
+
+
+class Experiment:
+    """One run. If `model_dir` holds it already, `config` is laid over its settings, and may be None."""
+
+    def __init__(
+        self,
+        config: Source,
+        model_dir: PathLike,
+        env_fn: Optional[EnvFn] = None,
+        torso_fn: Optional[TorsoFn] = None,
+    ) -> None:
+        self._parts = SupervisedParts(config, model_dir, env_fn, torso_fn)
+        self._folder = RunFolder(model_dir)
+        self._checkpoints = Checkpoints(self._folder.path)
+        self._estimator = None
+
+    @property
+    def config(self) -> Config:
+        """With every default filled in. Those that wait for warm-up change when it ends."""
+        return self._parts.config
+
+    @property
+    def model_dir(self) -> Path:
+        return self._folder.path
+
+    @property
+    def estimator(self) -> Any:
+        """The `tf.estimator.Estimator`, for `evaluate` and `predict` on the latest checkpoint."""
+        if self._estimator is None:
+            self._estimator = make_estimator(self._parts.model_fn, self.config, self.model_dir)
+        return self._estimator
+
+    def input_fn(self, arrays: Mapping[str, Any], batch_size: int = 256) -> Callable[[str], Any]:
+        """Feeds your own experience, in the environment's units, to `estimator.predict` or `.evaluate`.
+
+        PREDICT needs `observation`, and takes `state`. EVAL needs `action`, `reward`, `next_observation` and
+        `terminated` too. A mask from `info` goes in `action_mask` and `next_action_mask`.
+        """
+        return array_input_fn(self.config, self._parts.run.spec, arrays, batch_size)
+
+    @without_noise()
+    def train(self, hooks: Optional[Sequence[Any]] = None) -> Dict[str, Any]:
+        """Trains, or resumes, up to `train.env_steps`. Each step that `hooks` see is one round.
+
+        SIGTERM and Ctrl-C save first, then raise SystemExit and KeyboardInterrupt.
+        """
+        self._folder.require_ours_or_empty()
+        if self.config.checkpoint.export_best_to is not None:
+            checked_path(self.config.checkpoint.export_best_to)
+        with Interrupts() as interrupts, contextlib.ExitStack() as stack:
+            with writing_to(self.model_dir):
+                stack.enter_context(self._folder.locked())
+            if self._checkpoints.all():
+                with interrupts.at_once():
+                    self._parts.plan_again()
+            publisher = BestPublisher(self.model_dir, self.config.checkpoint.export_best_to, self.export)
+            publisher.catch_up()
+            result = self._parts.train(Supervision(interrupts, publisher), hooks or [])
+            for warning in result["warnings"]:
+                logger.warning("%s", warning)
+            if interrupts.pending():
+                logger.warning(
+                    "Stopped and saved at step %s. The same command resumes.", f"{result['env_steps']:,}"
+                )
+            elif not result["updates"]:
+                logger.warning("No update was made. Raise train.env_steps, or lower train.warmup_steps.")
+        return result
+
+    @without_noise()
+    def evaluate(
+        self,
+        episodes: int = 100,
+        checkpoint: Which = "best",
+        seed: int = 0,
+        video: Optional[PathLike] = None,
+        record: Optional[PathLike] = None,
+        data: Union[None, PathLike, Sequence[PathLike]] = None,
+    ) -> Dict[str, Any]:
+        """Plays greedy episodes that training never saw; or, with `data`, scores logged ones."""
+        if episodes < 1 or seed < 0:
+            raise UserError("episodes must be at least 1, and seed at least 0.")
+        if data is not None and (video or record):
+            raise UserError("With data, no episode is played, so there is nothing to film or record.")
+        run = self._parts.run
+        recorded: Optional[List[Episode]] = [] if record else None
+        with self._checkpoints.borrow(checkpoint) as borrowed, contextlib.ExitStack() as stack:
+            require_room_beside(borrowed, _SUMMARY_BYTES)
+            if data is not None:
+                paths = data if isinstance(data, (list, tuple)) else [data]
+                return evaluate_logged(run, borrowed, read_episodes(paths, run.spec))
+            on_frame = None
+            if video:
+                from rl_estimator.reporting.video import filming
+
+                on_frame = stack.enter_context(filming(_output_file(video)))
+            path = _output_file(record) if record else None
+            results = evaluate_greedy(run, borrowed, episodes, seed, recorded, on_frame)
+        if path and recorded:
+            with writing_to(path):
+                write_episodes(path, recorded, run.spec)
+        return results
+
+    @without_noise()
+    def export(
+        self,
+        export_dir: PathLike,
+        checkpoint: Which = "best",
+        format: str = "saved_model",
+        layers: Sequence[str] = (),
+    ) -> str:
+        """Writes a new version folder and returns its path. `layers` name extra outputs."""
+        if format not in exporting.FORMATS:
+            raise UserError(f"{format} is not an export format.{suggest(format, exporting.FORMATS)}")
+        folder = checked_path(export_dir)
+        with self._checkpoints.borrow(checkpoint, stand_in=False) as borrowed, writing_to(folder):
+            return str(exporting.export(self._parts.run, borrowed, folder, format, layers))
+
+    @without_noise()
+    def policy(self, checkpoint: Which = "best") -> Policy:
+        with self._checkpoints.borrow(checkpoint) as borrowed:
+            return exporting.checkpoint_policy(self._parts.run, borrowed)
+
+
+def _output_file(path: PathLike) -> Path:
+    file = Path(path).expanduser()
+    with writing_to(file):
+        file.parent.mkdir(parents=True, exist_ok=True)
+    if file.is_dir():
+        raise UserError(f"{file} is a folder. Give a file's name.")
+    return file

@@ -1,0 +1,68 @@
+"""Scores a checkpoint through `Estimator.evaluate`, on greedy episodes or on logged ones."""
+
+from typing import Any, Callable, Dict, Generator, List, Optional, Sequence
+
+from rl_estimator import randomness
+from rl_estimator.acting.actor import Player
+from rl_estimator.acting.rollouts import Outcome, summarize, with_states
+from rl_estimator.compat import Tensors, tf
+from rl_estimator.estimator.episodes_input import EpisodeSource, episodes_input, with_episodes
+from rl_estimator.estimator.model import model_fn
+from rl_estimator.estimator.run_config import make_estimator
+from rl_estimator.plans.run_spec import RunSpec
+from rl_estimator.replay.episodes import Episode
+from rl_estimator.storage.checkpoints import Checkpoint
+
+
+def _evaluate(run: RunSpec, checkpoint: Checkpoint, source: EpisodeSource) -> Dict[str, Any]:
+    def scoring_fn(features: Tensors, mode: str) -> Any:
+        return with_episodes(model_fn(run, features, mode))
+
+    # The checkpoint is a private copy, so the summaries that the Estimator writes stay out of the run.
+    estimator = make_estimator(scoring_fn, run.config, checkpoint.path)
+    metrics = estimator.evaluate(lambda: episodes_input(run, source), checkpoint_path=checkpoint.weights)
+    tf.summary.FileWriterCache.clear()
+    results = {"env_steps": checkpoint.env_steps, "updates": int(metrics.pop("global_step"))}
+    metrics["loss"] = metrics.pop("loss_per_step")
+    return {**results, **{name: float(value) for name, value in metrics.items()}}
+
+
+def evaluate_greedy(
+    run: RunSpec,
+    checkpoint: Checkpoint,
+    episodes: int,
+    seed: int,
+    recorded: Optional[List[Episode]] = None,
+    on_frame: Optional[Callable[[Any], None]] = None,
+) -> Dict[str, Any]:
+    """`recorded` receives the episodes. `on_frame` gets the environment at each step of the first."""
+    seeds = [randomness.derive_seed(seed, "evaluation episode", number) for number in range(episodes)]
+    outcomes: List[Outcome] = []
+    with run.rollouts(episodes, render=on_frame is not None) as rollouts:
+
+        def show(env: int, number: int) -> None:
+            if on_frame is not None and number == 0:
+                on_frame(rollouts.envs.envs[env])
+
+        def play(actor: Player) -> Generator[Episode, None, None]:
+            for outcome in rollouts.play(actor, seeds, keep_episodes=True, on_observation=show):
+                assert outcome.episode is not None
+                outcomes.append(outcome if recorded is not None else outcome._replace(episode=None))
+                yield outcome.episode
+
+        results = _evaluate(run, checkpoint, play)
+    if recorded is not None:
+        recorded += [
+            outcome.episode for outcome in sorted(outcomes, key=lambda o: o.number) if outcome.episode
+        ]
+    del results["action_agreement"]  # Greedy actions agree with themselves.
+    return {**results, **summarize(outcomes)}
+
+
+def evaluate_logged(run: RunSpec, checkpoint: Checkpoint, episodes: Sequence[Episode]) -> Dict[str, Any]:
+    results = _evaluate(run, checkpoint, lambda actor: (with_states(actor, episode) for episode in episodes))
+    discount = run.config.agent.discount
+    logged = summarize(
+        [Outcome.of(number, episode.rewards, discount) for number, episode in enumerate(episodes)]
+    )
+    return {**results, **logged}

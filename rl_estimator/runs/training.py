@@ -1,0 +1,91 @@
+"""Trains through a stock Estimator, and adds signals, the export of each best, and a verdict."""
+
+import logging
+import textwrap
+from typing import Any, ContextManager, Dict, Sequence
+
+from rl_estimator.compat import cause_of, tf
+from rl_estimator.config.schema import Config
+from rl_estimator.estimator.parts import EstimatorParts
+from rl_estimator.estimator.run_config import make_estimator
+from rl_estimator.estimator.training_call import Supervisor
+from rl_estimator.interrupts import Interrupts
+from rl_estimator.plans.run_spec import RunSpec
+from rl_estimator.reporting.verdict import judge
+from rl_estimator.runs.publishing import BestPublisher
+from rl_estimator.storage.checkpoints import Checkpoints
+from rl_estimator.storage.metrics_file import MetricsReader
+
+logger = logging.getLogger(__name__)
+
+
+class Supervision(Supervisor):
+    def __init__(self, interrupts: Interrupts, publisher: BestPublisher) -> None:
+        self._interrupts = interrupts
+        self._publisher = publisher
+
+    def is_interrupted(self) -> bool:
+        return self._interrupts.pending()
+
+    def at_once(self) -> ContextManager[None]:
+        return self._interrupts.at_once()
+
+    def on_best(self, best: Dict[str, Any]) -> None:
+        self._publisher.offer(best)
+
+    def on_rescored(self, best: Dict[str, Any]) -> None:
+        self._publisher.rescored(best)
+
+    def kept_on_resume(self, config: Config) -> int:
+        return config.checkpoint.keep
+
+    def check(self, config: Config) -> None:
+        pass
+
+
+class SupervisedParts(EstimatorParts):
+    @property
+    def run(self) -> RunSpec:
+        return self._call.run
+
+    def plan_again(self) -> None:
+        """Another process may have trained here since."""
+        self._call.run = self._planner.plan()
+
+    def train(self, supervision: Supervision, hooks: Sequence[Any]) -> Dict[str, Any]:
+        """Returns where the run stands. The caller holds the folder's lock."""
+        self._call.supervisor = supervision
+        if not self._attempt(hooks):
+            self._call.run = self.run._replace(may_compile=False)
+            self._attempt(hooks)
+        counters, folder = self._call.saved.counters, self._call.folder.path
+        manifest = Checkpoints(folder).newest_manifest()
+        verdict = judge(list(MetricsReader(folder).stream()), self.config.flat(), self.run.time_limit)
+        return {
+            **counters.position(),
+            "episodes": counters.episodes,
+            "best": manifest and manifest["best"],
+            "random_return": verdict.random_return,
+            "warnings": verdict.warnings if counters.env_steps >= self.config.train.env_steps else [],
+        }
+
+    def _attempt(self, hooks: Sequence[Any]) -> bool:
+        """False if XLA could not compile the first round."""
+        self._call = call = self._call.next()
+        try:
+            if call.saved.is_finished():
+                reached = f"{call.saved.counters.env_steps:,}"
+                logger.info("The run is already at step %s. A higher --env_steps trains on.", reached)
+                return True
+            estimator = make_estimator(self.model_fn, self.config, call.folder.path, self.config.train.device)
+            estimator.train(self.train_input_fn, hooks=list(hooks))
+        except tf.errors.OpError as error:
+            if not (call.rounds and call.rounds.was_compiling):
+                raise
+            cause = textwrap.shorten(cause_of(error), 200, placeholder=" ...")
+            logger.warning("XLA cannot compile this network, so it trains without. (%s)", cause)
+            return False
+        finally:
+            self.memory.hold(None)
+            call.discard()
+        return True

@@ -1,1 +1,0 @@
-"""What happens around the rounds of one `Estimator.train()`: collecting, evaluating, logging and saving."""
