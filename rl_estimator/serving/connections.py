@@ -87,7 +87,7 @@ class Connections:
 
     async def accept(self, listener: socket.socket) -> None:
         """asyncio's own loop accepts until descriptors run out, then logs a traceback for each attempt."""
-        loop = asyncio.get_running_loop()
+        loop: Any = asyncio.get_running_loop()
         listener.setblocking(False)
         while True:
             if len(self._open) + len(self._opening) >= self._limit:

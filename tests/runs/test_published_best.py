@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 import rl_estimator as rle
+from rl_estimator.compat import tf
 from rl_estimator.exporting.description import versions
 from rl_estimator.runs.publishing import BestPublisher
 from rl_estimator.storage.checkpoints import Checkpoints
@@ -132,6 +133,10 @@ def test_the_best_is_scored_again_when_rewards_have_changed(tmp_path, caplog):
     assert (best["env_steps"], best["return_mean"]) == (160, 13) and versions(served) == [1, 2]
 
 
+def torso():
+    return tf.keras.Sequential([tf.keras.layers.Dense(4), tf.keras.layers.BatchNormalization()])
+
+
 @pytest.mark.long
 @pytest.mark.parametrize(
     "algo, settings",
@@ -139,7 +144,7 @@ def test_the_best_is_scored_again_when_rewards_have_changed(tmp_path, caplog):
         ("dqn", {"network.core": "lstm", "env.frame_stack": 2}),
         ("dqn", {"exploration.kind": "noisy_net"}),
         ("ddpg", {"exploration.kind": "parameter_noise"}),
-        ("sac", {}),
+        ("sac", {"network.torso": f"{__name__}:torso"}),
         ("reinforce", {}),
     ],
 )
