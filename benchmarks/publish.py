@@ -5,20 +5,24 @@ The sentences around the tables, and the README's headline figures, are left for
 
 import json
 import re
+import sys
 from pathlib import Path
 from typing import Dict
 
-import scores_tables
-import speed_tables
-
 HERE = Path(__file__).resolve().parent
+sys.path.insert(0, str(HERE.parent))
+
+import scores_tables  # noqa: E402
+import speed_tables  # noqa: E402
+import suite_tables  # noqa: E402
+
 _MARKED = re.compile(r"(<!-- tables: (\w+) -->\n).*?(<!-- end of tables -->)", re.DOTALL)
 
 
 def pages() -> Dict[Path, str]:
     """Each page as it should be."""
     speed = json.loads((HERE / "results" / "speed.json").read_text())["parts"]
-    tables = {**scores_tables.tables(), "speed": speed_tables.tables(speed)}
+    tables = {**scores_tables.tables(), **suite_tables.tables(), "speed": speed_tables.tables(speed)}
     paths = [HERE.parent / "docs" / name for name in ("results.md", "speed.md")]
     texts = {
         path: _MARKED.sub(lambda found: f"{found[1]}\n{tables.pop(found[2])}\n\n{found[3]}", path.read_text())

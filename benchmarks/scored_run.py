@@ -5,11 +5,12 @@ import tempfile
 import time
 from typing import Any, Callable, Dict
 
+from suite_tasks import EPISODES, EPISODES_SEED
+
 import rl_estimator as rle
 
-EPISODES = 100
 FIRST_TUNING_SEED = 101
-EPISODES_SEED, TUNING_EPISODES_SEED = 0, 1
+TUNING_EPISODES_SEED = 1
 
 
 def _mean_return(scores: Dict[str, Any]) -> float:

@@ -20,9 +20,9 @@ from rl_estimator.process_setup import set_up_process  # noqa: E402
 
 set_up_process()
 
-from scored_run import EPISODES, EPISODES_SEED, FIRST_TUNING_SEED, progress_line, train_and_score  # noqa: E402
+from scored_run import FIRST_TUNING_SEED, progress_line, train_and_score  # noqa: E402
 from suite_tables import RESULTS, shortfalls  # noqa: E402
-from suite_tasks import TASKS, Task  # noqa: E402
+from suite_tasks import EPISODES, EPISODES_SEED, SEEDS, TASKS, Task  # noqa: E402
 
 import rl_estimator as rle  # noqa: E402
 from rl_estimator.config.loading import parse_assignments  # noqa: E402
@@ -31,7 +31,6 @@ from rl_estimator.importing import import_callable  # noqa: E402
 from rl_estimator.randomness import derive_seed  # noqa: E402
 
 FORMAT_VERSION = 1
-SEEDS = 3
 
 
 def run_seed(name: str, seed: int, overrides: Dict[str, Any], tune: bool) -> Dict[str, Any]:

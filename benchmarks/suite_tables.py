@@ -5,7 +5,7 @@ import statistics
 from pathlib import Path
 from typing import Any, Dict, List
 
-from suite_tasks import TASKS, Task
+from suite_tasks import PEER_ALGORITHMS, TASKS, Task
 
 from rl_estimator.wording import number
 
@@ -20,8 +20,7 @@ def aim(task: Task, result: Result) -> float:
 
 def cost(result: Result) -> float:
     """CPU time, as a multiple of what the first defaults take."""
-    seconds = statistics.median(run["cpu_seconds"] for run in result["runs"])
-    return seconds / result["with_first_defaults"]["cpu_seconds"]
+    return _median(result["runs"], "cpu_seconds") / result["with_first_defaults"]["cpu_seconds"]
 
 
 def shortfalls(task: Task, result: Result) -> List[str]:
@@ -34,21 +33,56 @@ def shortfalls(task: Task, result: Result) -> List[str]:
     return [words for is_missed, words in checks if is_missed]
 
 
-def table() -> str:
+def _median(runs: List[Result], key: str) -> float:
+    return statistics.median(run[key] for run in runs)
+
+
+def _scores(runs: List[Result]) -> str:
+    return "; ".join(number(run["best"]) for run in runs)
+
+
+def _read(folder: Path, name: str) -> Result:
+    return json.loads((folder / f"{name}.json").read_text())
+
+
+def _peer_table() -> str:
+    lines = ["| Task | Ours | Seconds | SB3 | By seed | Seconds | SB3's others, one seed |", "|---" * 7 + "|"]
+    for name in PEER_ALGORITHMS:
+        ours, theirs = _read(RESULTS, name)["runs"], _read(RESULTS.with_name("suite_peer"), name)["runs"]
+        chosen = max(theirs, key=lambda algorithm: len(theirs[algorithm]))
+        runs = theirs.pop(chosen)
+        cells = [
+            f"`{name}`",
+            number(_median(ours, "best")),
+            f"{_median(ours, 'cpu_seconds'):.0f}",
+            f"{chosen} {number(_median(runs, 'best'))}",
+            _scores(runs),
+            f"{_median(runs, 'cpu_seconds'):.0f}",
+            "; ".join(f"{algorithm} {_scores(first)}" for algorithm, first in theirs.items()),
+        ]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def _table() -> str:
     lines = ["| Task | Steps | Random | Aim | Median | By seed | 0.1.0 | Seconds | Cost |", "|---" * 9 + "|"]
     for name, task in TASKS.items():
-        result = json.loads((RESULTS / f"{name}.json").read_text())
-        scores = [run["best"] for run in result["runs"]]
+        result = _read(RESULTS, name)
+        runs = result["runs"]
         cells = [
             f"`{name}`",
             f"{task.env_steps // 1000}k",
             number(result["random"]),
             number(aim(task, result)),
-            f"**{number(statistics.median(scores))}**" + "".join(f" ({s})" for s in shortfalls(task, result)),
-            "; ".join(map(number, scores)),
+            f"**{number(_median(runs, 'best'))}**" + "".join(f" ({s})" for s in shortfalls(task, result)),
+            _scores(runs),
             number(result["with_first_defaults"]["best"]),
-            f"{statistics.median(run['cpu_seconds'] for run in result['runs']):.0f}",
+            f"{_median(runs, 'cpu_seconds'):.0f}",
             f"{cost(result):.1f}",
         ]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
+
+
+def tables() -> Dict[str, str]:
+    return {"defaults": _table(), "peer": _peer_table()}

@@ -4,6 +4,10 @@ from typing import Any, Callable, Dict, NamedTuple, Optional
 
 from rl_estimator.envs import applied
 
+SEEDS = 3
+EPISODES = 100
+EPISODES_SEED = 0
+
 
 class Task(NamedTuple):
     env: Dict[str, Any]  # The config's `env` section.
@@ -13,7 +17,6 @@ class Task(NamedTuple):
     algo: Optional[str] = None
     times: float = 1.0
     plus: float = 0.0
-    held_out: bool = False  # It had no part in the first tuning of the defaults.
     most_cost: float = 2  # CPU time, as a multiple of what the defaults of release 0.1.0 take.
     first_seed: int = 1  # Moved on when the defaults are changed in the light of its reported seeds.
 
@@ -38,9 +41,9 @@ def _inventory(**arguments: Any) -> Task:
     return Task(env, 50_000, 0.95, applied.base_stock)
 
 
-def _lander(name: str) -> Task:
+def _lander(name: str, **rest: Any) -> Task:
     env = {"id": name, "wrappers": ["rl_estimator.envs.suites:WithoutExhaust"]}
-    return Task(env, 150_000, 200, held_out=True)
+    return Task(env, 150_000, 200, **rest)
 
 
 _CARTPOLE = _gym("CartPole-v1", 25_000, 490)
@@ -64,16 +67,23 @@ TASKS: Dict[str, Task] = {
     "inventory_1": _inventory(products=1),
     "inventory_3": _inventory(products=3),
     "inventory_5_continuous": _inventory(products=5, continuous=True),
-    "acrobot": _gym("Acrobot-v1", 60_000, -85, held_out=True),
-    "cliff_walking": _gym("CliffWalking-v0", 60_000, -13, held_out=True),
-    "taxi": _gym("Taxi-v3", 60_000, 7.5, held_out=True),
+    "acrobot": _gym("Acrobot-v1", 60_000, -85, first_seed=4),
+    "cliff_walking": _gym("CliffWalking-v0", 60_000, -13, first_seed=4),
+    "taxi": _gym("Taxi-v3", 60_000, 7.5, first_seed=4),
     "mountain_car": _gym("MountainCar-v0", 100_000, -120),
     "mountain_car_continuous": _gym("MountainCarContinuous-v0", 100_000, 90),
-    "lunar_lander": _lander("LunarLander-v2"),
+    "lunar_lander": _lander("LunarLander-v2", first_seed=4),
     "lunar_lander_continuous": _lander("LunarLanderContinuous-v2"),
-    "reacher": _gym("Reacher-v4", 50_000, -4.5, held_out=True),
+    "reacher": _gym("Reacher-v4", 50_000, -4.5),
     "hopper": _gym("Hopper-v4", 100_000, 1500, most_cost=5),
     "walker": _gym("Walker2d-v4", 100_000, 1500, most_cost=5),
     "half_cheetah": _gym("HalfCheetah-v4", 100_000, 6000, most_cost=5),
-    "breakout": Task(_BREAKOUT, 500_000, 12, held_out=True),
+    "breakout": Task(_BREAKOUT, 500_000, 12),
+}
+
+# What Stable-Baselines3 is run on, with its algorithms for those actions. DDPG is left out in favour of TD3.
+PEER_ALGORITHMS = {
+    "cartpole_times_1000": ("PPO", "A2C", "DQN"),
+    "battery": ("PPO", "A2C", "TD3", "SAC"),
+    "inventory_3": ("PPO", "A2C"),
 }

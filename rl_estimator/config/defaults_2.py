@@ -10,6 +10,12 @@ _DQN = {
     "exploration.final_epsilon": 0.02,
     "train.updates": 96,
 }
+_TABLE = {
+    "agent.n_step": 1,
+    "agent.target_every_updates": 10,
+    "exploration.final_epsilon": 0.1,
+    "train.updates": 64,
+}
 _SAC = {
     "agent.initial_temperature": 0.1,
     "agent.actor_every_updates": 2,
@@ -26,6 +32,16 @@ _LARGE = {
 }
 
 
+def _is_dense_dqn(run: Situation) -> bool:
+    return run.algo == "dqn" and run.is_dense
+
+
+def _has_free_scale(run: Situation) -> bool:
+    """C51's atoms, and rewards that are left in the user's units, already fix the values' scale."""
+    normalizes = run.chosen.get("agent.normalize_rewards", not run.sets(*_OWN_UNITS))
+    return normalizes and run.plain.agent.distribution != "c51"
+
+
 def _is_actor_critic(run: Situation) -> bool:
     return run.algo in ("ddpg", "td3", "sac") and run.is_dense
 
@@ -36,7 +52,17 @@ LAYERS = [
         lambda run: not run.sets(*_OWN_UNITS),
         {"agent.normalize_rewards": True},
     ),
-    Layer("DQN, without a core or images", lambda run: run.algo == "dqn" and run.is_dense, _DQN),
+    Layer("DQN, without a core or images", _is_dense_dqn, _DQN),
+    Layer(
+        "The same, with normalised rewards and without C51",
+        lambda run: _is_dense_dqn(run) and _has_free_scale(run),
+        {"agent.reward_scale": 8.0},
+    ),
+    Layer(
+        "DQN, without a core, on one `Discrete` observation",
+        lambda run: _is_dense_dqn(run) and run.has_numbered_states,
+        _TABLE,
+    ),
     Layer(
         "DQN, on several action dimensions with over 64 combinations",
         lambda run: run.algo == "dqn" and run.combinations > 64,

@@ -37,6 +37,12 @@ class Situation(NamedTuple):
         return not (self.core or self.images)
 
     @property
+    def has_numbered_states(self) -> bool:
+        """True if the observation is one category."""
+        parts = self.spec.observations if self.spec else []
+        return len(parts) == 1 and len(parts[0].sizes) == 1
+
+    @property
     def budget(self) -> int:
         """The run's first total, which stays when the run is made longer."""
         return self.plain.agent.schedule_steps or self.plain.train.env_steps
