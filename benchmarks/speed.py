@@ -5,6 +5,7 @@ Parts:
   two_cores  the same on two cores, with one thread and with two
   solved     time from the start of the process until an evaluation passes, on five seeds
   replay     prioritised against uniform replay, and 1M stored steps against 100k
+  step       the Estimator's step as a prebuilt callable, against the stock session.run
   memory     the LSTM and GTrXL presets
   matmul     the matrix-multiply rate of one core
 
@@ -95,14 +96,22 @@ def solved(options: Options) -> Rows:
         yield preset, {side: (side, partial(_time_task, options, side, preset)) for side in SIDES}
 
 
-def replay(options: Options) -> Rows:
-    base = work.our_row(work.ROWS["dqn_small"])
-    for name, pair in work.REPLAY_PAIRS.items():
+def _pairs(options: Options, row: str, pairs: Dict[str, Dict[str, work.Settings]]) -> Rows:
+    base = work.our_row(work.ROWS[row])
+    for name, pair in pairs.items():
         variants: Variants = {
             label: ("ours", partial(_time_ours, options, {**base, **changes}, None))
             for label, changes in pair.items()
         }
         yield name, variants
+
+
+def replay(options: Options) -> Rows:
+    return _pairs(options, "dqn_small", work.REPLAY_PAIRS)
+
+
+def step(options: Options) -> Rows:
+    return _pairs(options, "dqn_single", work.STEP_PAIRS)
 
 
 def memory(options: Options) -> Rows:
@@ -119,7 +128,7 @@ def matmul(options: Options) -> Rows:
     yield "float32", {"machine": ("sb3", measure)}
 
 
-PARTS = {part.__name__: part for part in (one_core, two_cores, solved, replay, memory, matmul)}
+PARTS = {part.__name__: part for part in (one_core, two_cores, solved, replay, step, memory, matmul)}
 
 
 @lru_cache(maxsize=None)
@@ -184,7 +193,7 @@ def merge(path: Path, part: str, name: str, results: Dict[str, Any]) -> None:
 
 
 def parse_options() -> Options:
-    rows = [*work.ROWS, *work.TASKS, *work.REPLAY_PAIRS, *work.MEMORY_PRESETS, "float32"]
+    rows = [*work.ROWS, *work.TASKS, *work.REPLAY_PAIRS, *work.STEP_PAIRS, *work.MEMORY_PRESETS, "float32"]
     cores = sorted(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     add = parser.add_argument

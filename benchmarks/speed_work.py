@@ -78,6 +78,11 @@ REPLAY_PAIRS: Dict[str, Dict[str, Settings]] = {
     },
 }
 
+# What `private_api.prebuild_steps` is worth, on the row with the shortest rounds.
+STEP_PAIRS: Dict[str, Dict[str, Settings]] = {
+    "session_run": {"stock session.run": {"env.id": "speed_plain_run:make"}, "prebuilt": {}}
+}
+
 MEMORY_PRESETS = ["dqn_cartpole_lstm", "dqn_cartpole_gtrxl"]
 MEMORY_SETTINGS: Settings = {"train.log_every_steps": 250, "eval.every_steps": 0, "checkpoint.every_steps": 0}
 
