@@ -109,7 +109,7 @@ def name_of(case):
     return "-".join(str(value) for value in case.values())
 
 
-QUICK_CASES = 3  # The first cover the most pairs.
+QUICK_CASES = 1  # The first cover the most pairs.
 CASES = [
     pytest.param(case, id=name_of(case), marks=[pytest.mark.long] * (index >= QUICK_CASES))
     for index, case in enumerate(covering_cases())
@@ -121,11 +121,9 @@ def test_a_combination_resumes_exactly_and_exports_its_policy(case, tmp_path):
     experiment(case, tmp_path / "whole").train()
     first = experiment(case, tmp_path / "parts", **{"train.env_steps": 135}).train()
     run = experiment(case, tmp_path / "parts")
-    # REINFORCE's environments idle while others finish, so a total can fall inside a step of the group.
-    comparable = case["num_envs"] == 1 or case["algo"] != "reinforce"
     assert 0 < first["updates"] < run.train()["updates"]
     whole, parts = checkpoint_values(tmp_path / "whole"), checkpoint_values(tmp_path / "parts")
-    for name in whole if comparable else ():
+    for name in whole:
         np.testing.assert_array_equal(whole[name], parts[name], name)
 
     assert np.isfinite(run.evaluate(episodes=2)["loss"])

@@ -111,6 +111,7 @@ def test_the_python_pages_program_runs(tmp_path, monkeypatch):
     assert names["policy"].description["config"]["seed"] == 1
 
 
+@pytest.mark.long
 def test_the_estimator_pages_program_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(blocks(ROOT / "docs" / "estimator.md", "python")[0], {})

@@ -73,7 +73,13 @@ def chosen_settings(config: Config) -> Settings:
     chosen = _set_fields(config) if config._chosen is None else config._chosen
     # A Config that was constructed directly holds the schema's defaults, and none that its choices imply.
     expected = (Config() if config._chosen is None else build(chosen)).flat()
-    return {key: value for key, value in config.flat().items() if key in chosen or value != expected[key]}
+    values = config.flat()
+    found = {key: value for key, value in values.items() if key in chosen or value != expected[key]}
+    if config._chosen is None or found.keys() == chosen.keys():
+        return found
+    # A value that now counts as a choice may imply other defaults than this Config has.
+    implied = build(found).flat()
+    return {key: value for key, value in values.items() if key in found or value != implied[key]}
 
 
 def _set_fields(config: Config) -> Settings:

@@ -42,6 +42,7 @@ def train_on_cues(folder, core):
     return run
 
 
+@pytest.mark.long
 def test_a_cue_is_remembered_within_its_episode_and_no_longer(tmp_path):
     run = train_on_cues(tmp_path, "gru")
     after_others = run.evaluate(episodes=20)

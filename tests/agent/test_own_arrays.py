@@ -65,7 +65,7 @@ def test_evaluate_weighs_every_transition_alike(run, batch_size):
     values = now["q_values"][np.arange(7), arrays["action"]]
     errors = arrays["reward"] + 0.5 * ~arrays["terminated"] * later["q_values"].max(axis=1) - values
     scores = run.estimator.evaluate(run.input_fn(arrays, batch_size))
-    assert_close(scores["loss_per_step"], np.mean(errors**2) / 2)
+    assert_close(scores["loss_per_step"], np.mean((run.config.agent.reward_scale * errors) ** 2) / 2)
     assert_close(scores["td_error"], np.abs(errors).mean())
     assert_close(scores["mean_value"], values.mean())
     assert_close(scores["action_agreement"], np.mean(now["action"] == arrays["action"]))

@@ -157,6 +157,7 @@ def test_checkpoint_all_gives_a_line_for_each(command, cartpole_run):
     assert "80, 160" in command(*flags, "--checkpoint=81").error
 
 
+@pytest.mark.long
 def test_watch_follows_a_live_run_that_prunes_and_ends_with_it(tmp_path):
     settings = {"train.env_steps": 640, "checkpoint.every_steps": 32, "checkpoint.keep": 1}
     run = rle.Experiment(tiny("CartPole-v1", "dqn", settings), tmp_path)

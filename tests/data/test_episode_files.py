@@ -102,6 +102,7 @@ def test_an_action_that_its_mask_forbids_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("env, algo, core", [("CartPole-v1", "dqn", "gru"), ("Pendulum-v1", "td3", "none")])
+@pytest.mark.long
 def test_recorded_episodes_score_as_they_did_when_played(tmp_path, env, algo, core):
     config = tiny(env, algo, {"network.core": core, "env.max_episode_steps": 30, "eval.num_envs": 2})
     rle.Experiment(config, tmp_path / "run").train()
@@ -126,6 +127,7 @@ def test_agreement_counts_the_logged_actions_that_the_policy_would_take(command,
     assert "logged return 10 " in out and out.endswith("agreement 75%\n")
 
 
+@pytest.mark.long
 def test_the_documented_example_fills_replay_once(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(re.search(r"```python\n(.*?)```", (ROOT / "docs" / "episodes.md").read_text("utf-8"), re.S)[1], {})

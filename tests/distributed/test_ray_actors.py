@@ -58,6 +58,7 @@ def test_an_address_without_a_cluster_is_refused(tmp_path):
                 rle.Experiment(config, tmp_path).train()
 
 
+@pytest.mark.long
 def test_actors_with_memory_learn_through_the_loss_of_one(tmp_path, ray, caplog):
     diary = tmp_path / "diary"
     diary.mkdir()

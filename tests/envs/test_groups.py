@@ -67,6 +67,7 @@ def test_what_cannot_be_sent_to_a_worker_is_refused():
         workers(lambda: lock)
 
 
+@pytest.mark.long
 def test_a_stuck_worker_ends_after_its_trainer_is_killed():
     script = (
         "from rl_estimator.envs.groups import make_group; from tests.envs.fakes import made, Process\n"

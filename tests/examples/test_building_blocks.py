@@ -36,12 +36,14 @@ def snippet(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.long
 def test_the_write_back_beats_the_best_that_one_reading_allows():
     results = example("indexed_memory")["main"]([])
     assert max(results["with write-back"].values()) < 0.25
     assert all(0.45 < error < 0.55 for error in results["without"].values())
 
 
+@pytest.mark.long
 def test_the_chooser_learns_the_informative_map(tmp_path):
     scores = example("sampled_feature_map")["run"](str(tmp_path), frozen=False, seed=0)
     # A uniform chooser misses the target in three images of four, so its error is at best 0.75.

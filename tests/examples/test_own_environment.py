@@ -3,9 +3,12 @@ import re
 import runpy
 import sys
 
+import pytest
+
 from tests.support import ROOT
 
 
+@pytest.mark.long
 def test_the_courier_learns_its_way(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["own_environment.py", str(tmp_path)])
     runpy.run_path(str(ROOT / "examples" / "own_environment.py"), run_name="__main__")

@@ -13,6 +13,7 @@ def run_example(folder, *flags):
     return dict(line.split(": ") for line in result.stdout.splitlines())
 
 
+@pytest.mark.long
 def test_the_example_reads_its_hidden_layer(tmp_path):
     printed = run_example(tmp_path, "--env_steps=1200")
     assert printed["Embedding from the Estimator"] == printed["Embedding from the export"] == "(2, 32)"

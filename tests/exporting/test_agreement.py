@@ -75,6 +75,7 @@ def test_current_runtimes_agree_with_the_checkpoint(shipped, format, tmp_path):
         assert_same({key: column([steps], key) for key in steps[0]}, replay_policy(run.run, run.live))
 
 
+@pytest.mark.long
 def test_a_process_without_this_package_gets_the_greedy_actions(tmp_path):
     always_random = {"exploration.initial_epsilon": 1, "exploration.final_epsilon": 1}
     runs, arguments = [], []

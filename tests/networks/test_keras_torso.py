@@ -85,7 +85,12 @@ def predictions(torso_fn, inputs, spec=None, settings=None):
 
 
 @pytest.mark.parametrize(
-    "torso_fn, algo", [(sequential, "dqn"), (functional, "td3"), (subclassed, "reinforce")]
+    "torso_fn, algo",
+    [
+        (sequential, "dqn"),
+        pytest.param(functional, "td3", marks=pytest.mark.long),
+        pytest.param(subclassed, "reinforce", marks=pytest.mark.long),
+    ],
 )
 def test_a_pretrained_torso_in_all_three_modes_and_the_export(tmp_path, caplog, torso_fn, algo):
     settings = {"agent.target_rate": 1, "agent.target_every_updates": 1}
@@ -323,6 +328,7 @@ def test_a_users_layer_keeps_a_name_that_the_head_uses_too():
             )
 
 
+@pytest.mark.long
 def test_a_torso_that_xla_cannot_compile_falls_back_with_one_line(tmp_path, caplog):
     def through_python(x):
         return tf.reshape(tf.py_func(lambda x: np.tanh(x), [x], tf.float32, stateful=False), [-1, 3])

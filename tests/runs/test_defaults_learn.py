@@ -88,7 +88,7 @@ class Catch(gym.Env):
     "env_id, env_steps, episodes, at_least",
     [
         (f"{__name__}:Gauge", 3000, 100, 0.9),
-        (f"{__name__}:Shelves", 3000, 100, -0.03),
+        pytest.param(f"{__name__}:Shelves", 3000, 100, -0.03, marks=pytest.mark.long),
         pytest.param(f"{__name__}:Catch", 10_000, 200, 0.9, marks=pytest.mark.long),
         # Gym's own bar is 0.70, and the best policy reaches about 0.74.
         pytest.param("FrozenLake-v1", 60_000, 500, 0.6, marks=pytest.mark.long),

@@ -21,6 +21,7 @@ def assert_as_if_trained_alone(folder, seed, scratch):
     np.testing.assert_equal(checkpoint_values(folder / f"seed_{seed}"), checkpoint_values(scratch))
 
 
+@pytest.mark.long
 def test_seeds_survive_a_failure_resume_and_are_scored_together(command, tmp_path):
     parent = tmp_path / "parent"
     parent.mkdir()

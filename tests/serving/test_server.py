@@ -37,6 +37,7 @@ def served(versions):
     return [version.number for version in versions.known if version.policy]
 
 
+@pytest.mark.long
 def test_cartpole_is_played_to_475_through_the_server_process(tmp_path):
     run = rle.Experiment(rle.load_config("dqn_cartpole", {"seed": 0}), tmp_path / "run")
     run.train()

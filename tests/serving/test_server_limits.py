@@ -136,7 +136,11 @@ def test_stalled_and_dripping_clients_time_out_and_idle_ones_stay(shipped, conne
         assert reply_on(idle)[0] == 200
 
 
-@pytest.mark.parametrize("data", [b"\x16\x03\x01 not http\r\n\r\n", b"GET / HTTP/1.1\r\nX: " + b"x" * 2**16])
+@pytest.mark.parametrize(
+    "data",
+    [b"\x16\x03\x01 not http\r\n\r\n", b"GET / HTTP/1.1\r\nX: " + b"x" * 2**16],
+    ids=["tls", "headers"],
+)
 def test_what_is_not_http_gets_a_json_error(client, connect, data):
     status, reply = reply_on(connect(client, data))
     assert status == 400 and "not a valid HTTP request" in reply["error"]

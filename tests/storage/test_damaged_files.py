@@ -31,7 +31,7 @@ def test_a_run_resumes_exactly_without_run_json_and_with_half_its_metrics(stoppe
     experiment(stopped).train()
     assert caplog.text.count("run.json cannot be read") == caplog.text.count("metrics.jsonl has") == 1
     assert (stopped / "run.json").read_bytes() == marker
-    assert {**everything(stopped), "metrics": None} == {**twin, "metrics": None}
+    assert {**everything(stopped), "lines": None} == {**twin, "lines": None}
     assert metrics(stopped)[-1]["env_steps"] == 160
 
 
