@@ -3,7 +3,7 @@
 import json
 import statistics
 from pathlib import Path
-from typing import Any, Dict, List
+from typing import Any, Dict, Iterable, List
 
 from suite_tasks import PEER_ALGORITHMS, TASKS, Task
 
@@ -41,14 +41,17 @@ def _scores(runs: List[Result]) -> str:
     return "; ".join(number(run["best"]) for run in runs)
 
 
-def _read(folder: Path, name: str) -> Result:
-    return json.loads((folder / f"{name}.json").read_text())
+def _results(folder: Path, names: Iterable[str]) -> Dict[str, Result]:
+    """Of the tasks that have been run."""
+    paths = {name: folder / f"{name}.json" for name in names}
+    return {name: json.loads(path.read_text()) for name, path in paths.items() if path.exists()}
 
 
 def _peer_table() -> str:
     lines = ["| Task | Ours | Seconds | SB3 | By seed | Seconds | SB3's others, one seed |", "|---" * 7 + "|"]
-    for name in PEER_ALGORITHMS:
-        ours, theirs = _read(RESULTS, name)["runs"], _read(RESULTS.with_name("suite_peer"), name)["runs"]
+    our_results = _results(RESULTS, PEER_ALGORITHMS)
+    for name, result in _results(RESULTS.with_name("suite_peer"), our_results).items():
+        ours, theirs = our_results[name]["runs"], result["runs"]
         chosen = max(theirs, key=lambda algorithm: len(theirs[algorithm]))
         runs = theirs.pop(chosen)
         cells = [
@@ -66,9 +69,8 @@ def _peer_table() -> str:
 
 def _table() -> str:
     lines = ["| Task | Steps | Random | Aim | Median | By seed | 0.1.0 | Seconds | Cost |", "|---" * 9 + "|"]
-    for name, task in TASKS.items():
-        result = _read(RESULTS, name)
-        runs = result["runs"]
+    for name, result in _results(RESULTS, TASKS).items():
+        task, runs = TASKS[name], result["runs"]
         cells = [
             f"`{name}`",
             f"{task.env_steps // 1000}k",

@@ -18,7 +18,7 @@ _T_95 = (
     2.201, 2.179, 2.160, 2.145, 2.131, 2.120, 2.110, 2.101, 2.093, 2.086,
     2.080, 2.074, 2.069, 2.064, 2.060, 2.056, 2.052, 2.048, 2.045, 2.042,
 )  # fmt: skip
-_NEAR_BOUND = 0.98
+_NEAR_BOUND = 0.95  # agent.saturation_penalty holds a stuck actor near tanh(2), which is 0.964.
 
 
 class Outcome(NamedTuple):
