@@ -46,7 +46,7 @@ def _lander(name: str, **rest: Any) -> Task:
     return Task(env, 150_000, 200, **rest)
 
 
-_CARTPOLE = _gym("CartPole-v1", 25_000, 490)
+_CARTPOLE = _gym("CartPole-v1", 25_000, 490, first_seed=4)
 _PENDULUM = _gym("Pendulum-v1", 15_000, -170)
 _BATTERY = Task({"id": "rl_estimator.envs.applied:Battery"}, 30_000, 1.0, applied.by_the_clock)
 _BREAKOUT = {"id": "rl_estimator.envs.suites:MinAtar", "kwargs": {"game": "breakout"}}
@@ -62,8 +62,8 @@ TASKS: Dict[str, Task] = {
     "pendulum_ddpg_times_1000": _PENDULUM._replace(algo="ddpg", times=1000),
     "pendulum_ddpg_plus_100": _PENDULUM._replace(algo="ddpg", plus=100),
     "battery": _BATTERY,
-    "battery_td3": _BATTERY._replace(algo="td3"),
-    "battery_ddpg": _BATTERY._replace(algo="ddpg"),
+    "battery_td3": _BATTERY._replace(algo="td3", first_seed=4),
+    "battery_ddpg": _BATTERY._replace(algo="ddpg", first_seed=4),
     "inventory_1": _inventory(products=1),
     "inventory_3": _inventory(products=3),
     "inventory_5_continuous": _inventory(products=5, continuous=True),

@@ -10,11 +10,24 @@ _DQN = {
     "exploration.final_epsilon": 0.02,
     "train.updates": 96,
 }
+_SHORT = {
+    "agent.target_every_updates": 20,
+    "exploration.final_epsilon": 0.1,
+    "exploration.decay_steps": Rule("a fifth of the budget", lambda run: max(1, run.budget // 5)),
+    "eval.every_steps": 2500,
+}
 _TABLE = {
     "agent.n_step": 1,
     "agent.target_every_updates": 10,
     "exploration.final_epsilon": 0.1,
     "train.updates": 64,
+}
+_OWN_NOISE = ("exploration.kind", "exploration.noise_scale", "exploration.final_noise_scale")
+_EARLY_STEPS = Rule("half the budget, and at most 15,000", lambda run: min((run.budget + 1) // 2, 15_000))
+_WIDE_NOISE = {
+    "exploration.noise_scale": 0.7,
+    "exploration.final_noise_scale": 0.2,
+    "exploration.decay_steps": _EARLY_STEPS,
 }
 _SAC = {
     "agent.initial_temperature": 0.1,
@@ -59,6 +72,11 @@ LAYERS = [
         {"agent.reward_scale": 8.0},
     ),
     Layer(
+        "DQN, without a core or images, for under 50,000 steps",
+        lambda run: _is_dense_dqn(run) and run.budget < 50_000,
+        _SHORT,
+    ),
+    Layer(
         "DQN, without a core, on one `Discrete` observation",
         lambda run: _is_dense_dqn(run) and run.has_numbered_states,
         _TABLE,
@@ -74,6 +92,11 @@ LAYERS = [
         {"network.layer_norm": True, "agent.learning_rate": 2e-3},
     ),
     Layer("DDPG or TD3", lambda run: run.algo in ("ddpg", "td3"), {"agent.saturation_penalty": 0.01}),
+    Layer(
+        "DDPG or TD3, without a core or images, and no kind or scale of noise of yours",
+        lambda run: run.algo in ("ddpg", "td3") and run.is_dense and not run.sets(*_OWN_NOISE),
+        _WIDE_NOISE,
+    ),
     Layer("SAC", lambda run: run.algo == "sac", _SAC),
     Layer(
         "SAC",
