@@ -24,7 +24,8 @@ SETTINGS = {
 
 
 def q_values(observation, scope):
-    with tf.variable_scope(scope, reuse=tf.AUTO_REUSE):
+    # On 2.15, the layers' default initializer ignores RunConfig's seed.
+    with tf.variable_scope(scope, reuse=tf.AUTO_REUSE, initializer=tf.glorot_uniform_initializer()):
         x = observation
         for number in range(2):
             x = tf.layers.dense(x, 64, tf.nn.relu, name=f"hidden_{number}")
