@@ -62,7 +62,7 @@ def check_install_works(requirement, source, elsewhere):
 
 
 def test_a_wheel_holds_every_file_and_preset_and_works(source, tmp_path):
-    presets = {f"presets/{path.name}" for path in (source / "configs").glob("*.yaml")}
+    presets = {f"presets/{name}" for name in files_under(source / "configs")}
     expected = {f"rl_estimator/{name}" for name in files_under(source / "rl_estimator") | presets}
 
     run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir=dist", source, cwd=tmp_path)

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ import rl_estimator as rle
 from tests.exporting.shipped import QUICK, assert_same, column, replay_policy
 from tests.exporting.test_agreement import output_lines
 from tests.serving.clients import serving
+from tests.support import ROOT
 
 pytestmark = pytest.mark.long
 NAMES = (*QUICK, "half", "unsigned")
@@ -28,7 +28,7 @@ def outside(tmp_path):
             json.dumps(jobs, default=lambda x: getattr(x, "tolist", x.__str__)())
         )
         lines = output_lines(
-            python, Path(__file__).parent / "outside_serving.py", command, tmp_path / "jobs.json"
+            python, ROOT / "tests/exporting/outside_serving.py", command, tmp_path / "jobs.json"
         )
         assert len(lines) == len(jobs)
         return [json.loads(line) for line in lines]
