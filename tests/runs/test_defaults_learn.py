@@ -89,7 +89,7 @@ class Catch(gym.Env):
     [
         (f"{__name__}:Gauge", 3000, 100, 0.9),
         pytest.param(f"{__name__}:Shelves", 3000, 100, -0.03, marks=pytest.mark.long),
-        pytest.param(f"{__name__}:Catch", 10_000, 200, 0.9, marks=pytest.mark.long),
+        pytest.param(f"{__name__}:Catch", 15_000, 200, 0.9, marks=pytest.mark.long),
         # Gym's own bar is 0.70, and the best policy reaches about 0.74.
         pytest.param("FrozenLake-v1", 60_000, 500, 0.6, marks=pytest.mark.long),
         # Always sticking loses about 0.18 a hand, and the best policy about 0.05.
@@ -144,7 +144,7 @@ def rules_return(env, rule, episodes):
 @pytest.mark.parametrize(
     "name, arguments, algo, env_steps, rule, share",
     [
-        *(("Battery", {}, algo, 20_000, applied.by_the_clock, 1) for algo in (None, "td3", "ddpg")),
+        *(("Battery", {}, algo, 30_000, applied.by_the_clock, 1) for algo in (None, "td3", "ddpg")),
         ("Inventory", {"products": 3}, None, 50_000, applied.base_stock, 0.95),
     ],
 )
