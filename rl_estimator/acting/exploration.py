@@ -72,7 +72,7 @@ class Explorer:
         return int(self._random.random() * 2**53)
 
     def _held_action(self, held: Held, env: int, observation: Arrays) -> Any:
-        if ACTION_MASK in observation and held.is_holding(env):
+        if ACTION_MASK in observation and held.steps_left[env]:
             if held.choices[env] not in self._actions.allowed(observation[ACTION_MASK]):  # type: ignore[union-attr]
                 held.release(env)
         return held.take(env, lambda: random_action(self._actions, observation, self._random))
@@ -99,11 +99,11 @@ class EpsilonGreedy(Explorer):
         held = self._held
         chance = epsilon / (1 + (1 - epsilon) * (held.mean_steps - 1))  # Epsilon stays the share of steps.
         for index, env in enumerate(envs):
-            if held.is_holding(env) or self._random.random() < chance:
+            if held.steps_left[env] or self._random.random() < chance:
                 at_random.append(index)
-        actions: List[Any] = [None] * len(envs)
+        actions: List[Any]
         if len(at_random) == len(envs):
-            next_states = _states_after(actor, observations, states)
+            actions, next_states = [None] * len(envs), _states_after(actor, observations, states)
         else:
             greedy, next_states = actor.greedy(observations, states)
             actions = greedy.tolist()

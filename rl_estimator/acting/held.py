@@ -13,7 +13,7 @@ class Held:
 
     def __init__(self, envs: int, longest: int, random: np.random.Generator) -> None:
         self._random = random
-        self._steps_left = [0] * envs
+        self.steps_left = [0] * envs
         self.choices: List[Any] = [None] * envs
         self.limit_to(longest)
 
@@ -23,25 +23,22 @@ class Held:
         rest = 2 * (math.sqrt(longest) - math.sqrt(summed))
         self.mean_steps = sum(steps**-0.5 for steps in range(1, summed + 1)) + rest
 
-    def is_holding(self, env: int) -> bool:
-        return self._steps_left[env] > 0
-
     def take(self, env: int, draw: Callable[[], Any]) -> Any:
         """The choice that is being held, or else a new one from `draw`."""
         if self._longest == 1:
             return draw()
-        if not self._steps_left[env]:
+        if not self.steps_left[env]:
             self.choices[env] = draw()
-            self._steps_left[env] = min(int((1 - self._random.random()) ** -2), self._longest)
-        self._steps_left[env] -= 1
+            self.steps_left[env] = min(int((1 - self._random.random()) ** -2), self._longest)
+        self.steps_left[env] -= 1
         return self.choices[env]
 
     def release(self, env: int) -> None:
-        self._steps_left[env] = 0
+        self.steps_left[env] = 0
 
     def state(self) -> Dict[str, Any]:
-        return {"steps_left": list(self._steps_left), "choices": list(self.choices)}
+        return {"steps_left": list(self.steps_left), "choices": list(self.choices)}
 
     def restore(self, state: Dict[str, Any]) -> None:
-        self._steps_left = [min(steps, self._longest - 1) for steps in state["steps_left"]]
+        self.steps_left = [min(steps, self._longest - 1) for steps in state["steps_left"]]
         self.choices = list(state["choices"])

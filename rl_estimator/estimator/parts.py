@@ -162,6 +162,7 @@ class EstimatorParts:
             saved.hooks.get("collect"),
             call.prefill,
             should_stop,
+            call.supervisor.is_interrupted,
             call.settle,
         )
         collect.timed, collect.on_steps = [metrics, evaluate, checkpoint], call.progress.show

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import sys
 from pathlib import Path
-from typing import Any, ContextManager, Dict, List, Optional
+from typing import Any, Callable, ContextManager, Dict, List, Optional
 
 from rl_estimator.acting.collector import Collector, LocalCollector
 from rl_estimator.compat import Tensors, tf
@@ -30,8 +30,8 @@ logger = logging.getLogger(__name__)
 class Supervisor:
     """What `Experiment` adds to a stock Estimator's run. This one adds nothing."""
 
-    def is_interrupted(self) -> bool:
-        return False
+    def __init__(self, is_interrupted: Callable[[], bool] = lambda: False) -> None:
+        self.is_interrupted = is_interrupted  # Asked before every step, so no method wraps it.
 
     def at_once(self) -> ContextManager[None]:
         """Around slow work that leaves nothing to save."""

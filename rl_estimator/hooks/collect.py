@@ -28,9 +28,13 @@ class CollectHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
         saved: Optional[State],
         prefill: List[Episode],
         should_stop: Callable[[], bool],
+        is_interrupted: Callable[[], bool],
         settle: Callable[[], Config],
     ) -> None:
-        """`settle` is called once, as warm-up ends, and gives the settings from then on."""
+        """`is_interrupted` is the part of `should_stop` that can change between two steps.
+
+        `settle` is called once, as warm-up ends, and gives the settings from then on.
+        """
         self.timed: Sequence[TimedHook] = ()
         self.on_steps: Callable[[int], None] = lambda env_steps: None
         self._config = config
@@ -39,6 +43,7 @@ class CollectHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
         self._collector = collector
         self._prefill = prefill
         self._should_stop = should_stop
+        self._is_interrupted = is_interrupted
         self._settle = settle
         self._next_pause_at: float = 0
         self._is_settled = bool(saved and saved["is_settled"])
@@ -98,7 +103,7 @@ class CollectHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
                 continue
             if counters.env_steps >= self._next_pause_at:
                 self._next_pause_at = run_due(self.timed, counters)
-            if counters.env_steps >= self._config.train.env_steps:
+            if counters.env_steps >= self._config.train.env_steps or self._should_stop():
                 break
             self._collect()
         return False
@@ -130,7 +135,7 @@ class CollectHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
             else max(self._next_round_at, counters.env_steps + 1),
         )
         request = Request(
-            counters.env_steps, int(until), total, self._random_until, finishing, self._should_stop
+            counters.env_steps, int(until), total, self._random_until, finishing, self._is_interrupted
         )
         collected = self._collector.collect(self._actor, request)
         for stream, rows in collected.rows:

@@ -21,11 +21,9 @@ logger = logging.getLogger(__name__)
 
 class Supervision(Supervisor):
     def __init__(self, interrupts: Interrupts, publisher: BestPublisher) -> None:
+        super().__init__(interrupts.pending)
         self._interrupts = interrupts
         self._publisher = publisher
-
-    def is_interrupted(self) -> bool:
-        return self._interrupts.pending()
 
     def at_once(self) -> ContextManager[None]:
         return self._interrupts.at_once()
