@@ -11,7 +11,7 @@ ENVIRONMENTS := $(PYTHON) tools/environments.py
 # Without bytecode, every process that a test or a benchmark starts would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test test-long check bench suite setup setup-current setup-peers lock
+.PHONY: train test test-long check bench suite setup setup-current setup-peers setup-simulators lock
 
 train: setup
 	$(BIN)/python scripts/train.py --config=dqn_cartpole --model_dir=runs/dqn_cartpole
@@ -22,10 +22,10 @@ test: setup
 	$(BIN)/python -m pytest -n auto $(ARGS)
 
 # .venv-tf2 has TensorFlow's C++ loader and TensorFlow Serving's protos.
-test-long: setup setup-current
+test-long: setup setup-current setup-simulators
 	@$(ENVIRONMENTS) project .venv-tf2 --tensorflow=2
 	RLE_CURRENT_PYTHON="$(CURDIR)/.venv-current/bin/python" RLE_TF2_PYTHON="$(CURDIR)/.venv-tf2/bin/python" \
-		$(BIN)/python -m pytest -n auto -m long $(ARGS)
+		RLE_SIMULATORS_PYTHON="$(CURDIR)/.venv-simulators/bin/python" $(BIN)/python -m pytest -n auto -m long $(ARGS)
 
 check: setup
 	$(BIN)/ruff check .
@@ -49,6 +49,9 @@ setup-current:
 
 setup-peers:
 	@$(ENVIRONMENTS) other .venv-peers peers
+
+setup-simulators:
+	@$(ENVIRONMENTS) other .venv-simulators simulators
 
 lock:
 	$(ENVIRONMENTS) lock $(ARGS)

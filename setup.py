@@ -34,6 +34,8 @@ EXTRAS = {
         "onnxruntime>=1.10",
     ],
     "report": ["matplotlib>=3.5"],
+    "tune": ["optuna>=4.0"],
+    "tables": ["duckdb>=1.2", "h5py>=2.10"],
     "video": ["imageio>=2.31", "imageio-ffmpeg>=0.5", "pygame>=2.1"],
     # The way to keep Ray on loopback depends on its version. This one imports pkg_resources.
     "ray": ["ray==2.7.2", "setuptools<80"],

@@ -12,11 +12,12 @@ from typing import List, Set
 
 from toolchain import REQUIREMENTS, ROOT, TOOLS, SetupError, python_for, say, uv
 
-PYTHONS = {"tensorflow-1.15": "3.7", "tensorflow-2.15": "3.11", "current": "3.11", "peers": "3.11"}
+OTHER_LOCKS = ("current", "peers", "simulators")
+PYTHONS = {"tensorflow-1.15": "3.7", "tensorflow-2.15": "3.11", **dict.fromkeys(OTHER_LOCKS, "3.11")}
 IS_X86_64 = platform.machine().lower() in ("x86_64", "amd64")
 
 # Not minatar: it is GPL, and it brings pandas and SciPy, which TensorFlow then imports at every start.
-TEST_EXTRAS = {"dev", "serve", "onnx", "report", "video", "ray", "mujoco", "popgym", "gymnasium"}
+TEST_EXTRAS = set("dev serve onnx report tune tables video ray mujoco popgym gymnasium".split())
 X86_64_EXTRAS = {"box2d", "atari"}  # No wheels for Linux on Arm.
 
 
@@ -78,6 +79,8 @@ def write_locks(options: List[str]) -> None:
         source = (
             ["setup.py", "--all-extras"] if lock.startswith("tensorflow") else [f"requirements/{lock}.in"]
         )
+        if lock == "simulators":
+            source.append("setup.py")
         target = REQUIREMENTS / f"{lock}.txt"
         resolve = ["--python", python_for(version), "--python-platform", "x86_64-manylinux_2_28"]
         output = ["--quiet", "--no-header", "--no-annotate", "--output-file", target]
@@ -97,7 +100,7 @@ def main() -> None:
     project.add_argument("--bare", action="store_true", help="leave out what the tests need")
     other = commands.add_parser("other", help="an environment without the package")
     other.add_argument("folder")
-    other.add_argument("lock", choices=["current", "peers"])
+    other.add_argument("lock", choices=OTHER_LOCKS)
     commands.add_parser("lock", help="write the lock files; further options go to `uv pip compile`")
     options, for_uv = parser.parse_known_args()
     if for_uv and options.command != "lock":

@@ -15,11 +15,14 @@ from rl_estimator.process_setup import set_up_process
 from rl_estimator.program import COMMAND_KILLED_AFTER, stopping_honestly
 
 COMMANDS = {
+    "check": "Examine an environment before training on it.",
     "train": "Train an agent, or resume its run.",
+    "tune": "Search for better settings, and say whether they are really better.",
     "evaluate": "Score a run's checkpoints.",
     "export": "Write a checkpoint as a SavedModel or as ONNX.",
     "serve": "Answer TensorFlow Serving's REST calls from an export.",
     "report": "Compare runs in one HTML page.",
+    "presets": "List the presets.",
 }
 _HELP = {"-h", "--help", "-help", "--helpshort", "--helpfull"}
 

@@ -10,6 +10,7 @@ from pydantic import Field, PrivateAttr
 from typing_extensions import Annotated
 
 from rl_estimator.config.algorithms import ALGORITHMS
+from rl_estimator.config.data_section import DataConfig
 from rl_estimator.config.types import (
     AS_LIST,
     Arguments,
@@ -27,6 +28,7 @@ from rl_estimator.config.types import (
 DEFAULTS_VERSION = 2
 
 Widths = Annotated[List[Size], AS_LIST]
+Texts = Annotated[List[str], AS_LIST]
 
 
 class Preset(NamedTuple):
@@ -49,6 +51,13 @@ class EnvConfig(Section):
         None, "A time limit, in place of the registered one.", fixed=True
     )
     frame_stack: Size = setting(1, "How many recent observations the network sees.", fixed=True)
+    omit: Texts = setting([], "Parts of the observation to leave out, such as `[mission]`.", fixed=True)
+    unscaled: Texts = setting(
+        [], "Parts of the observation that reach the torso as they are, such as ids to embed.", fixed=True
+    )
+    reset_options: Arguments = setting({}, "Given to each `reset` as `options`.", fixed=True)
+    restarts: Count = setting(0, "How many failures of a simulator the run survives.")
+    timeout_seconds: Optional[Positive] = setting(None, "A `step` or `reset` that takes longer has failed.")
 
 
 class AgentConfig(Section):
@@ -182,7 +191,7 @@ class ReplayConfig(Section):
     )
     sequence_length: Size = setting(20, "With a core: steps that a sequence learns from.", fixed=True)
     burn_in: Count = setting(4, "With a core: earlier steps that only warm the state.", fixed=True)
-    prefill: Annotated[List[str], AS_LIST] = setting([], "Episode files put into replay before training.")
+    prefill: Texts = setting([], "Episode files put into replay before training.")
 
 
 class TrainConfig(Section):
@@ -235,6 +244,7 @@ class Config(Section):
         DEFAULTS_VERSION, "Which defaults and presets apply. 1 gives those of release 0.1.0.", fixed=True
     )
     env: EnvConfig = Field(default_factory=EnvConfig)
+    data: DataConfig = Field(default_factory=DataConfig)
     agent: AgentConfig = Field(default_factory=AgentConfig)
     network: NetworkConfig = Field(default_factory=NetworkConfig)
     exploration: ExplorationConfig = Field(default_factory=ExplorationConfig)
