@@ -9,13 +9,14 @@ import pydantic
 
 from rl_estimator.config import reading
 from rl_estimator.config.defaults import defaults_for
+from rl_estimator.config.other_names import our_name_for
 from rl_estimator.config.presets import earlier_preset, find_config, preset_name
 from rl_estimator.config.schema import KEYS, SECTIONS, Config, Preset
 from rl_estimator.config.situation import Settings, Situation
 from rl_estimator.errors import UserError, suggest
 from rl_estimator.specs import EnvSpec
 
-_OPEN_KEYS = ("env.kwargs", "network.torso_kwargs", "agent.head_kwargs")
+_OPEN_KEYS = ("env.kwargs", "env.reset_options", "network.torso_kwargs", "agent.head_kwargs")
 
 Source = Union[None, str, Path, Config, Mapping[str, Any]]
 
@@ -151,11 +152,15 @@ def _merge(chosen: Settings, values: Mapping[str, Any], prefix: str, places: Dic
         elif parent in _OPEN_KEYS:
             chosen[parent] = {**(chosen.get(parent) or {}), argument: _plain(value, place + key)}
         else:
-            elsewhere = [known for known in KEYS if known.rpartition(".")[2] == argument]
-            hint = (
-                f" Did you mean {' or '.join(elsewhere)}?" if elsewhere else suggest(key, KEYS + [*SECTIONS])
-            )
-            raise UserError(f"{place}{key} is not a setting.{hint or ' See docs/config.md.'}")
+            raise UserError(f"{place}{key} is not a setting.{_hint(key)}")
+
+
+def _hint(key: str) -> str:
+    name = key.rpartition(".")[2]
+    elsewhere = [known for known in KEYS if known.rpartition(".")[2] == name]
+    if elsewhere and not our_name_for(name):
+        return f" Did you mean {' or '.join(elsewhere)}?"
+    return our_name_for(name) or suggest(key, KEYS + [*SECTIONS]) or " See docs/config.md."
 
 
 def _plain(value: Any, key: str) -> Any:
