@@ -174,6 +174,14 @@ class LocalCollector:
         self._waiting = [(env, action[()], after) for env, action, after in waiting if env in self._playing]
         return next((reason for reason in reasons if reason), None)
 
+    def has(self, name: str) -> bool:
+        """Whether the user's environment has this method."""
+        return self._envs.has(name)
+
+    def ask(self, name: str, *arguments: Any) -> Any:
+        """Calls it on a live training environment."""
+        return self._envs.ask(name, *arguments)
+
     def close(self) -> None:
         self._envs.close()
 

@@ -1,5 +1,6 @@
 """One checked interface over old gym, gym 0.26 and gymnasium environments."""
 
+import copy
 import inspect
 import logging
 import weakref
@@ -15,6 +16,7 @@ from rl_estimator.specs import ACTION_MASK, EnvSpec
 
 _LARGEST = float(np.finfo(np.float32).max)
 _SHORT_VECTOR = 64
+_FLAG_TYPES = (int, float, np.bool_, np.number)
 _new_tuple: Any = tuple.__new__  # A NamedTuple's own constructor runs Python, and would in every step.
 # By the id of the user's object. Evaluating on a training environment would spoil replay without a sign.
 _OPEN: MutableMapping[int, "Env"] = weakref.WeakValueDictionary()
@@ -33,7 +35,13 @@ class Step(NamedTuple):
 class Env:
     """Gives checked copies of all that the user's environment returns, and applies the time limit."""
 
-    def __init__(self, env: Any, time_limit: Optional[int] = None, spec: Optional[EnvSpec] = None) -> None:
+    def __init__(
+        self,
+        env: Any,
+        time_limit: Optional[int] = None,
+        spec: Optional[EnvSpec] = None,
+        reset_options: Optional[Dict[str, Any]] = None,
+    ) -> None:
         for needed in ("observation_space", "action_space", "reset", "step"):
             if getattr(env, needed, None) is None:
                 raise UserError(
@@ -49,6 +57,12 @@ class Env:
         self._env = env
         self._time_limit = time_limit
         self._reset_takes_seed = takes_seed(env)
+        self._reset_options = reset_options
+        if reset_options and not _reset_takes(env, "options"):
+            raise UserError(
+                f"The reset() of {type(inner).__name__}, or of a wrapper around it, takes no options. "
+                "Give it that argument, or leave out env.reset_options."
+            )
         self._age = 0
         self.spec = spec or describe(env.observation_space, env.action_space, self._reset(0)[1])
         self._mask = self.spec.mask
@@ -104,8 +118,25 @@ class Env:
         if type(info) is not dict:
             info = self._as_info(info)
         success = bool(info["is_success"]) if "is_success" in info else None
+        if "success" in info and success is None and isinstance(info["success"], _FLAG_TYPES):
+            success = bool(info["success"])
         arrays = self._checked(observation, info, terminated or truncated)
         return _new_tuple(Step, (arrays, reward, terminated, truncated, success))
+
+    def has(self, name: str) -> bool:
+        """Whether the user's environment, or a wrapper around it, has this method."""
+        return _method(self._env, name) is not None
+
+    @waits_for("a method of the environment")
+    def ask(self, name: str, *arguments: Any) -> Any:
+        """Calls that method of the outermost layer that has it. The answer is neither checked nor copied."""
+        method = _method(self._env, name)
+        if method is None:
+            raise UserError(f"The environment has no method {name}().")
+        try:
+            return method(*arguments)
+        except (StopIteration, SystemExit) as error:
+            raise_as_failure(error, f"{name}()")
 
     def render(self) -> Any:
         old_style = "mode" in inspect.signature(getattr(self._env, "unwrapped", self._env).render).parameters
@@ -133,10 +164,13 @@ class Env:
 
     @waits_for("the environment's reset()")
     def _reset(self, seed: int) -> Tuple[Any, Dict[str, Any]]:
+        arguments: Dict[str, Any] = {"seed": seed} if self._reset_takes_seed else {}
+        if self._reset_options:
+            arguments["options"] = copy.deepcopy(self._reset_options)  # An environment may change them.
         try:
             if not self._reset_takes_seed and hasattr(self._env, "seed"):
                 self._env.seed(seed)
-            result = self._env.reset(seed=seed) if self._reset_takes_seed else self._env.reset()
+            result = self._env.reset(**arguments)
         except (StopIteration, SystemExit) as error:
             raise_as_failure(error, "reset()")
         if isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], (dict, type(None))):
@@ -211,15 +245,27 @@ def _layers(env: Any) -> Iterator[Any]:
         env = getattr(env, "__dict__", {}).get("env")
 
 
+def _method(env: Any, name: str) -> Any:
+    # Some wrappers pass unknown names inwards, some warn as they do, and some do not.
+    owners = (layer for layer in _layers(env) if inspect.getattr_static(layer, name, None) is not None)
+    found = getattr(next(owners, getattr(env, "unwrapped", env)), name, None)
+    return found if callable(found) else None
+
+
 def takes_seed(env: Any) -> bool:
-    """Whether `reset(seed=)` is how this environment is seeded. A wrapper's **kwargs say nothing of that."""
+    """Whether `reset(seed=)` is how this environment is seeded."""
+    return _reset_takes(env, "seed")
+
+
+def _reset_takes(env: Any, argument: str) -> bool:
+    """A wrapper's **kwargs say nothing of that."""
     for layer in _layers(env):
         try:
             parameters = inspect.signature(layer.reset).parameters
         except ValueError:  # Compiled code has no signature.
             break
-        if "seed" in parameters:
+        if argument in parameters:
             return True
         if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values()):
             return False
-    return not hasattr(layer, "seed")
+    return argument != "seed" or not hasattr(layer, "seed")

@@ -45,6 +45,13 @@ class EnvGroup:
             return [self.envs[indices[0]].step(actions[0])]
         return [self.envs[index].step(action) for index, action in zip(indices, actions)]
 
+    def has(self, name: str) -> bool:
+        return self.envs[0].has(name)
+
+    def ask(self, name: str, *arguments: Any) -> Any:
+        """Calls a method of the first environment."""
+        return self.envs[0].ask(name, *arguments)
+
     def close(self) -> None:
         """Closes all, even if one of them fails to."""
         self._opened.close()
@@ -87,6 +94,14 @@ class WorkerGroup(EnvGroup):
             self._send(index, "step", action)
         return [self._receive(index) for index in indices]
 
+    def has(self, name: str) -> bool:
+        self._send(0, "has", name)
+        return self._receive(0)
+
+    def ask(self, name: str, *arguments: Any) -> Any:
+        self._send(0, "ask", name, *arguments)
+        return self._receive(0)
+
     @waits_for("the workers to close")
     def close(self) -> None:
         self._closing.set()
@@ -124,9 +139,9 @@ class WorkerGroup(EnvGroup):
                     with contextlib.suppress(OSError), socket.socket(fileno=os.dup(pipe.fileno())) as ours:
                         ours.shutdown(socket.SHUT_RDWR)
 
-    def _send(self, index: int, method: str, argument: Any) -> None:
+    def _send(self, index: int, method: str, *arguments: Any) -> None:
         try:
-            self._workers[index][1].send((method, argument))
+            self._workers[index][1].send((method, arguments))
         except ConnectionError:
             pass  # `_receive` reports why the worker left.
 
@@ -186,10 +201,10 @@ def _serve(descriptor: int, trainer: int) -> None:
         env = pipe.recv()()
         while True:
             try:
-                method, argument = pipe.recv()
+                method, arguments = pipe.recv()
             except (EOFError, ConnectionError):
                 return
-            pipe.send(("done", getattr(env, method)(argument)))
+            pipe.send(("done", getattr(env, method)(*arguments)))
     except Exception as error:
         report = (
             ("refused", str(error)) if isinstance(error, UserError) else ("failed", traceback.format_exc())

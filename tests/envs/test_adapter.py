@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from rl_estimator import UserError
+from rl_estimator import UserError, load_config
 from rl_estimator.envs.adapter import Env
-from rl_estimator.envs.factory import import_gym
+from rl_estimator.envs.factory import import_gym, make_env
 from tests.envs.fakes import (
     AddToReward,
     Counter,
@@ -224,3 +224,31 @@ def test_one_object_cannot_be_two_environments():
         Env(AddToReward(shared))
     training.close()
     Env(shared).reset(0)
+
+
+@pytest.mark.parametrize(
+    "info, success",
+    [
+        ({"success": np.True_}, True),
+        ({"success": 0.0}, False),
+        ({"success": True, "is_success": False}, False),
+        ({"success": np.ones(2)}, None),
+        ({"success": "no"}, None),
+    ],
+)
+def test_success_has_two_names(info, success):
+    env = Env(Fixed(info=info))
+    env.reset(0)
+    assert env.step(0).success is success
+
+
+def test_each_reset_gets_the_options_afresh():
+    class Starts(Counter):
+        def reset(self, *, seed=None, options=None):
+            return np.float32([options["starts"].pop()]), {}
+
+    config = load_config({"env.reset_options.starts": [4, 5]})
+    env = make_env(config.env, Starts)
+    assert [env.reset(seed)["observation"][0] for seed in (0, 1)] == [5, 5]
+    with pytest.raises(UserError, match="OldWalk.* takes no options.* env.reset_options"):
+        make_env(config.env, OldWalk)
