@@ -122,6 +122,11 @@ def _rules(config: Config, discrete: bool) -> Iterator[Tuple[bool, str]]:
         config.checkpoint.export_best_to is not None and not config.eval.every_steps,
         "checkpoint.export_best_to needs evaluations to find the best. Set eval.every_steps above 0.",
     )
+    for key in ("stop_at_return", "patience_evaluations"):
+        yield (
+            getattr(train, key) is not None and not config.eval.every_steps,
+            f"train.{key} goes by evaluations. Set eval.every_steps above 0.",
+        )
     if config.on_policy:
         fresh = f"{algo} learns from its own fresh episodes, each once, so"
         yield replay.prioritized, f"{fresh} it cannot use replay.prioritized. Turn that off."

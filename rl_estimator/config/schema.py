@@ -207,6 +207,16 @@ class TrainConfig(Section):
     histograms: Flag = setting(
         False, "Show the weights' histograms in TensorBoard, with each line of metrics."
     )
+    stop_at_return: Optional[Float] = setting(None, "End the run once an evaluation's return reaches this.")
+    patience_evaluations: Optional[Size] = setting(
+        None, "End the run after this many evaluations in a row without a higher return than the best."
+    )
+    max_seconds: Optional[Positive] = setting(
+        None, "Save and stop after training for this long. The same command trains for as long again."
+    )
+    callbacks: Texts = setting(
+        [], "Each `module:callable` gets every line of metrics, and may return True to stop."
+    )
 
 
 class EvalConfig(Section):

@@ -20,6 +20,7 @@ from rl_estimator.hooks.priorities import PriorityHook
 from rl_estimator.hooks.rescoring import Rescoring
 from rl_estimator.hooks.rounds import DivergenceHook, RoundHook
 from rl_estimator.hooks.saved import newest_replay
+from rl_estimator.hooks.stopping import StopHook
 from rl_estimator.hooks.variables import VariablesHook
 from rl_estimator.inference import named_tensors
 from rl_estimator.inference.graph_actor import build_own_acting, input_placeholders
@@ -135,7 +136,7 @@ class EstimatorParts:
             start_xla(run_config.session_config)
 
         def should_stop() -> bool:
-            return call.supervisor.is_interrupted() or checkpoint.is_told_to_stop
+            return call.supervisor.is_interrupted() or checkpoint.is_told_to_stop or bool(stop.reason)
 
         divergence = DivergenceHook(counters, tensors)
         call.rounds = RoundHook(counters, config.train.updates, tensors, divergence)
@@ -151,6 +152,8 @@ class EstimatorParts:
         evaluate = EvaluateHook(
             lambda: call.run, counters, call.log, rescoring, should_stop, saved.hooks.get("evaluate")
         )
+        call.stop = stop = StopHook(config.train, call.callbacks, evaluate.state)
+        call.log.followers.append(stop.on_line)
         checkpoint = CheckpointHook(
             lambda: call.run, run_config, saved, call.log, evaluate, call.supervisor.on_best
         )
@@ -162,7 +165,7 @@ class EstimatorParts:
             saved.hooks.get("collect"),
             call.prefill,
             should_stop,
-            call.supervisor.is_interrupted,
+            stop.with_time_limit(call.supervisor.is_interrupted),
             call.settle,
         )
         collect.timed, collect.on_steps = [metrics, evaluate, checkpoint], call.progress.show
@@ -180,6 +183,7 @@ class EstimatorParts:
             collect,
             checkpoint,
             ClosingHook(call.close),
+            stop,
         ]
         return spec._replace(
             training_chief_hooks=(*first, *spec.training_chief_hooks),

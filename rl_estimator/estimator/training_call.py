@@ -15,8 +15,10 @@ from rl_estimator.estimator.inputs import rounds
 from rl_estimator.hooks.metrics_log import MetricsLog
 from rl_estimator.hooks.rounds import RoundHook
 from rl_estimator.hooks.saved import SavedRun, start_from
+from rl_estimator.hooks.stopping import Callback, StopHook
 from rl_estimator.hooks.warmup import settled
 from rl_estimator.hooks.writing import writing_to
+from rl_estimator.importing import import_callable
 from rl_estimator.plans.notes import as_assignments, chosen_for, note_learning_rate
 from rl_estimator.plans.planning import Planner
 from rl_estimator.plans.run_spec import RunSpec
@@ -32,6 +34,7 @@ class Supervisor:
 
     def __init__(self, is_interrupted: Callable[[], bool] = lambda: False) -> None:
         self.is_interrupted = is_interrupted  # Asked before every step, so no method wraps it.
+        self.callbacks: List[Callback] = []
 
     def at_once(self) -> ContextManager[None]:
         """Around slow work that leaves nothing to save."""
@@ -65,6 +68,7 @@ class TrainingCall:
         self.supervisor = supervisor
         self.resources = contextlib.ExitStack()
         self.rounds: Optional[RoundHook] = None
+        self.stop: Optional[StopHook] = None
         self.stream: Any = None
         self.features: Tensors = {}
         self._planner = planner
@@ -120,6 +124,8 @@ class TrainingCall:
         run_config = self._checked(run_config or tf.estimator.RunConfig(str(self.folder.path)))
         config, saved = self.run.config, self.saved
         self.supervisor.check(config)
+        named = [import_callable(path, "train.callbacks") for path in config.train.callbacks]
+        self.callbacks: List[Callback] = [*named, *self.supervisor.callbacks]
         if config.train.device == "gpu":
             logger.warning(
                 "On a GPU, sums are not taken in a fixed order. Runs neither repeat nor resume exactly."
@@ -154,7 +160,7 @@ class TrainingCall:
     def discard(self) -> None:
         """Also lets the graph go, and frees replay, which the graph would hold until a full collection."""
         self._is_loaded, self._graph, self.rounds = False, None, None
-        self.stream, self.features = None, {}
+        self.stop, self.stream, self.features = None, None, {}
         with contextlib.closing(self.saved.replay):
             self.close()
 

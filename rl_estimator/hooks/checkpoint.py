@@ -151,6 +151,7 @@ class CheckpointHook(TimedHook, tf.train.CheckpointSaverHook):  # type: ignore[n
                 "updates": counters.updates,
                 "evaluation": latest if latest and latest["env_steps"] == counters.env_steps else None,
                 "best": self._evaluations.best,
+                "evaluations_without_gain": self._evaluations.evaluations_without_gain,
                 "parts": parts_in(replay),
                 "identity": run.identity(),
                 "metrics_size": state["metrics"]["size"],

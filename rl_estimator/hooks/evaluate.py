@@ -42,10 +42,15 @@ class EvaluateHook(TimedHook):
         self._rollouts: Optional[Rollouts] = None
         self.latest: Optional[Evaluation] = saved["latest"] if saved else None
         self.best: Optional[Evaluation] = saved["best"] if saved else None
+        self.evaluations_without_gain: int = saved.get("evaluations_without_gain", 0) if saved else 0
         self._is_rescored = self.best is None
 
     def state(self) -> State:
-        return {"latest": self.latest, "best": self.best}
+        return {
+            "latest": self.latest,
+            "best": self.best,
+            "evaluations_without_gain": self.evaluations_without_gain,
+        }
 
     def on_start(self, session: Any) -> None:
         self._actor = GraphActor(session)  # Not the collector's, so that scores round as an export does.
@@ -69,6 +74,8 @@ class EvaluateHook(TimedHook):
         self._is_rescored = True
         counters.seconds["evaluating"] += counters.read_clock() - started
         self.latest = {**counters.position(), **summary}
+        has_gained = self.best is None or summary["return_mean"] > self.best["return_mean"]
+        self.evaluations_without_gain = 0 if has_gained else self.evaluations_without_gain + 1
         if self.best is None or summary["return_mean"] >= self.best["return_mean"]:  # Of equals, the later.
             self.best = self.latest
         self._log.write({"kind": "eval", **self.latest, **counters.random_baseline()})

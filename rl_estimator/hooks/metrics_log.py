@@ -23,10 +23,10 @@ class MetricsLog:
     ) -> None:
         self.lines_written = 0
         self.shows_evaluations_to_stock_hooks = True
+        self.followers = [on_line]
         self._run = run
         self._size = size
         self._config = config
-        self._on_line = on_line
         self._files = contextlib.ExitStack()
 
     def open(self, graph: Any) -> None:
@@ -52,7 +52,8 @@ class MetricsLog:
                 self._events.show_settings_once(self._config())
             self._events.flush()
         self.lines_written += 1
-        self._on_line(record)
+        for follow in self.followers:
+            follow(record)
 
     def histograms(self, session: Any, env_steps: int) -> None:
         with writing_to(self._run):

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Dict, NamedTuple, Optional
 
 from rl_estimator.config.loading import load_config
+from rl_estimator.config.stopping import early_end
 from rl_estimator.hooks.base import State
 from rl_estimator.hooks.counters import Counters
 from rl_estimator.memory.episodic import EpisodicContents
@@ -24,6 +25,9 @@ class SavedRun(NamedTuple):
     hooks: Dict[str, State] = {}
     weights: Optional[str] = None
     settings: Dict[str, Any] = {}  # As they were at the checkpoint.
+
+    def early_end(self) -> Optional[str]:
+        return early_end(self.run.config.train, self.hooks.get("evaluate"))
 
     def is_finished(self) -> bool:
         """A run can be stopped after its last step, and before its last round or evaluation."""

@@ -33,10 +33,15 @@ def has_failed(warnings: Sequence[str]) -> bool:
     return any(NO_BETTER in warning for warning in warnings)
 
 
-def judge(records: Sequence[Record], settings: Dict[str, Any], time_limit: Optional[int] = None) -> Verdict:
+def judge(
+    records: Sequence[Record],
+    settings: Dict[str, Any],
+    time_limit: Optional[int] = None,
+    stopped_early: bool = False,
+) -> Verdict:
     """`settings` are the run's, by dotted key."""
     run = _Run(records, settings, time_limit)
-    return Verdict(run.random and run.random.mean, [*run.warnings()])
+    return Verdict(run.random and run.random.mean, [*run.warnings(stopped_early)])
 
 
 class _Run:
@@ -61,7 +66,7 @@ class _Run:
         self._lowest_reward = min((line["reward_min"] for line in ranges), default=-math.inf)
         self._highest_reward = max((line["reward_max"] for line in ranges), default=math.inf)
 
-    def warnings(self) -> Iterator[str]:
+    def warnings(self, stopped_early: bool) -> Iterator[str]:
         # Of equal scores the later is the best, as it is among checkpoints.
         best = max(self._scores, key=lambda score: (score.mean, score.step), default=self._end_of_training())
         failed = best is not None and self.random is not None and not self._beats_random(best, self.random)
@@ -78,7 +83,8 @@ class _Run:
         yield from causes
         if not failed and best and self.random and len(self._scores) > 1:
             gain = best.mean - self.random.mean
-            yield from filter(None, [self._collapse(best, gain), self._still_rising(gain)])
+            rising = None if stopped_early else self._still_rising(gain)  # A higher total would not help.
+            yield from filter(None, [self._collapse(best, gain), rising])
 
     def _end_of_training(self) -> Optional[_Score]:
         """Without evaluations: the episodes of the last fifth, which vary as random ones do if no better."""

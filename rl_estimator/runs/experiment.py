@@ -14,6 +14,7 @@ from rl_estimator.errors import UserError, suggest
 from rl_estimator.estimator.inputs import array_input_fn
 from rl_estimator.estimator.run_config import make_estimator
 from rl_estimator.exporting import export as exporting
+from rl_estimator.hooks.stopping import Callback
 from rl_estimator.hooks.writing import writing_to
 from rl_estimator.interrupts import Interrupts
 from rl_estimator.networks.keras_torso import TorsoFn
@@ -70,11 +71,16 @@ class Experiment:
         return array_input_fn(self.config, self._parts.run.spec, arrays, batch_size)
 
     @without_noise()
-    def train(self, hooks: Optional[Sequence[Any]] = None) -> Dict[str, Any]:
+    def train(
+        self, hooks: Optional[Sequence[Any]] = None, callback: Optional[Callback] = None
+    ) -> Dict[str, Any]:
         """Trains, or resumes, up to `train.env_steps`. Each step that `hooks` see is one round.
 
+        `callback` gets each line of metrics as a dict, and returns True to save and stop.
         SIGTERM and Ctrl-C save first, then raise SystemExit and KeyboardInterrupt.
         """
+        if callback is not None and not callable(callback):
+            raise UserError(f"callback is a {type(callback).__name__}. Pass a function that takes a dict.")
         self._folder.require_ours_or_empty()
         if self.config.checkpoint.export_best_to is not None:
             checked_path(self.config.checkpoint.export_best_to)
@@ -86,14 +92,14 @@ class Experiment:
                     self._parts.plan_again()
             publisher = BestPublisher(self.model_dir, self.config.checkpoint.export_best_to, self.export)
             publisher.catch_up()
-            result = self._parts.train(Supervision(interrupts, publisher), hooks or [])
+            result = self._parts.train(Supervision(interrupts, publisher, callback), hooks or [])
             for warning in result["warnings"]:
                 logger.warning("%s", warning)
             if interrupts.pending():
                 logger.warning(
                     "Stopped and saved at step %s. The same command resumes.", f"{result['env_steps']:,}"
                 )
-            elif not result["updates"]:
+            elif not result["updates"] and not result["stopped_by"]:
                 logger.warning("No update was made. Raise train.env_steps, or lower train.warmup_steps.")
         return result
 

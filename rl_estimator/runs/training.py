@@ -2,13 +2,15 @@
 
 import logging
 import textwrap
-from typing import Any, ContextManager, Dict, Sequence
+from typing import Any, ContextManager, Dict, Optional, Sequence
 
 from rl_estimator.compat import cause_of, tf
 from rl_estimator.config.schema import Config
+from rl_estimator.config.stopping import CALLBACK, TIME, explain_stop
 from rl_estimator.estimator.parts import EstimatorParts
 from rl_estimator.estimator.run_config import make_estimator
 from rl_estimator.estimator.training_call import Supervisor
+from rl_estimator.hooks.stopping import Callback
 from rl_estimator.interrupts import Interrupts
 from rl_estimator.plans.run_spec import RunSpec
 from rl_estimator.reporting.verdict import judge
@@ -20,8 +22,11 @@ logger = logging.getLogger(__name__)
 
 
 class Supervision(Supervisor):
-    def __init__(self, interrupts: Interrupts, publisher: BestPublisher) -> None:
+    def __init__(
+        self, interrupts: Interrupts, publisher: BestPublisher, callback: Optional[Callback]
+    ) -> None:
         super().__init__(interrupts.pending)
+        self.callbacks = [] if callback is None else [callback]
         self._interrupts = interrupts
         self._publisher = publisher
 
@@ -42,6 +47,8 @@ class Supervision(Supervisor):
 
 
 class SupervisedParts(EstimatorParts):
+    _stopped_by: Optional[str] = None
+
     @property
     def run(self) -> RunSpec:
         return self._call.run
@@ -58,25 +65,36 @@ class SupervisedParts(EstimatorParts):
             self._attempt(hooks)
         counters, folder = self._call.saved.counters, self._call.folder.path
         manifest = Checkpoints(folder).newest_manifest()
-        verdict = judge(list(MetricsReader(folder).stream()), self.config.flat(), self.run.time_limit)
+        stopped_by, train = self._stopped_by, self.config.train
+        records = list(MetricsReader(folder).stream())
+        verdict = judge(records, self.config.flat(), self.run.time_limit, bool(stopped_by))
+        if stopped_by:
+            level = logging.WARNING if stopped_by == TIME else logging.INFO
+            logger.log(level, "%s", explain_stop(stopped_by, train, counters.env_steps))
+        is_judged = counters.env_steps >= train.env_steps or stopped_by not in (None, CALLBACK)
         return {
             **counters.position(),
             "episodes": counters.episodes,
             "best": manifest and manifest["best"],
             "random_return": verdict.random_return,
-            "warnings": verdict.warnings if counters.env_steps >= self.config.train.env_steps else [],
+            "warnings": verdict.warnings if is_judged else [],
+            "stopped_by": stopped_by,
         }
 
     def _attempt(self, hooks: Sequence[Any]) -> bool:
         """False if XLA could not compile the first round."""
         self._call = call = self._call.next()
+        self._stopped_by = call.saved.early_end()
         try:
+            if self._stopped_by:
+                return True
             if call.saved.is_finished():
                 reached = f"{call.saved.counters.env_steps:,}"
                 logger.info("The run is already at step %s. A higher --env_steps trains on.", reached)
                 return True
             estimator = make_estimator(self.model_fn, self.config, call.folder.path, self.config.train.device)
             estimator.train(self.train_input_fn, hooks=list(hooks))
+            self._stopped_by = call.stop and call.stop.reason
         except tf.errors.OpError as error:
             if not (call.rounds and call.rounds.was_compiling):
                 raise

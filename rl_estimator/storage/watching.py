@@ -4,6 +4,7 @@ import logging
 import time
 from typing import Callable, Iterator, Optional, Set, TypeVar
 
+from rl_estimator.config.stopping import early_end
 from rl_estimator.errors import UserError
 from rl_estimator.interrupts import waits_for
 from rl_estimator.storage.checkpoints import Checkpoints
@@ -38,7 +39,7 @@ def each_checkpoint(
 
 
 def follow(model_dir: PathLike, use: Callable[[int], Result]) -> Iterator[Result]:
-    """As `each_checkpoint`, and waits for more until the run has reached its total."""
+    """As `each_checkpoint`, and waits for more until the run is over."""
     folder = RunFolder(model_dir)
     deadline = time.monotonic() + _SECONDS_TO_WAIT_FOR_A_RUN
     if not folder.has_config():
@@ -48,9 +49,16 @@ def follow(model_dir: PathLike, use: Callable[[int], Result]) -> Iterator[Result
     seen: Set[int] = set()
     while True:
         yield from each_checkpoint(model_dir, use, seen)
-        if seen and max(seen) >= folder.config().train.env_steps:
+        if seen and _is_over(folder, max(seen)):
             return
         _wait_for_checkpoint()
+
+
+def _is_over(folder: RunFolder, env_steps: int) -> bool:
+    train, manifest = folder.config().train, Checkpoints(folder.path).newest_manifest()
+    if manifest and env_steps >= manifest["env_steps"] and early_end(train, manifest):
+        return True
+    return env_steps >= train.env_steps
 
 
 @waits_for("the run's next checkpoint")
