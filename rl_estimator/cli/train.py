@@ -18,6 +18,13 @@ _KEY_BY_FLAG = {"env": "env.id", "algo": "agent.algo", "seed": "seed", "env_step
 
 
 def define_flags(flags: Any) -> None:
+    define_run_flags(flags)
+    text = "Several seeds, such as 1,2,3, trained side by side in seed_N subfolders."
+    absl_flags.DEFINE_string("seeds", None, text, flag_values=flags)
+
+
+def define_run_flags(flags: Any) -> None:
+    """Those that `tune` takes too."""
     for name, text in {
         "model_dir": "The run's folder.",
         "config": "A preset's name, such as dqn_cartpole, or a YAML file.",
@@ -25,7 +32,6 @@ def define_flags(flags: Any) -> None:
         "algo": "dqn, ddpg, td3, sac, reinforce or module:Class. Unset: dqn, or sac for continuous actions.",
         "seed": "The run's seed.",
         "env_steps": "The run's total of environment steps.",
-        "seeds": "Several seeds, such as 1,2,3, trained side by side in seed_N subfolders.",
     }.items():
         absl_flags.DEFINE_string(name, None, text, flag_values=flags)
     absl_flags.DEFINE_multi_string(
@@ -33,16 +39,22 @@ def define_flags(flags: Any) -> None:
     )
 
 
+def overrides_of(flags: Any) -> Dict[str, Any]:
+    from rl_estimator.config.loading import parse_assignments
+
+    named = {key: flags[name].value for name, key in _KEY_BY_FLAG.items() if flags[name].value is not None}
+    return {**named, **parse_assignments(flags.set)}
+
+
 def run(flags: Any, arguments: List[str]) -> None:
-    from rl_estimator.config.loading import load_config, parse_assignments
+    from rl_estimator.config.loading import load_config
     from rl_estimator.storage.run_folder import RunFolder
     from rl_estimator.storage.seeds_folder import SeedsFolder
 
     model_dir = required(flags, "model_dir")
     if "," in (flags.seed or ""):
         raise UserError(f"--seed takes one number. For several, write --seeds={flags.seed}.")
-    named = {key: flags[name].value for name, key in _KEY_BY_FLAG.items() if flags[name].value is not None}
-    overrides = {**named, **parse_assignments(flags.set)}
+    overrides = overrides_of(flags)
     config = load_config(flags.config, overrides)
     if flags.seeds is not None or SeedsFolder(model_dir).exists():
         if "seed" in overrides:

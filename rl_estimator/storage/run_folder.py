@@ -26,6 +26,7 @@ from rl_estimator.storage.files import (
 
 FORMAT_VERSION = 2
 SEEDS_MARKER = "seeds.json"
+STUDY_MARKER = "study.json"
 BEST_EXPORTS = "export_best_to.json"
 _MARKER = "run.json"
 _MOST_MARKER_BYTES = 16 << 20
@@ -69,6 +70,7 @@ class RunFolder:
         if (self.path / SEEDS_MARKER).exists():
             example = min(self.path.glob("seed_*"), default=self.path / "seed_N")
             raise UserError(f"{self.path} holds several seeds. Choose one, such as {example}.")
+        self._refuse_a_study()
         if not self.exists():
             raise UserError(f"{self.path} holds no run. Check the path, or train there first.")
         try:
@@ -134,6 +136,7 @@ class RunFolder:
     def require_ours_or_empty(self) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"{self.path} is a file. Give a folder as --model_dir.")
+        self._refuse_a_study()
         if self.path.is_dir() and not self.exists():
             # A log that the shell opened for this very run is no reason to refuse, nor is a hook's.
             names = [name for name in os.listdir(self.path) if not name.endswith((TEMPORARY, ".log"))]
@@ -144,6 +147,13 @@ class RunFolder:
                     f"{self.path} holds files that are not a run's ({', '.join(names[:3])}). They were left "
                     "alone. Give a new or empty folder as --model_dir."
                 )
+
+    def _refuse_a_study(self) -> None:
+        if (self.path / STUDY_MARKER).exists() and not self.exists():
+            raise UserError(
+                f"{self.path} holds a study, not a run. To use what it found, train with "
+                f"--config={self.path / 'best.yaml'} in a new --model_dir."
+            )
 
     def locked(self) -> ContextManager[None]:
         return lock.locked(self.path)
