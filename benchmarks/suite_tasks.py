@@ -66,6 +66,8 @@ TASKS: Dict[str, Task] = {
     "battery_ddpg": _BATTERY._replace(algo="ddpg", first_seed=4),
     "inventory_1": _inventory(products=1),
     "inventory_3": _inventory(products=3),
+    "inventory_5": _inventory(products=5)._replace(env_steps=100_000),
+    "tool_and_force": Task({"id": "rl_estimator.envs.tasks:ToolAndForce"}, 20_000, 180),
     "inventory_5_continuous": _inventory(products=5, continuous=True),
     "acrobot": _gym("Acrobot-v1", 60_000, -85, first_seed=4),
     "cliff_walking": _gym("CliffWalking-v0", 60_000, -13, first_seed=4),

@@ -15,13 +15,19 @@ spaces = gym.spaces
 
 KINDS = ["epsilon_greedy", "noisy_net", "gaussian", "ornstein_uhlenbeck", "parameter_noise", "policy"]
 ALGOS = ["dqn", "ddpg", "td3", "sac", "reinforce"]
+ACTIONS = {
+    "discrete": spaces.Discrete(3),
+    "wide": spaces.MultiDiscrete([3] * 7 + [2]),
+    "box": spaces.Box(0, 2, (2,)),
+    "mixed": spaces.Dict(force=spaces.Box(0, 2, (2,)), tool=spaces.Discrete(3)),
+}
 AXES = {
     "algo": ALGOS,
     "core": ["none", "lstm", "gru", "gtrxl"],
     "exploration": KINDS,
     "prioritized": [False, True],
     "observation": ["box", "discrete", "dict", "image", "masked"],
-    "actions": ["discrete", "box"],
+    "actions": list(ACTIONS),
     "num_envs": [1, 3],
     "frame_stack": [1, 2],
 }
@@ -39,8 +45,9 @@ class Shapes(gym.Env):
             "dict": spaces.Dict(a=box, b=spaces.Tuple([spaces.MultiDiscrete([2, 3]), spaces.MultiBinary(2)])),
             "image": spaces.Box(0, 255, (5, 6, 2), np.uint8),
         }[observation]
-        self.action_space = spaces.Discrete(3) if actions == "discrete" else spaces.Box(0, 2, (2,))
+        self.action_space = ACTIONS[actions]
         self._masked = observation == "masked"
+        self._flags = 23 if actions == "wide" else 3
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -48,13 +55,19 @@ class Shapes(gym.Env):
         return self.observation_space.sample(), self._info()
 
     def step(self, action):
-        assert self.action_space.contains(action) and not (self._masked and action == self._forbidden)
+        assert self.action_space.contains(action)
+        action = as_vector(action)
+        assert not (self._masked and action[0] == self._forbidden)
         terminated, truncated = self.np_random.random(2) < 0.07
         return self.observation_space.sample(), float(np.sum(action)), terminated, truncated, self._info()
 
     def _info(self):
         self._forbidden = self.np_random.integers(3)
-        return {"action_mask": np.arange(3) != self._forbidden} if self._masked else {}
+        return {"action_mask": np.arange(self._flags) != self._forbidden} if self._masked else {}
+
+
+def as_vector(action):
+    return np.hstack([action["tool"], action["force"]] if isinstance(action, dict) else [action])
 
 
 def experiment(case, folder, **more):
@@ -134,13 +147,13 @@ def test_a_combination_resumes_exactly_and_exports_its_policy(case, tmp_path):
     for _ in range(6):
         answers = [policy.act(observation, s, info.get("action_mask")) for policy, s in zip(policies, states)]
         (action, exported_action), states = zip(*answers)
-        np.testing.assert_allclose(exported_action, action, atol=1e-5)
+        np.testing.assert_allclose(as_vector(exported_action), as_vector(action), atol=1e-5)
         observation, _, _, _, info = env.step(action)
 
 
 @pytest.mark.parametrize("algo", ALGOS)
 def test_the_documented_table_says_what_is_refused(algo, tmp_path):
-    usual = "discrete" if algo in ("dqn", "reinforce") else "box"
+    usual = "box" if algo in ("ddpg", "td3") else "discrete"
     for (feature, column), works in DOCUMENTED.items():
         if column != algo:
             continue

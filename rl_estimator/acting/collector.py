@@ -219,7 +219,7 @@ class LocalCollector:
         episode = _Playing(self._envs.reset(env, self._episode_seed(env)), saved["state"])
         for action in saved["actions"]:
             mask = episode.observation.get("action_mask")
-            if mask is not None and action not in self._spec.actions.allowed(mask):  # type: ignore[union-attr]
+            if mask is not None and not self._spec.actions.allows(mask[None], [action]):
                 return differs
             step = self._envs.step([env], [self._spec.actions.to_env(action)])[0]
             if step.terminated or step.truncated:

@@ -7,7 +7,6 @@ import numpy as np
 
 from rl_estimator import schedules
 from rl_estimator.acting.actor import Actor, Decisions
-from rl_estimator.acting.at_random import random_action
 from rl_estimator.acting.held import Held
 from rl_estimator.arrays import Arrays
 from rl_estimator.config.schema import ExplorationConfig
@@ -72,10 +71,14 @@ class Explorer:
         return int(self._random.random() * 2**53)
 
     def _held_action(self, held: Held, env: int, observation: Arrays) -> Any:
-        if ACTION_MASK in observation and held.steps_left[env]:
-            if held.choices[env] not in self._actions.allowed(observation[ACTION_MASK]):  # type: ignore[union-attr]
-                held.release(env)
-        return held.take(env, lambda: random_action(self._actions, observation, self._random))
+        mask = observation.get(ACTION_MASK)
+        if (
+            mask is not None
+            and held.steps_left[env]
+            and not self._actions.allows(mask[None], [held.choices[env]])
+        ):
+            held.release(env)
+        return held.take(env, lambda: self._actions.random(self._random, mask))
 
 
 class EpsilonGreedy(Explorer):

@@ -6,7 +6,7 @@ import numpy as np
 
 from rl_estimator.arrays import Arrays
 from rl_estimator.errors import UserError, suggest
-from rl_estimator.specs import DiscreteActions, EnvSpec, Input
+from rl_estimator.specs import EnvSpec, Input
 
 # Takes checked batches by input name and the names of the wanted outputs; gives those outputs by name.
 Predictor = Callable[[Arrays, Sequence[str]], Arrays]
@@ -31,10 +31,7 @@ class Policy:
         self._spec = EnvSpec.from_json(description["spaces"])
         self._state = Input("state", "box", (description["state_size"],), "float32")
         self._inputs = [*self._spec.inputs, *([self._state] if self.state_size else [])]
-        mask, actions = self._spec.mask, self._spec.actions
-        self._mask_columns = (
-            actions.mask_columns(mask.shape[0]) if mask and isinstance(actions, DiscreteActions) else None
-        )
+        self._action_names = [part.name for part in self._spec.actions.parts]
 
     @property
     def state_size(self) -> int:
@@ -51,12 +48,14 @@ class Policy:
         )
 
     def act(self, observation: Any, state: Any = None, action_mask: Any = None) -> Tuple[Any, np.ndarray]:
-        """The action for `env.step`, and the state for the next call."""
-        names = ["action", "next_state"] if self.state_size else ["action"]
+        """The action for `env.step`, and the state for the next call. A Dict or Tuple action comes as one."""
+        names = self._action_names + ["next_state"] * bool(self.state_size)
         outputs = self.predict(observation, state, action_mask, names)
-        action = outputs["action"]
-        next_state = outputs["next_state"] if self.state_size else self._empty_state(action)
-        return (action.item() if action.ndim == 0 else action), next_state
+        values = [
+            outputs[name].item() if outputs[name].ndim == 0 else outputs[name] for name in self._action_names
+        ]
+        next_state = outputs["next_state"] if self.state_size else self._empty_state(outputs[names[0]])
+        return self._spec.actions.assemble(values), next_state
 
     def predict(
         self,
@@ -94,7 +93,7 @@ class Policy:
         if len(set(sizes.values())) > 1 or not all(sizes.values()):
             raise UserError(f"The inputs must have one batch size of at least 1, and have {sizes}.")
         mask = self._spec.mask
-        if mask is not None and not self._allows_an_action(inputs[mask.name]).all():
+        if mask is not None and not self._spec.actions.allows_any(inputs[mask.name]).all():
             raise UserError("action_mask allows no action. Each row must allow at least one.")
         for name in outputs or ():
             if name not in self.description["outputs"]:
@@ -102,10 +101,6 @@ class Policy:
                     f"{name!r} is not an output of this policy.{suggest(name, self.output_names)}"
                 )
         return self._predictor(inputs, outputs or self.output_names)
-
-    def _allows_an_action(self, masks: np.ndarray) -> np.ndarray:
-        columns = self._mask_columns
-        return (masks if columns is None else masks[:, columns].all(axis=2)).any(axis=1)
 
     def _checked_state(self, state: Any, batch_size: Optional[int]) -> np.ndarray:
         wanted = self.initial_state(batch_size).shape
@@ -118,4 +113,5 @@ class Policy:
         return self._state.convert(state, batched=batch_size is not None)
 
     def _empty_state(self, action: np.ndarray) -> np.ndarray:
-        return self.initial_state(len(action) if action.ndim > len(self._spec.actions.shape) else None)
+        is_batch = action.ndim > len(self._spec.actions.parts[0].space.shape)
+        return self.initial_state(len(action) if is_batch else None)

@@ -10,7 +10,7 @@ from rl_estimator.arrays import Arrays
 from rl_estimator.config.schema import Config
 from rl_estimator.envs.groups import EnvGroup
 from rl_estimator.replay.episodes import Episode
-from rl_estimator.specs import EnvSpec
+from rl_estimator.specs import Actions, EnvSpec
 
 # Two-sided 95% points of Student's t, for 1 to 30 degrees of freedom.
 _T_95 = (
@@ -74,7 +74,7 @@ class Rollouts:
                     on_observation(env, rollout.number)
                 ended = step.terminated or step.truncated
                 if ended or len(rollout.rewards) >= self._cap:
-                    yield rollout.outcome(step.terminated, not ended, self.discount)
+                    yield rollout.outcome(step.terminated, not ended, self.discount, self._spec.actions)
                     del playing[env]
                     if rollout.number + self.envs.count < len(seeds):
                         playing[env] = begin(env, rollout.number + self.envs.count)
@@ -127,10 +127,12 @@ class _Rollout:
             self._observations.append(observation)
             self._states.append(state[: self._core_size].copy())
 
-    def outcome(self, terminated: bool, cut: bool, discount: float) -> Outcome:
+    def outcome(self, terminated: bool, cut: bool, discount: float, space: Actions) -> Outcome:
         rewards = np.array(self.rewards)
         episode, actions = None, np.array(self._actions)
-        at_bounds = [(side * actions >= _NEAR_BOUND).sum(axis=0) for side in (-1, 1) if actions.ndim > 1]
+        at_bounds = [
+            (side * space.numbers(actions) >= _NEAR_BOUND).sum(axis=0) for side in (-1, 1) if space.dimensions
+        ]
         if self._keep:
             observations = {
                 name: np.array([seen[name] for seen in self._observations]) for name in self.observation

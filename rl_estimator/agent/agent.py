@@ -2,8 +2,6 @@
 
 from typing import Any, Callable, List, NamedTuple, Optional, Tuple
 
-import numpy as np
-
 from rl_estimator.agent.network import Network, core_state_size
 from rl_estimator.agent.noise import named_noise
 from rl_estimator.agent.reward_units import RewardUnits
@@ -17,7 +15,7 @@ from rl_estimator.networks.layers import Named
 from rl_estimator.networks.torsos import SideEffects
 from rl_estimator.networks.weights import assign_values
 from rl_estimator.ops.losses import require_rows
-from rl_estimator.specs import ACTION_MASK, DiscreteActions, EnvSpec
+from rl_estimator.specs import ACTION_MASK, EnvSpec
 
 _VALUE_OUTPUTS = ("value", "q_values")
 _SHARE_OF_LARGEST_ERROR = 0.9  # In a sequence's priority; the mean error has the rest (R2D2).
@@ -131,19 +129,6 @@ class Agent:
             if name in outputs:
                 outputs[name] = self.rewards.value(outputs[name])
         return {**outputs, "next_state": tf.concat(states, axis=1)} if states else outputs
-
-    def env_action(self, action: Tensor) -> Tensor:
-        """From the agent's units to the environment's."""
-        actions = self.spec.actions
-        if isinstance(actions, DiscreteActions):
-            return tf.cast(tf.gather(actions.table(), action), actions.dtype)
-        low, high = np.array(actions.low), np.array(actions.high)
-        # In float64 and in the order of BoxActions.to_env, so that both round alike.
-        scaled = (tf.cast(action, tf.float64) + 1) * (high - low) / 2 + low
-        scaled = tf.minimum(tf.maximum(scaled, low), high)
-        if not actions.dtype.startswith("float"):
-            scaled = tf.round(scaled)
-        return tf.reshape(tf.cast(scaled, actions.dtype), [-1, *actions.shape])
 
     def assess(self, batch: Tensors, training: bool) -> BatchLoss:
         """The loss of a [B, T, ...] batch."""

@@ -28,7 +28,7 @@ class Trunk:
     ) -> None:
         network, part = config.network, weights.within("torso")
         self.torso: Any = (
-            KerasTorso(part, config, torso_fn, example)
+            KerasTorso(part, config, spec, torso_fn, example)
             if torso_fn
             else BuiltInTorso(part, network, spec, example)
         )

@@ -51,7 +51,10 @@ class ParameterNoise:
             noisy = probe.head.act(noisy_features, mask)["action"]
         valid = tf.reshape(tf.cast(batch["valid"], tf.float32), [-1]) if "valid" in batch else None
         if clean.dtype.is_integer:
-            distance = weighted_mean(tf.cast(tf.not_equal(clean, noisy), tf.float32), valid)
+            differs = tf.cast(tf.not_equal(clean, noisy), tf.float32)
+            distance = weighted_mean(
+                differs if len(differs.shape) == 1 else tf.reduce_mean(differs, 1), valid
+            )
         else:
             distance = tf.sqrt(weighted_mean(tf.reduce_mean(tf.square(clean - noisy), axis=1), valid))
         too_far = distance > agent.config.exploration.parameter_distance

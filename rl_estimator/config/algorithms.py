@@ -4,6 +4,7 @@ from typing import Any, Mapping, NamedTuple, Tuple
 
 from rl_estimator.errors import UserError
 from rl_estimator.importing import import_callable
+from rl_estimator.specs import Actions
 
 
 class Algorithm(NamedTuple):
@@ -39,7 +40,8 @@ _DDPG = (*_ACTOR_CRITIC, "agent.target_noise", "agent.target_noise_clip", "agent
 _SAC = (*_ACTOR_CRITIC, "agent.initial_temperature", "agent.target_entropy")
 _REINFORCE = ("agent.baseline", "agent.entropy_bonus")
 
-_DISCRETE, _CONTINUOUS = ("discrete",), ("continuous",)
+_DISCRETE, _CONTINUOUS = ("discrete", "multi_discrete"), ("continuous",)
+_ANY = (*_DISCRETE, *_CONTINUOUS, "mixed")
 _DETERMINISTIC = Algorithm(
     "rl_estimator.heads.deterministic:DeterministicHead", _CONTINUOUS, ACTION_NOISE, _DDPG
 )
@@ -50,13 +52,9 @@ ALGORITHMS = {
     ),
     "ddpg": _DETERMINISTIC,
     "td3": _DETERMINISTIC,
-    "sac": Algorithm("rl_estimator.heads.sac:SacHead", _CONTINUOUS, ("policy",), _SAC),
+    "sac": Algorithm("rl_estimator.heads.sac:SacHead", _ANY, ("policy",), _SAC),
     "reinforce": Algorithm(
-        "rl_estimator.heads.reinforce:ReinforceHead",
-        _DISCRETE + _CONTINUOUS,
-        ("policy",),
-        _REINFORCE,
-        "episodes",
+        "rl_estimator.heads.reinforce:ReinforceHead", _ANY, ("policy",), _REINFORCE, "episodes"
     ),
 }
 SETTINGS_OF_SOME = tuple(sorted({key for known in ALGORITHMS.values() for key in known.settings}))
@@ -84,7 +82,11 @@ def algorithm(name: str) -> Algorithm:
     )
 
 
-def explorations(name: str, discrete: bool) -> Tuple[str, ...]:
+def usual_algorithm(actions: Actions) -> str:
+    return "sac" if actions.dimensions else "dqn"
+
+
+def explorations(name: str, actions: Actions) -> Tuple[str, ...]:
     """The kinds of exploration open to this algorithm on such actions."""
-    unsuited = ("gaussian", "ornstein_uhlenbeck") if discrete else ("epsilon_greedy",)
+    unsuited = ("gaussian", "ornstein_uhlenbeck") if actions.factors else ("epsilon_greedy",)
     return tuple(kind for kind in algorithm(name).exploration if kind not in unsuited)

@@ -3,9 +3,8 @@
 from typing import List
 
 from rl_estimator.config import defaults_1, defaults_2
-from rl_estimator.config.algorithms import ACTION_NOISE, ALGORITHMS, algorithm, explorations
+from rl_estimator.config.algorithms import ACTION_NOISE, ALGORITHMS, algorithm, explorations, usual_algorithm
 from rl_estimator.config.situation import Layer, Rule, Settings, Situation
-from rl_estimator.specs import DiscreteActions
 
 LAYERS_BY_VERSION = [defaults_1.LAYERS, defaults_2.LAYERS]
 
@@ -26,8 +25,8 @@ _TD3_ONLY = (
 def algorithm_for(run: Situation) -> str:
     """For a run that names none."""
     assert run.spec is not None
-    if isinstance(run.spec.actions, DiscreteActions):
-        return "dqn"
+    if run.spec.actions.kind != "continuous":
+        return usual_algorithm(run.spec.actions)
     means_td3 = run.sets(*_TD3_ONLY) or run.plain.exploration.kind in ACTION_NOISE
     return "td3" if means_td3 or run.plain.defaults_version == 1 else "sac"
 
@@ -48,5 +47,5 @@ def _of_algorithm(run: Situation) -> Settings:
     if run.algo not in ALGORITHMS and not (run.algo and run.spec):
         return {}
     entry = algorithm(run.algo)
-    kinds = explorations(run.algo, isinstance(run.spec.actions, DiscreteActions)) if run.spec else ()
+    kinds = explorations(run.algo, run.spec.actions) if run.spec else ()
     return {"exploration.kind": (*kinds, *entry.exploration)[0], "replay.sampling": entry.sampling}

@@ -82,8 +82,8 @@ LAYERS = [
         _TABLE,
     ),
     Layer(
-        "DQN, on several action dimensions with over 64 combinations",
-        lambda run: run.algo == "dqn" and run.combinations > 64,
+        "DQN or SAC, on several action dimensions with over 64 combinations",
+        lambda run: run.algo in ("dqn", "sac") and run.combinations > 64,
         {"agent.factored": True},
     ),
     Layer(
@@ -99,8 +99,8 @@ LAYERS = [
     ),
     Layer("SAC", lambda run: run.algo == "sac", _SAC),
     Layer(
-        "SAC",
-        lambda run: run.algo == "sac" and run.spec is not None,
+        "SAC, with continuous action dimensions",
+        lambda run: run.algo == "sac" and run.continuous_dimensions > 0,
         {"agent.target_entropy": _HALF_THE_DIMENSIONS},
     ),
     Layer(

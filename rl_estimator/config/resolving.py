@@ -2,13 +2,20 @@
 
 from typing import Iterator, List, Optional, Tuple
 
-from rl_estimator.config.algorithms import SETTINGS_BY_EXPLORATION, SETTINGS_OF_SOME, algorithm, explorations
+from rl_estimator.config.algorithms import (
+    SETTINGS_BY_EXPLORATION,
+    SETTINGS_OF_SOME,
+    algorithm,
+    explorations,
+    usual_algorithm,
+)
 from rl_estimator.config.defaults import algorithm_for
 from rl_estimator.config.loading import build, chosen_settings
 from rl_estimator.config.schema import Config
 from rl_estimator.config.situation import Settings, Situation
 from rl_estimator.errors import UserError
-from rl_estimator.specs import DiscreteActions, EnvSpec
+from rl_estimator.specs import Actions, EnvSpec
+from rl_estimator.specs.actions import MAX_COMBINATIONS
 
 MAX_ENVS = 1024
 MAX_LAYERS = 64
@@ -62,17 +69,20 @@ def _completed(config: Config, chosen: Settings, spec: EnvSpec) -> Config:
 
 
 def _refusal(config: Config, spec: EnvSpec) -> Optional[str]:
-    rules = _rules(config, isinstance(spec.actions, DiscreteActions))
+    rules = _rules(config, spec.actions)
     return next((message for broken, message in rules if broken), None)
 
 
-def _rules(config: Config, discrete: bool) -> Iterator[Tuple[bool, str]]:
+def _rules(config: Config, actions: Actions) -> Iterator[Tuple[bool, str]]:
     agent, network, replay, train = config.agent, config.network, config.replay, config.train
     algo = agent.algo or ""
     entry = algorithm(algo)
-    kinds, takes = explorations(algo, discrete), entry.actions
-    given, usual = ("discrete", "dqn") if discrete else ("continuous", "sac")
-    yield given not in takes, f"{algo} needs {takes[0]} actions, and these are {given}. Use --algo={usual}."
+    kinds, takes = explorations(algo, actions), entry.actions
+    yield (
+        actions.kind not in takes,
+        f"{algo} needs {takes[0]} actions, and these are {actions.kind}. "
+        f"Use --algo={usual_algorithm(actions)}.",
+    )
     yield (
         config.exploration.kind not in kinds,
         f"{algo} cannot explore by {config.exploration.kind}. Set exploration.kind to {' or '.join(kinds)}.",
@@ -84,7 +94,7 @@ def _rules(config: Config, discrete: bool) -> Iterator[Tuple[bool, str]]:
     )
     for key, used in (
         ("dueling", agent.dueling),
-        ("factored", agent.factored),
+        ("factored", agent.factored and "multi_discrete" not in takes),
         ("munchausen", agent.munchausen),
         ("distribution", agent.distribution != "none"),
     ):
@@ -95,6 +105,13 @@ def _rules(config: Config, discrete: bool) -> Iterator[Tuple[bool, str]]:
     yield (
         agent.value_rescaling and (agent.distribution != "none" or config.on_policy),
         "agent.value_rescaling needs a plain TD value, which distributions and reinforce lack. Turn it off.",
+    )
+    yield (
+        algo == "dqn"
+        and actions.kind == "multi_discrete"
+        and (agent.distribution == "c51" or agent.value_rescaling),
+        f"With over {MAX_COMBINATIONS:,} combinations, an action's value is a sum over its dimensions, which "
+        "agent.distribution=c51 and agent.value_rescaling cannot form. Leave them out, or use quantile.",
     )
     yield (
         agent.distribution == "c51" and (agent.atoms < 2 or agent.value_min >= agent.value_max),

@@ -63,8 +63,8 @@ class EnvConfig(Section):
 class AgentConfig(Section):
     algo: Optional[str] = setting(
         None,
-        "Ours, or your head as `module:Class`. Unset: `dqn` for discrete actions and `sac` for continuous "
-        "ones, or `td3` where you set one of its keys.",
+        "Ours, or your head as `module:Class`. Unset: `dqn` for discrete actions and `sac` for all "
+        "others, or `td3` where you set one of its keys.",
         choices=" ".join(ALGORITHMS),
         or_path=True,
         fixed=True,
@@ -101,7 +101,9 @@ class AgentConfig(Section):
     double_q: Flag = setting(True, "DQN: the online network picks the next action.")
     dueling: Flag = setting(False, "DQN: separate value and advantage outputs.", fixed=True)
     factored: Flag = setting(
-        False, "DQN: an action's value is a sum of one utility for each of its dimensions.", fixed=True
+        False,
+        "A discrete action's value or logit is a sum over its dimensions. Always, above 4,096 actions.",
+        fixed=True,
     )
     distribution: str = setting(
         "none", "DQN: how a value is represented.", choices="none c51 quantile", fixed=True
@@ -120,7 +122,10 @@ class AgentConfig(Section):
         0.0, "DDPG, TD3: weight of the penalty that keeps the actor off the flat ends of its `tanh`."
     )
     initial_temperature: Positive = setting(1.0, "SAC: the entropy weight at the start.")
-    target_entropy: Optional[Float] = setting(None, "SAC: the entropy aimed at. `null` is -1 a dimension.")
+    target_entropy: Optional[Float] = setting(
+        None,
+        "SAC: the entropy aimed at. `null` is -1 a dimension, or for discrete actions a quarter of the most.",
+    )
     baseline: str = setting(
         "value", "REINFORCE: what is taken from returns.", choices="none standardize value", fixed=True
     )

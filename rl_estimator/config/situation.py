@@ -4,7 +4,7 @@ from typing import Any, Callable, Dict, NamedTuple, Optional
 
 from rl_estimator.config.algorithms import ALGORITHMS, algorithm
 from rl_estimator.config.schema import Config
-from rl_estimator.specs import BoxActions, DiscreteActions, EnvSpec
+from rl_estimator.specs import EnvSpec
 
 Settings = Dict[str, Any]
 
@@ -40,7 +40,7 @@ class Situation(NamedTuple):
     def has_numbered_states(self) -> bool:
         """True if the observation is one category."""
         parts = self.spec.observations if self.spec else []
-        return len(parts) == 1 and len(parts[0].sizes) == 1
+        return len(parts) == 1 and parts[0].kind == "categorical" and len(parts[0].sizes) == 1
 
     @property
     def budget(self) -> int:
@@ -49,14 +49,12 @@ class Situation(NamedTuple):
 
     @property
     def continuous_dimensions(self) -> int:
-        actions = self.spec and self.spec.actions
-        return actions.agent_shape[0] if isinstance(actions, BoxActions) else 0
+        return self.spec.actions.dimensions if self.spec else 0
 
     @property
     def combinations(self) -> int:
         """How many actions several discrete dimensions make together; 0 for any other actions."""
-        actions = self.spec and self.spec.actions
-        return actions.count if isinstance(actions, DiscreteActions) and len(actions.sizes) > 1 else 0
+        return self.spec.actions.count if self.spec and len(self.spec.actions.choice_counts) > 1 else 0
 
     def sets(self, *keys: str) -> bool:
         return any(key in self.chosen for key in keys)

@@ -16,10 +16,10 @@ from rl_estimator.data.archive import Archive, Header
 from rl_estimator.errors import UserError
 from rl_estimator.ram import require_ram
 from rl_estimator.replay.episodes import Episode
-from rl_estimator.specs import ACTION_MASK, DiscreteActions, EnvSpec, Input
+from rl_estimator.specs import ACTION_MASK, EnvSpec, Input
 from rl_estimator.storage.files import require_version, write_atomically
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # The newest. A file has the oldest that its spaces allow.
 MAX_SPACES_CHARACTERS = 1 << 22
 _FEW_EPISODES = 1 << 16
 _OBJECT_BYTES = 200  # Of each view, dict and tuple that an Episode is made of.
@@ -35,14 +35,15 @@ class _Column(NamedTuple):
 
 def write_episodes(path: Path, episodes: List[Episode], spec: EnvSpec) -> None:
     data = io.BytesIO()
+    actions = [spec.actions.by_part(action) for episode in episodes for action in episode.actions]
     np.savez_compressed(
         data,
-        format_version=FORMAT_VERSION,
+        format_version=spec.format_version,
         spaces=json.dumps(spec.to_json()),
         episode_lengths=[len(episode.rewards) for episode in episodes],
         terminated=[episode.terminated for episode in episodes],
-        action=[spec.actions.to_env(action) for episode in episodes for action in episode.actions],
         reward=np.concatenate([episode.rewards for episode in episodes]),
+        **{name: [action[name] for action in actions] for name in actions[0]},
         **{
             field.name: np.concatenate([episode.observations[field.name] for episode in episodes])
             for field in spec.inputs
@@ -130,11 +131,14 @@ class _EpisodeFile:
         return array
 
     def _split(self, lengths: np.ndarray, arrays: Arrays) -> List[Episode]:
-        episodes = []
+        episodes, all_actions = (
+            [],
+            self._spec.actions.join([arrays.pop(part.name) for part in self._spec.actions.parts]),
+        )
         for number, (end, length) in enumerate(zip(np.cumsum(lengths), lengths)):
             taken = slice(end - length, end)
             seen = {name: arrays[name][taken.start + number : end + number + 1] for name in self._inputs}
-            actions, terminated = arrays["action"][taken], bool(arrays["terminated"][number])
+            actions, terminated = all_actions[taken], bool(arrays["terminated"][number])
             if ACTION_MASK in seen:
                 _require_allowed(actions, seen[ACTION_MASK][:-1], self._spec, taken.start)
             episodes.append(Episode(seen, actions, arrays["reward"][taken], terminated))
@@ -146,12 +150,14 @@ def _columns(spec: EnvSpec) -> Dict[str, _Column]:
         row_bytes = int(np.prod(field.shape)) * np.dtype(field.dtype).itemsize
         return _Column(field.shape, functools.partial(field.convert, batched=True), row_bytes)
 
-    actions = spec.actions
-    action_bytes = int(np.prod(actions.agent_shape)) * np.dtype(actions.agent_dtype).itemsize
+    def action_column(name: str, space: Any) -> _Column:
+        # Four bytes a value, once as read and once as joined.
+        return _Column(space.shape, functools.partial(space.encode, name=name), 8 * int(np.prod(space.shape)))
+
     return {
         _LENGTHS: column(Input(_LENGTHS, "box", (), "int64")),
         **{field.name: column(field) for field in spec.inputs},
-        "action": _Column(actions.shape, actions.from_env, action_bytes),
+        **{part.name: action_column(part.name, part.space) for part in spec.actions.parts},
         "reward": column(Input("reward", "box", (), "float64")),
         "terminated": column(Input("terminated", "box", (), "bool")),
     }
@@ -184,12 +190,9 @@ def _counted_from(start: int, error: UserError) -> UserError:
 
 
 def _require_allowed(actions: np.ndarray, masks: np.ndarray, spec: EnvSpec, start: int) -> None:
-    if isinstance(spec.actions, DiscreteActions):
-        columns = spec.actions.mask_columns(masks.shape[1])
-        needed = actions[:, None] if columns is None else columns[actions]
-        allowed = np.take_along_axis(masks, needed, axis=1).all(axis=1)
-        if not allowed.all():
-            raise UserError(f"action[{start + allowed.argmin()}] is forbidden by the action_mask before it.")
+    allowed = spec.actions.allows(masks, actions)
+    if not allowed.all():
+        raise UserError(f"action[{start + allowed.argmin()}] is forbidden by the action_mask before it.")
 
 
 def _require_same_spaces(archive: Archive, spec: EnvSpec) -> None:

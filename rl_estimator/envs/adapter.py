@@ -4,7 +4,18 @@ import copy
 import inspect
 import logging
 import weakref
-from typing import Any, Dict, Iterator, Mapping, MutableMapping, NamedTuple, NoReturn, Optional, Tuple
+from typing import (
+    Any,
+    Dict,
+    Iterator,
+    Mapping,
+    MutableMapping,
+    NamedTuple,
+    NoReturn,
+    Optional,
+    Sequence,
+    Tuple,
+)
 
 import numpy as np
 
@@ -41,6 +52,8 @@ class Env:
         time_limit: Optional[int] = None,
         spec: Optional[EnvSpec] = None,
         reset_options: Optional[Dict[str, Any]] = None,
+        omit: Sequence[str] = (),
+        unscaled: Sequence[str] = (),
     ) -> None:
         for needed in ("observation_space", "action_space", "reset", "step"):
             if getattr(env, needed, None) is None:
@@ -64,7 +77,9 @@ class Env:
                 "Give it that argument, or leave out env.reset_options."
             )
         self._age = 0
-        self.spec = spec or describe(env.observation_space, env.action_space, self._reset(0)[1])
+        self.spec = spec or describe(
+            env.observation_space, env.action_space, self._reset(0)[1], omit, unscaled
+        )
         self._mask = self.spec.mask
         self._vector = _short_vector(self.spec)
         _OPEN[self._identity] = self
@@ -204,7 +219,7 @@ class Env:
         except UserError as error:
             raise self._fault(str(error)) from None
         if self._mask is not None and not ended:
-            if not len(self.spec.actions.allowed(arrays[ACTION_MASK])):  # type: ignore[union-attr]
+            if not self.spec.actions.allows_any(arrays[ACTION_MASK]):
                 raise self._fault("action_mask allows no action, though the episode goes on.")
         return arrays
 

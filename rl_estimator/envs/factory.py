@@ -39,7 +39,7 @@ def make_env(
         env, limit = _construct(config, env_fn, render)
     except (StopIteration, SystemExit) as error:
         raise_as_failure(error, "constructor")
-    return Env(env, limit, spec, config.reset_options)
+    return Env(env, limit, spec, config.reset_options, config.omit, config.unscaled)
 
 
 def _construct(config: EnvConfig, env_fn: Optional[EnvFn], render: bool) -> Tuple[Any, Optional[int]]:

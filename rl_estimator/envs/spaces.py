@@ -1,40 +1,56 @@
 """From gym or gymnasium spaces to an EnvSpec. Spaces are told apart by class name, so either will do."""
 
-from typing import Any, Iterator, Tuple, Union
+from typing import Any, Iterator, List, Sequence, Set, Tuple
 
 import numpy as np
 
-from rl_estimator.errors import UserError
-from rl_estimator.specs import ACTION_MASK, Actions, BoxActions, DiscreteActions, EnvSpec, Input, input_name
+from rl_estimator.errors import UserError, suggest
+from rl_estimator.specs import (
+    ACTION_MASK,
+    Actions,
+    BoxActions,
+    DiscreteActions,
+    EnvSpec,
+    Input,
+    NestedActions,
+)
+from rl_estimator.specs.inputs import Path, dotted, part_names
 
-MAX_ACTIONS = 4096
 MAX_ACTION_BOUND = 1e30
 # TensorFlow 1.15 lacks kernels for these types.
 _WIDENED = {"float16": "float32", "int16": "int32", "uint16": "int32", "uint32": "int64", "uint64": "int64"}
 _KINDS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple")
 
 
-def describe(observation_space: Any, action_space: Any, info: Any) -> EnvSpec:
+def describe(
+    observation_space: Any,
+    action_space: Any,
+    info: Any,
+    omit: Sequence[str] = (),
+    unscaled: Sequence[str] = (),
+) -> EnvSpec:
     """`info` is from a reset, and shows whether an action mask comes that way."""
-    inputs = list(_inputs(observation_space, ()))
+    actions = _actions(action_space, ())
+    leaves = dict(_leaves(observation_space, ()))
+    for path in _named(omit, list(leaves), "env.omit"):
+        del leaves[path]
+    as_they_are = _named(unscaled, list(leaves), "env.unscaled")
+    names = part_names("observation", list(leaves))
+    inputs = [_input(name, path, leaves[path], path in as_they_are) for name, path in zip(names, leaves)]
     if ACTION_MASK in info and not any(field.kind == "mask" for field in inputs):
-        mask = info[ACTION_MASK]
-        size = sum(map(np.size, mask)) if isinstance(mask, tuple) else np.size(mask)
+        size = np.size(actions.flat_mask(info[ACTION_MASK])) if actions.factors else 0
         inputs.append(Input(ACTION_MASK, "mask", (int(size),), "bool"))
-    spec = EnvSpec(tuple(inputs), _actions(action_space))
-    names = [field.name for field in inputs]
+    spec = EnvSpec(tuple(inputs), actions)
     if not spec.observations:
         raise UserError("The observation space is empty. Give it at least one part that is not a mask.")
-    if len(set(names)) < len(names):
-        raise UserError(f"Two parts of the observation would share an input name, in {names}. Rename one.")
+    if any(part.name == ACTION_MASK for part in actions.parts):
+        raise UserError("The action's part 'mask' would be taken for action_mask. Rename it.")
     if spec.mask is not None:
-        if not isinstance(spec.actions, DiscreteActions):
+        if not actions.mask_sizes:
             raise UserError("action_mask needs discrete actions. Rename that key, or leave it out.")
-        sizes = sorted({spec.actions.count, sum(spec.actions.sizes)})
-        if spec.mask.shape[0] not in sizes:
-            raise UserError(
-                f"action_mask has {spec.mask.shape[0]} flags. Give it {' or '.join(map(str, sizes))}."
-            )
+        if spec.mask.shape[0] not in actions.mask_sizes:
+            sizes = " or ".join(map(str, actions.mask_sizes))
+            raise UserError(f"action_mask has {spec.mask.shape[0]} flags. Give it {sizes}.")
     return spec
 
 
@@ -51,33 +67,55 @@ def _categories(space: Any) -> Tuple[Tuple[int, ...], Tuple[int, ...], Tuple[int
     return tuple(sizes.ravel().tolist()), tuple(start.ravel().tolist()), sizes.shape
 
 
-def _inputs(space: Any, path: Tuple[Union[str, int], ...]) -> Iterator[Input]:
-    kind, name = _kind(space), input_name(path)
-    if path == (ACTION_MASK,):
-        size = np.prod(space.shape) if kind != "Tuple" else sum(np.prod(part.shape) for part in space.spaces)
-        yield Input(ACTION_MASK, "mask", (int(size),), "bool", path)
-    elif kind in ("Dict", "Tuple"):
-        for key, part in space.spaces.items() if kind == "Dict" else enumerate(space.spaces):
-            yield from _inputs(part, (*path, key))
-    elif kind in ("Discrete", "MultiDiscrete"):
-        sizes, start, shape = _categories(space)
-        yield Input(name, "categorical", shape, "int64", path, sizes, start)
-    elif kind == "MultiBinary":
-        yield Input(name, "binary", tuple(map(int, space.shape)), "int8", path)
-    elif kind == "Box":
-        shape, dtype = tuple(map(int, space.shape)), np.dtype(space.dtype).name
-        if 0 in shape:
-            raise UserError(f"{name} has the shape {list(shape)}, and so no values. Leave it out.")
-        dtype = _WIDENED.get(dtype, dtype)
-        if _is_image(space):
-            yield Input(name, "image", shape, dtype, path, scale=float(space.high.max()))
-        else:
-            yield Input(name, "box", shape, dtype, path)
+def _members(space: Any) -> List[Tuple[Any, Any]]:
+    return list(space.spaces.items() if _kind(space) == "Dict" else enumerate(space.spaces))
+
+
+def _leaves(space: Any, path: Path) -> Iterator[Tuple[Path, Any]]:
+    if _kind(space) in ("Dict", "Tuple") and path != (ACTION_MASK,):
+        for key, member in _members(space):
+            yield from _leaves(member, (*path, key))
     else:
+        yield path, space
+
+
+def _named(names: Sequence[str], paths: List[Path], setting: str) -> Set[Path]:
+    """A name stands for a part and all inside it."""
+    known = {path: [dotted(path[:end]) for end in range(bool(path), len(path) + 1)] for path in paths}
+    choices = sorted({name for own in known.values() for name in own})
+    for name in names:
+        if name not in choices:
+            hint = suggest(name, choices)
+            raise UserError(f"{setting} names {name!r:.80}, which is no part of the observation.{hint}")
+    return {path for path in paths if set(known[path]) & set(names)}
+
+
+def _input(name: str, path: Path, space: Any, is_unscaled: bool) -> Input:
+    kind = _kind(space)
+    if path == (ACTION_MASK,):
+        size = sum(int(np.prod(flags.shape)) for _, flags in _leaves(space, ("flags",)))
+        return Input(ACTION_MASK, "mask", (size,), "bool", path)
+    if kind in ("Discrete", "MultiDiscrete"):
+        sizes, start, shape = _categories(space)
+        return Input(name, "unscaled" if is_unscaled else "categorical", shape, "int64", path, sizes, start)
+    if kind == "MultiBinary":
+        return Input(name, "binary", tuple(map(int, space.shape)), "int8", path)
+    leave_out = f"Leave it out with --set='env.omit=[\"{dotted(path)}\"]'" if path else ""
+    if kind != "Box":
+        remedy = f"{leave_out}, or use" if path else "Use"
         raise UserError(
             f"{name} is {space!r:.80}, which is not supported. "
-            f"Use a wrapper to turn it into {', '.join(_KINDS)}."
+            f"{remedy} a wrapper to turn it into {', '.join(_KINDS)}."
         )
+    shape, dtype = tuple(map(int, space.shape)), np.dtype(space.dtype).name
+    if 0 in shape:
+        raise UserError(
+            f"{name} has the shape {list(shape)}, and so no values. {leave_out or 'Give it some'}."
+        )
+    dtype = _WIDENED.get(dtype, dtype)
+    if _is_image(space) and not is_unscaled:
+        return Input(name, "image", shape, dtype, path, scale=float(space.high.max()))
+    return Input(name, "unscaled" if is_unscaled else "box", shape, dtype, path)
 
 
 def _is_image(space: Any) -> bool:
@@ -90,28 +128,25 @@ def _is_image(space: Any) -> bool:
     return sides[0] >= 5 and space.dtype in (np.uint8, np.bool_)
 
 
-def _actions(space: Any) -> Actions:
-    kind = _kind(space)
-    if kind in ("Discrete", "MultiDiscrete", "MultiBinary"):
+def _actions(space: Any, path: Path) -> Actions:
+    kind, what = _kind(space), f"The action's part {dotted(path)}" if path else "The action space"
+    if not kind:
+        raise UserError(f"{what}, {space!r:.80}, is not supported. Use {', '.join(_KINDS)}.")
+    if not (space.spaces if kind in ("Dict", "Tuple") else np.prod(space.shape)):
+        raise UserError(f"{what}, {space!r:.80}, holds no values. Give it some, or remove it.")
+    if kind in ("Dict", "Tuple"):
+        keys, members = zip(*((key, _actions(member, (*path, key))) for key, member in _members(space)))
+        return NestedActions(members, keys if kind == "Dict" else None)
+    if kind != "Box":
         # In gymnasium 1.x a narrower MultiDiscrete does not contain int64 arrays.
         dtype = np.dtype(space.dtype).name if kind == "MultiDiscrete" else "int64"
-        actions = DiscreteActions(*_categories(space), dtype)
-        if kind != "Discrete" and actions.count > MAX_ACTIONS:
-            raise UserError(
-                f"{space} has more than {MAX_ACTIONS} combinations, and each needs an output. "
-                "Offer fewer choices, or use a Box."
-            )
-        return actions
-    if kind != "Box":
-        raise UserError(
-            f"The action space {space!r:.80} is not supported. "
-            "Use Discrete, MultiDiscrete, MultiBinary or Box."
-        )
+        return DiscreteActions(*_categories(space), dtype)
     low, high = space.low.ravel().tolist(), space.high.ravel().tolist()
     for dimension, bounds in enumerate(zip(low, high)):
         if not all(abs(bound) < MAX_ACTION_BOUND for bound in bounds):
             raise UserError(
-                f"Action dimension {dimension} runs from {bounds[0]:g} to {bounds[1]:g}. Actions are scaled "
-                "to their bounds, so give the action space the finite low and high that the task really uses."
+                f"Action dimension {dimension}{f' of {dotted(path)}' * bool(path)} runs from "
+                f"{bounds[0]:g} to {bounds[1]:g}. Actions are scaled to their bounds, so give the action "
+                "space the finite low and high that the task really uses."
             )
     return BoxActions(tuple(low), tuple(high), tuple(map(int, space.shape)), np.dtype(space.dtype).name)

@@ -63,6 +63,32 @@ class Chain(gym.Env):  # type: ignore[name-defined]
         return np.arange(self._states) <= self._position, reward, False, self._age >= self._states + 9, info
 
 
+class ToolAndForce(gym.Env):  # type: ignore[name-defined]
+    """For each of 20 workpieces, pick a tool by its size and a force by the tool and its hardness.
+
+    The right tool earns 10 and another 4, less 0.2 for each newton of error. The best return is 200.
+    """
+
+    observation_space = gym.spaces.Box(0, 1, (2,))
+    action_space = gym.spaces.Dict(tool=gym.spaces.Discrete(3), force=gym.spaces.Box(0, 100, (1,)))
+
+    def reset(self, *, seed: Optional[int] = None, options: Any = None) -> Tuple[np.ndarray, Dict[str, Any]]:
+        super().reset(seed=seed)
+        self._age = 0
+        return self._next_piece(), {}
+
+    def step(self, action: Dict[str, Any]) -> StepResult:
+        (size, hardness), tool = self._piece, action["tool"]
+        needed = (50, 10, 30)[tool] + 40 * hardness
+        reward = (10 if tool == min(int(3 * size), 2) else 4) - 0.2 * abs(action["force"][0] - needed)
+        self._age += 1
+        return self._next_piece(), float(reward), False, self._age == 20, {}
+
+    def _next_piece(self) -> np.ndarray:
+        self._piece = self.np_random.random(2).astype(np.float32)
+        return self._piece.copy()
+
+
 class KeepFeatures(gym.ObservationWrapper):  # type: ignore[name-defined]
     """Hides all but these entries of a vector, such as the positions without the velocities."""
 

@@ -6,10 +6,12 @@ from typing import Any, Sequence
 
 from rl_estimator import randomness, schedules
 from rl_estimator.agent.agent import Agent
+from rl_estimator.agent.env_actions import env_actions
 from rl_estimator.agent.learner import Learner, xla_pays
 from rl_estimator.agent.noise import draw_noise
-from rl_estimator.compat import Tensors, tf
+from rl_estimator.compat import Tensor, Tensors, tf
 from rl_estimator.errors import UserError, suggest
+from rl_estimator.heads.choices import split_action
 from rl_estimator.inference import named_tensors
 from rl_estimator.inference.graph_actor import build_acting, export_inputs
 from rl_estimator.memory.base import INDEX
@@ -17,7 +19,7 @@ from rl_estimator.memory.episodic import FRESH
 from rl_estimator.plans.run_spec import RunSpec
 from rl_estimator.private_api import forget_graph
 from rl_estimator.process_setup import keep_freed_memory
-from rl_estimator.specs import DiscreteActions
+from rl_estimator.specs import Actions
 
 _AGREEMENT_TOLERANCE = 0.1  # For continuous actions, on the ±1 scale.
 _RESERVED = ("action", "next_state", "q_values", "value", "probabilities")
@@ -116,11 +118,6 @@ def _evaluate(agent: Agent, features: Tensors) -> Any:
     assessed = agent.assess(batch, training=False)
     rows, by_row = assessed.rows, assessed.by_row
     greedy = agent.online.head.act(rows.features, rows.action_mask)["action"]
-    if isinstance(agent.spec.actions, DiscreteActions):
-        agrees = tf.equal(greedy, rows.action)
-    else:
-        distance = tf.abs(tf.clip_by_value(greedy, -1.0, 1.0) - tf.clip_by_value(rows.action, -1.0, 1.0))
-        agrees = tf.reduce_all(distance <= _AGREEMENT_TOLERANCE, axis=1)
     value = agent.rewards.value(by_row.value)
     real_return = tf.reshape(features["return"], [-1]) / agent.config.agent.reward_scale
     by_name = {
@@ -129,7 +126,7 @@ def _evaluate(agent: Agent, features: Tensors) -> Any:
         "td_error": agent.rewards.error(by_row.error),
         "mean_value": value,
         "value_error": tf.abs(value - real_return),
-        "action_agreement": tf.cast(agrees, tf.float32),
+        "action_agreement": _agreement(agent.spec.actions, greedy, rows.action),
     }
     return tf.estimator.EstimatorSpec(
         tf.estimator.ModeKeys.EVAL,
@@ -139,12 +136,25 @@ def _evaluate(agent: Agent, features: Tensors) -> Any:
     )
 
 
+def _agreement(actions: Actions, greedy: Tensor, taken: Tensor) -> Tensor:
+    """1 where all choices are the same, and all numbers close."""
+    (choices, numbers), (taken_choices, taken_numbers) = (split_action(actions, x) for x in (greedy, taken))
+    agrees = []
+    if choices is not None:
+        agrees.append(tf.reshape(tf.equal(choices, taken_choices), [-1, len(actions.factors)]))
+    if numbers is not None:
+        distance = tf.abs(tf.clip_by_value(numbers, -1.0, 1.0) - tf.clip_by_value(taken_numbers, -1.0, 1.0))
+        agrees.append(distance <= _AGREEMENT_TOLERANCE)
+    return tf.cast(tf.reduce_all(tf.concat(agrees, axis=1), axis=1), tf.float32)
+
+
 def _predict(agent: Agent, features: Tensors, export_layers: Sequence[str]) -> Any:
     inputs = export_inputs(features, agent.spec, agent.state_size)
     named: Tensors = {}
     outputs = agent.act(inputs, named=named)
-    outputs["action"] = agent.env_action(outputs["action"])
-    layers = {f"layer_{name}" if name in _RESERVED else name: tensor for name, tensor in named.items()}
+    outputs = {**env_actions(agent.spec.actions, outputs.pop("action")), **outputs}
+    taken = {*_RESERVED, *outputs}
+    layers = {f"layer_{name}" if name in taken else name: tensor for name, tensor in named.items()}
     for name in export_layers:
         if name not in layers:
             raise UserError(f"The network has no layer {name}.{suggest(name, layers)}")

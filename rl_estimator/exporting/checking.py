@@ -7,7 +7,7 @@ import numpy as np
 from rl_estimator.acting.policy import Predictor
 from rl_estimator.arrays import Arrays
 from rl_estimator.errors import UserError
-from rl_estimator.specs import ACTION_MASK, Actions, DiscreteActions, EnvSpec
+from rl_estimator.specs import ACTION_MASK, Actions, EnvSpec
 
 _TOLERANCE = 1e-4  # Relative to the largest value of an output, where that is above 1.
 
@@ -21,7 +21,7 @@ def require_agreement(
     state = {"state": np.zeros((1, size), np.float32)} if size else {}
     questions, answers = [], []
     for row in range(len(next(iter(observations.values())))):
-        if ACTION_MASK in observations and not observations[ACTION_MASK][row].any():
+        if ACTION_MASK in observations and not actions.allows_any(observations[ACTION_MASK][row]):
             continue  # An episode's last observation, on which nothing acts.
         questions.append({**{name: column[row : row + 1] for name, column in observations.items()}, **state})
         answers.append(original(questions[-1], names))
@@ -32,7 +32,7 @@ def require_agreement(
     for inputs, expected in [*zip(questions, answers), (_joined(questions), _joined(answers))]:
         found = exported(inputs, names)
         for name in names:
-            if not _agrees(name, found[name], expected, actions):
+            if not _agrees(name, found, expected, actions):
                 raise UserError(
                     f"The export's {name} differs from the checkpoint's, so nothing was written. "
                     "Outside training, does the torso draw random numbers or mix the rows of a batch?"
@@ -43,22 +43,25 @@ def _joined(rows: List[Arrays]) -> Arrays:
     return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
 
 
-def _agrees(name: str, found: np.ndarray, outputs: Arrays, actions: Actions) -> bool:
-    expected = outputs[name]
-    if (found.shape, found.dtype) != (expected.shape, expected.dtype):
+def _agrees(name: str, found: Arrays, expected: Arrays, actions: Actions) -> bool:
+    if (found[name].shape, found[name].dtype) != (expected[name].shape, expected[name].dtype):
         return False
-    if name != "action":
-        return _close(found, expected, _TOLERANCE * max(1, np.abs(expected).max()))
-    if isinstance(actions, DiscreteActions):
-        # Rounding may settle two all but equal scores either way.
-        rows = np.arange(len(found))
-        scores = outputs.get("q_values", outputs.get("probabilities"))
-        if scores is None:
-            return bool((found == expected).all())
-        chosen, best = (scores[rows, actions.from_env(action)] for action in (found, expected))  # type: ignore
-        return _close(chosen, best, 1e-6 * max(1, np.abs(best).max()))
-    reach = max(1, np.abs(actions.low + actions.high).max())
-    return _close(found, expected, max(_TOLERANCE * reach, found.dtype.kind != "f"))
+    space = next((part.space for part in actions.parts if part.name == name), None)
+    if space is None:
+        return _close(found[name], expected[name], _TOLERANCE * max(1, np.abs(expected[name]).max()))
+    if not space.sizes:
+        reach = max(1, np.abs(space.low + space.high).max())
+        return _close(found[name], expected[name], max(_TOLERANCE * reach, found[name].dtype.kind != "f"))
+    scores = expected.get("q_values", expected.get("probabilities"))
+    if scores is None or (found[name] == expected[name]).all():
+        return bool((found[name] == expected[name]).all())
+    # Rounding may settle two all but equal scores either way.
+    chosen, best = (np.take_along_axis(scores, _places(outputs, actions), 1) for outputs in (found, expected))
+    return _close(chosen, best, 1e-6 * max(1, np.abs(best).max()))
+
+
+def _places(outputs: Arrays, actions: Actions) -> np.ndarray:
+    return actions.places(actions.from_env(actions.assemble([outputs[part.name] for part in actions.parts])))
 
 
 def _close(found: np.ndarray, expected: np.ndarray, bound: float) -> bool:

@@ -11,10 +11,10 @@ from typing import Any, Dict, List, Sequence
 import numpy as np
 
 from rl_estimator.errors import UserError
-from rl_estimator.specs import DiscreteActions, EnvSpec, Input
+from rl_estimator.specs import Actions, EnvSpec, Input
 from rl_estimator.storage.files import DamagedError, require_version
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # The newest. An export has the oldest that its spaces allow.
 DESCRIPTION = "policy.json"
 ONNX_MODEL = "model.onnx"
 SAVED_MODEL = "saved_model.pb"
@@ -98,22 +98,36 @@ def _check(description: Dict[str, Any]) -> None:
         listed == {field.name: (field.dtype, list(field.shape)) for field in fields},
         "inputs does not fit spaces and state_size",
     )
-    _require("action" in description["outputs"], "outputs lacks action")
-    if spec.mask and isinstance(spec.actions, DiscreteActions):
+    _check_actions(spec.actions, description["outputs"])
+    if spec.mask:
         _check_mask(spec.mask, spec.actions)
 
 
-def _check_mask(mask: Input, actions: DiscreteActions) -> None:
-    sizes, count = actions.sizes, _size(actions.sizes)
-    _require(mask.shape in ((count,), (sum(sizes),)), "action_mask does not fit the actions")
-    _require(isinstance(actions.dtype, str) and isinstance(actions.start, tuple), "the actions are not valid")
+def _check_actions(actions: Actions, outputs: Dict[str, Any]) -> None:
+    spaces = [space for _, space in actions.leaves()]
+    _require(bool(spaces), "the actions are not valid")
+    for space in spaces:
+        lists = (space.sizes, space.start) if space.sizes else (space.low, space.high)
+        _require(
+            isinstance(space.dtype, str) and all(type(x) is tuple for x in lists), "the actions are not valid"
+        )
+        _require(
+            len(lists[0]) == len(lists[1]) == _size(space.shape)
+            and all(type(size) is int and 0 < size < 2**31 for size in space.sizes)
+            and all(type(start) is int and abs(start) < 2**62 for start in lists[1] * bool(space.sizes)),
+            "the actions' sizes, start and shape do not fit each other",
+        )
+    for part in actions.parts:
+        _require(part.name in outputs, f"outputs lacks {part.name}")
+
+
+def _check_mask(mask: Input, actions: Actions) -> None:
     _require(
-        len(actions.start) == len(sizes) == _size(actions.shape)
-        and all(type(start) is int and abs(start) < 2**62 for start in actions.start),
-        "the actions' sizes, start and shape do not fit each other",
+        list(mask.shape) in [[size] for size in actions.mask_sizes], "action_mask does not fit the actions"
     )
-    if len(sizes) > 1 and mask.shape == (sum(sizes),):
-        _require(count * len(sizes) <= MAX_MASK_TABLE, "there are too many combinations of actions to mask")
+    if len(actions.factors) < len(actions.choice_counts):
+        table = actions.count * len(actions.choice_counts)
+        _require(table <= MAX_MASK_TABLE, "there are too many combinations of actions to mask")
 
 
 def _size(shape: Sequence[Any]) -> int:

@@ -11,7 +11,6 @@ from rl_estimator.arrays import Arrays
 from rl_estimator.compat import Tensors, tf
 from rl_estimator.exporting.description import (
     DESCRIPTION,
-    FORMAT_VERSION,
     MAX_GRAPH_BYTES,
     SAVED_MODEL,
     require_file,
@@ -22,6 +21,7 @@ from rl_estimator.inference.named_tensors import POLICY_FACTS
 from rl_estimator.private_api import fast_callable
 from rl_estimator.process_setup import without_noise
 from rl_estimator.session_setup import session_config
+from rl_estimator.specs import EnvSpec
 from rl_estimator.storage.files import DamagedError
 
 
@@ -65,7 +65,7 @@ def describe(
 
     state = predictor.inputs.get("state")
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": EnvSpec.from_json(facts["spaces"]).format_version,
         "format": format,
         "written_by": {"rl_estimator": rl_estimator.__version__, "tensorflow": tf.__version__},
         "env_steps": env_steps,

@@ -15,9 +15,9 @@ from rl_estimator.specs import Actions
 class DeterministicHead(Head):
     def __init__(self, weights: Weights, config: Config, actions: Actions, features: int) -> None:
         super().__init__(weights, config, actions, features)
-        self._dimensions = actions.agent_shape[0]  # type: ignore[misc]
+        self._dimensions = actions.dimensions
         self._actor = self.mlp("actor", features, self._dimensions, output_gain=0.1)
-        self.critics = Critics(weights, config, features + self._dimensions)
+        self.critics = Critics(weights, config, actions, features)
 
     def act(
         self, features: Tensor, action_mask: Tensor, seed: Optional[Tensor] = None, named: Named = None

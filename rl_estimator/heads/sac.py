@@ -1,70 +1,121 @@
-"""Soft actor-critic, with a learned temperature (Haarnoja et al., 2018)."""
+"""Soft actor-critic, with a learned temperature (Haarnoja et al., 2018).
+
+Discrete choices are averaged over exactly (Christodoulou, 2019), and have a temperature of their own
+(Delalleau et al., 2019). Given the observation, the choices and the numbers are independent.
+"""
 
 import math
-from typing import List, Optional, Tuple
+from typing import Dict, List, NamedTuple, Optional, Tuple
 
 from rl_estimator.compat import Tensor, Tensors, tf
 from rl_estimator.config.schema import Config
 from rl_estimator.heads.base import Head, Loss, NoiseShapes, Objective, Rows
+from rl_estimator.heads.choices import Choices, join_action, other_seed
 from rl_estimator.heads.critics import Critics, actor_objective
 from rl_estimator.networks.layers import Named
 from rl_estimator.networks.weights import Weights
-from rl_estimator.ops import losses
+from rl_estimator.ops import factors, losses
 from rl_estimator.ops.distributions import squashed_gaussian_sample
 from rl_estimator.specs import Actions
 
 _LOG_DEVIATION_RANGE = (-20.0, 2.0)
+_SHARE_OF_FULL_ENTROPY = 0.25  # What choices aim at. A large share would force nearly random ones.
+_NUMBERS, _CHOICES = "temperature", "discrete_temperature"
+
+
+class _Draw(NamedTuple):
+    numbers: Tensor
+    chances: Tensor
+    log_probabilities: Dict[str, Tensor]  # By temperature. Of the choices, its mean.
 
 
 class SacHead(Head):
     def __init__(self, weights: Weights, config: Config, actions: Actions, features: int) -> None:
         super().__init__(weights, config, actions, features)
-        self._dimensions = actions.agent_shape[0]  # type: ignore[misc]
-        self._actor = self.mlp("actor", features, 2 * self._dimensions, output_gain=0.1)
-        self._log_temperature = self.variable(
-            "actor/log_temperature", math.log(self.agent.initial_temperature)
-        )
-        self.critics = Critics(weights, config, features + self._dimensions)
+        self._dimensions = actions.dimensions
+        self._choices = Choices(actions, self.agent.factored)
+        self._actor = self.mlp("actor", features, self._choices.utilities + 2 * self._dimensions, 0.1)
+        self._log_temperatures = {
+            name: self.variable(f"actor/log_{name}", math.log(self.agent.initial_temperature))
+            for name, is_used in ((_NUMBERS, self._dimensions), (_CHOICES, self._choices.sizes))
+            if is_used
+        }
+        self.critics = Critics(weights, config, actions, features)
 
     def act(
         self, features: Tensor, action_mask: Tensor, seed: Optional[Tensor] = None, named: Named = None
     ) -> Tensors:
-        mean, log_deviation = self._policy(features, named)
-        if seed is None:
-            action = tf.tanh(mean)
-        else:
-            action, _ = squashed_gaussian_sample(
-                mean, log_deviation, tf.random.stateless_normal(tf.shape(mean), seed)
-            )
-        return {"action": action, "value": self.critics.lowest(features, action)}
+        logits, mean, log_deviation = self._policy(features, action_mask, named)
+        numbers = choices = taken = None
+        outputs = {}
+        if mean is not None and seed is None:
+            numbers = tf.tanh(mean)
+        elif mean is not None:
+            noise = tf.random.stateless_normal(tf.shape(mean), seed)
+            numbers, _ = squashed_gaussian_sample(mean, log_deviation, noise)
+        if logits is not None:
+            draw = self._choices
+            choices = draw.best(logits, None) if seed is None else draw.sample(logits, other_seed(seed))
+            taken, outputs["probabilities"] = draw.one_hot(choices), factors.softmax(logits, draw.sizes)
+        value = self.critics.lowest(features, numbers, taken)
+        return {"action": join_action(choices, numbers), "value": value, **outputs}
 
     def loss(self, rows: Rows, target: "SacHead") -> Loss:
-        action, log_probability = self._sample(rows.next_features, rows.noise["next_action"])
-        next_value = target.critics.lowest(rows.target_next_features, action)
-        return self.critics.loss(rows, next_value - tf.exp(self._log_temperature) * log_probability)
+        draw = self._draw(rows.next_features, rows.next_action_mask, rows.noise.get("next_action"))
+        next_value = target.critics.lowest(rows.target_next_features, draw.numbers, draw.chances)
+        for name, log_probability in draw.log_probabilities.items():
+            next_value -= tf.exp(self._log_temperatures[name]) * log_probability
+        return self.critics.loss(rows, next_value)
 
     def actor_loss(self, rows: Rows, target: "SacHead") -> Tensor:
-        action, log_probability = self._sample(rows.features, rows.noise["action"])
-        log_temperature = tf.convert_to_tensor(self._log_temperature)
-        target_entropy = -self._dimensions if self.agent.target_entropy is None else self.agent.target_entropy
-        temperature = tf.stop_gradient(tf.exp(log_temperature))
-        policy_loss = temperature * log_probability - self.critics.lowest(rows.features, action)
-        return policy_loss + losses.temperature_loss(log_temperature, log_probability, target_entropy)
+        draw = self._draw(rows.features, rows.action_mask, rows.noise.get("action"))
+        loss = -self.critics.lowest(rows.features, draw.numbers, draw.chances)
+        for name, log_probability in draw.log_probabilities.items():
+            log_temperature = tf.convert_to_tensor(self._log_temperatures[name])
+            loss += tf.stop_gradient(tf.exp(log_temperature)) * log_probability
+            loss += losses.temperature_loss(
+                log_temperature, log_probability, self._target_entropy(name, rows)
+            )
+        return loss
 
     def objectives(self) -> List[Objective]:
-        variables = [*self._actor.variables, self._log_temperature]
+        variables = [*self._actor.variables, *self._log_temperatures.values()]
         return [Objective("critic", self.loss), actor_objective(self.actor_loss, variables, self.agent)]
 
     def noise_shapes(self) -> NoiseShapes:
-        return {"next_action": (None, self._dimensions), "action": (None, self._dimensions)}
+        return {name: (None, self._dimensions) for name in ("next_action", "action") if self._dimensions}
 
     def gauges(self) -> Tensors:
-        return {"temperature": tf.exp(self._log_temperature)}
+        return {name: tf.exp(variable) for name, variable in self._log_temperatures.items()}
 
-    def _policy(self, features: Tensor, named: Named = None) -> Tuple[Tensor, Tensor]:
-        mean, log_deviation = tf.split(self._actor(features, named=named), 2, axis=1)
-        return mean, tf.clip_by_value(log_deviation, *_LOG_DEVIATION_RANGE)
+    def _policy(self, features: Tensor, mask: Tensor, named: Named = None) -> Tuple[Tensor, Tensor, Tensor]:
+        """The logits, the means and the log-deviations, or None for what these actions lack."""
+        utilities, rest = self._choices.apart(self._actor(features, named=named))
+        logits = None if utilities is None else losses.masked(self._choices.scores(utilities), mask)
+        if rest is None:
+            return logits, None, None
+        mean, log_deviation = tf.split(rest, 2, axis=1)
+        return logits, mean, tf.clip_by_value(log_deviation, *_LOG_DEVIATION_RANGE)
 
-    def _sample(self, features: Tensor, noise: Tensor) -> Tuple[Tensor, Tensor]:
-        mean, log_deviation = self._policy(features)
-        return squashed_gaussian_sample(mean, log_deviation, noise)
+    def _draw(self, features: Tensor, mask: Tensor, noise: Tensor) -> _Draw:
+        logits, mean, log_deviation = self._policy(features, mask)
+        numbers, chances, log_probabilities = None, None, {}
+        if mean is not None:
+            numbers, log_probabilities[_NUMBERS] = squashed_gaussian_sample(mean, log_deviation, noise)
+        if logits is not None:
+            chances = factors.softmax(logits, self._choices.sizes)
+            log_probabilities[_CHOICES] = -losses.categorical_entropy(logits, self._choices.sizes)
+        return _Draw(numbers, chances, log_probabilities)
+
+    def _target_entropy(self, name: str, rows: Rows) -> Tensor:
+        chosen, sizes = self.agent.target_entropy, self._choices.sizes
+        if name == _NUMBERS:
+            return -self._dimensions if chosen is None else chosen
+        if rows.action_mask is None:
+            full = sum(map(math.log, sizes))
+        else:
+            full = losses.categorical_entropy(losses.masked(rows.action_mask, rows.action_mask), sizes)
+        # More than the full entropy would raise the temperature for ever.
+        return (
+            _SHARE_OF_FULL_ENTROPY * full if chosen is None or self._dimensions else tf.minimum(chosen, full)
+        )

@@ -7,7 +7,7 @@ import numpy as np
 from rl_estimator.compat import Tensor, Tensors, tf
 from rl_estimator.config.schema import Config
 from rl_estimator.networks.normalizer import RunningNormalization
-from rl_estimator.specs import DiscreteActions, EnvSpec, Input
+from rl_estimator.specs import EnvSpec, Input
 
 
 def normalized_inputs(config: Config, spec: EnvSpec) -> List[Input]:
@@ -55,12 +55,11 @@ class Encoder:
         return {field.name: self._encode(field, raw[field.name]) for field in self._spec.observations}
 
     def action_mask(self, raw: Optional[Tensor]) -> Optional[Tensor]:
-        """0 or 1 for each of the agent's actions."""
-        actions = self._spec.actions
-        if raw is None or not isinstance(actions, DiscreteActions):
+        """0 or 1 for each of the agent's scores."""
+        if raw is None:
             return None
         mask = tf.cast(raw, tf.float32)
-        columns = actions.mask_columns(int(raw.shape[1]))
+        columns = self._spec.actions.mask_columns(int(raw.shape[1]))
         return mask if columns is None else tf.reduce_min(tf.gather(mask, columns, axis=1), axis=2)
 
     def stack_frames(self, raw: Tensors, state: Tensor) -> Tuple[Tensors, Tensor]:

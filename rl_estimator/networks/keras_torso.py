@@ -11,10 +11,12 @@ from rl_estimator import randomness
 from rl_estimator.compat import Tensor, Tensors, tf
 from rl_estimator.config.schema import Config
 from rl_estimator.errors import UserError
+from rl_estimator.networks.embeddings import require_whole_ids
 from rl_estimator.networks.layers import Named
 from rl_estimator.networks.torsos import SideEffects, flatten, join
 from rl_estimator.networks.weights import Weight, Weights
 from rl_estimator.session_setup import session_config
+from rl_estimator.specs import EnvSpec
 
 TorsoFn = Callable[..., Any]
 
@@ -31,7 +33,9 @@ def require_factory(torso_fn: Any) -> None:
 
 
 class KerasTorso:
-    def __init__(self, weights: Weights, config: Config, torso_fn: TorsoFn, example: Tensors) -> None:
+    def __init__(
+        self, weights: Weights, config: Config, spec: EnvSpec, torso_fn: TorsoFn, example: Tensors
+    ) -> None:
         graph = tf.get_default_graph()
         self._seeds = randomness.generator(config.seed, "keras")
         # Keras puts pretrained weights into the default session, so one is lent to it and then read.
@@ -53,7 +57,9 @@ class KerasTorso:
                 _keep_to_stored_statistics(layer)
         ops_before = len(graph.get_operations())
         self(example, SideEffects(training=True))
-        kinds = {op.type for op in graph.get_operations()[ops_before:]}
+        ops = graph.get_operations()[ops_before:]
+        require_whole_ids(ops, example, config, spec)
+        kinds = {op.type for op in ops}
         self.is_stateful = any(kind.startswith(_RANDOM_OPS) for kind in kinds)
         self.suits_xla = not self.is_stateful and not any(
             kind.startswith(_SLOW_OR_MISSING_IN_XLA) for kind in kinds

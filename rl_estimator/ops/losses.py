@@ -1,10 +1,11 @@
 """Losses and targets, one value a row. N counts rows, A actions and Z atoms. No gradient reaches a target."""
 
-from typing import Tuple
+from typing import Sequence, Tuple
 
 import numpy as np
 
 from rl_estimator.compat import Tensor, tf
+from rl_estimator.ops import factors
 
 _RESCALING_EPSILON = 1e-3
 _MUNCHAUSEN_FLOOR = -1.0
@@ -86,26 +87,33 @@ def quantile_loss(quantiles: Tensor, reward: Tensor, discount: Tensor, next_quan
 
 
 def munchausen_terms(
-    values: Tensor, taken: Tensor, next_values: Tensor, discount: Tensor, scale: float, temperature: float
+    values: Tensor,
+    taken: Tensor,
+    next_values: Tensor,
+    discount: Tensor,
+    scale: float,
+    temperature: float,
+    sizes: Sequence[int] = (),
 ) -> Tuple[Tensor, Tensor]:
     """Vieillard et al. (2020). With pi = softmax(target values / temperature), returns pi(.|s') and
 
     scale * clip(temperature * log pi(a|s), -1, 0) + discount * temperature * entropy(pi(.|s')),
 
-    to be added to the reward. `values`, `next_values` and the one-hot `taken` are [N, A].
+    to be added to the reward. `values`, `next_values` and the one-hot `taken` are [N, A], or by
+    choice if `sizes` are given: the softmax of a sum of utilities is the product of their softmaxes.
     """
-    log_policy = tf.reduce_sum(taken * tf.nn.log_softmax(values / temperature), axis=1)
+    log_policy = tf.reduce_sum(taken * factors.log_softmax(values / temperature, sizes), axis=1)
     next_logits = next_values / temperature
     bonus = scale * tf.maximum(temperature * log_policy, _MUNCHAUSEN_FLOOR)
-    extra = bonus + discount * temperature * categorical_entropy(next_logits)
-    return tf.stop_gradient(tf.nn.softmax(next_logits)), tf.stop_gradient(extra)
+    extra = bonus + discount * temperature * categorical_entropy(next_logits, sizes)
+    return tf.stop_gradient(factors.softmax(next_logits, sizes)), tf.stop_gradient(extra)
 
 
-def categorical_entropy(logits: Tensor) -> Tensor:
-    return -tf.reduce_sum(tf.nn.softmax(logits) * tf.nn.log_softmax(logits), axis=-1)
+def categorical_entropy(logits: Tensor, sizes: Sequence[int] = ()) -> Tensor:
+    return -tf.reduce_sum(factors.softmax(logits, sizes) * factors.log_softmax(logits, sizes), axis=-1)
 
 
-def temperature_loss(log_temperature: Tensor, log_probability: Tensor, target_entropy: float) -> Tensor:
+def temperature_loss(log_temperature: Tensor, log_probability: Tensor, target_entropy: Tensor) -> Tensor:
     """SAC (Haarnoja et al., 2018): the temperature rises while the entropy is below its target."""
     require_rows(log_probability)
     return -log_temperature * tf.stop_gradient(log_probability + target_entropy)

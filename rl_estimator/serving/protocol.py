@@ -52,7 +52,7 @@ def predict(policy: Policy, body: bytes, max_batch: int) -> Json:
             raise UserError(f"The inputs are so large that {name} is not finite.")
     lists = {name: array.tolist() for name, array in outputs.items()}
     if len(lists) == 1:  # A lone output goes without its name.
-        return {"predictions" if by_row else "outputs": lists["action"]}
+        return {"predictions" if by_row else "outputs": lists.popitem()[1]}
     if by_row:
         return {"predictions": [dict(zip(lists, row)) for row in zip(*lists.values())]}
     return {"outputs": lists}

@@ -12,12 +12,17 @@ from tests.support import tiny
 
 DISCRETE = describe(box(2), spaces.Discrete(2), {})
 CONTINUOUS = describe(box(2), spaces.Box(-1, 1, (1,)), {})
+WIDE = describe(box(2), spaces.MultiBinary(13), {})
+MIXED = describe(box(2), spaces.Tuple([spaces.Discrete(2), spaces.Box(-1, 1, (1,))]), {})
 IMAGES = describe(spaces.Box(0, 255, (8, 8, 3), np.uint8), spaces.Discrete(2), {})
 REINFORCE = {"agent.algo": "reinforce"}
 
 REFUSED = [
     (CONTINUOUS, {"agent.algo": "dqn"}, "dqn needs discrete actions"),
-    *((DISCRETE, {"agent.algo": algo}, f"{algo} needs continuous") for algo in ("ddpg", "td3", "sac")),
+    *((DISCRETE, {"agent.algo": algo}, f"{algo} needs continuous") for algo in ("ddpg", "td3")),
+    (MIXED, {"agent.algo": "dqn"}, "these are mixed. Use --algo=sac"),
+    (WIDE, {"agent.distribution": "c51"}, "over 4,096 combinations"),
+    (WIDE, {"agent.value_rescaling": True}, "over 4,096 combinations"),
     (DISCRETE, {"exploration.kind": "gaussian"}, "dqn cannot explore by gaussian"),
     (CONTINUOUS, {"exploration.kind": "noisy_net"}, "sac cannot explore by noisy_net"),
     (DISCRETE, {"replay.sampling": "episodes"}, "dqn needs replay.sampling=replay"),
@@ -39,6 +44,7 @@ REFUSED = [
     (DISCRETE, {"train.threads": 257}, "at most 256"),
     (DISCRETE, {"eval.episodes": 1e12}, "at most 1,000,000"),
     (DISCRETE, {"checkpoint.export_best_to": "out", "eval.every_steps": 0}, "needs evaluations"),
+    (DISCRETE, {"train.stop_at_return": 1, "eval.every_steps": 0}, "goes by evaluations"),
     (DISCRETE, {**REINFORCE, "replay.prioritized": True}, "cannot use replay.prioritized"),
     (DISCRETE, {**REINFORCE, "replay.prefill": "a.npz"}, "cannot use logged data"),
     (DISCRETE, {**REINFORCE, "train.updates": 2}, "updates must be 1"),
@@ -59,11 +65,11 @@ def test_refused_combinations(spec, settings, message):
 
 def test_every_rule_has_a_refused_example():
     def first_broken(spec, settings):
-        config = rle.load_config({"agent.algo": "dqn" if spec is DISCRETE else "td3"}, settings)
-        rules = resolving._rules(config, spec is DISCRETE)
+        config = rle.load_config({"agent.algo": "td3" if spec is CONTINUOUS else "dqn"}, settings)
+        rules = resolving._rules(config, spec.actions)
         return next(rules.gi_frame.f_lineno for broken, _ in rules if broken)
 
-    rules = resolving._rules(rle.load_config(REINFORCE), True)  # It passes through all of them.
+    rules = resolving._rules(rle.load_config(REINFORCE), DISCRETE.actions)  # It passes through all of them.
     assert {first_broken(spec, settings) for spec, settings, _ in REFUSED} == {
         rules.gi_frame.f_lineno for _ in rules
     }

@@ -73,7 +73,7 @@ OTHER_SPACES = json.dumps(EnvSpec(SPEC.inputs, DiscreteActions((3,), (0,))).to_j
         ({"terminated": None}, "no terminated"),
         ({"terminated": [0, 1, 0]}, "terminated has 3 rows"),
         ({"episode_lengths": [3, 0]}, "episode_lengths must"),
-        ({"format_version": 2}, "format version 2"),
+        ({"format_version": 3}, "format version 3"),
         ({"spaces": OTHER_SPACES}, "Its action is"),
         ({"spaces": "[]"}, "spaces is not"),
         ({"reward": np.array([1, 2, {}], object)}, "reward cannot be read"),

@@ -54,13 +54,14 @@ def test_what_counts_as_an_image(high, shape, dtype, kind):
     [
         (box(1), spaces.Box(np.float32([0, 0]), np.float32([1, np.inf])), {}, "dimension 1 .* finite low"),
         (box(1), spaces.Box(-LARGEST, LARGEST, (1,)), {}, "dimension 0 .* finite low"),
-        (box(1), spaces.MultiDiscrete([10] * 30), {}, "more than 4096 combinations"),
-        (box(1), spaces.MultiBinary(13), {}, "more than 4096 combinations"),
-        (box(1), spaces.Dict(a=TWO), {}, "action space .* not supported"),
+        (box(1), spaces.Dict(a=spaces.Text(5)), {}, "action's part a, .* not supported"),
+        (box(1), spaces.Tuple([TWO, spaces.Dict()]), {}, "action's part 1, .* holds no values"),
+        (box(1), spaces.Dict(mask=TWO), {}, "would be taken for action_mask"),
+        (spaces.Dict(view=box(1), mission=spaces.Text(5)), TWO, {}, r'env.omit=\["mission"\]'),
         (spaces.Text(5), TWO, {}, "not supported. Use a wrapper"),
         (spaces.Dict(), TWO, {}, "empty"),
         (box(0, 3), TWO, {}, "no values"),
-        (spaces.Dict({"a b": TWO, "a_b": TWO}), TWO, {}, "share an input name"),
+        (spaces.Dict(a=spaces.Dict(b=TWO), a_b=TWO), TWO, {}, "would share the name observation_a_b"),
         (box(1), TWO, {"action_mask": [1, 1, 1]}, "3 flags. Give it 2"),
         (box(1), spaces.Box(0, 1, (1,)), {"action_mask": [1]}, "needs discrete actions"),
     ],
@@ -86,7 +87,6 @@ def test_the_environment_gets_every_discrete_action_and_no_other(space, count):
     assert len({str(action) for action in env.received}) == count
     actions = describe(box(1), space, {}).actions
     np.testing.assert_array_equal(actions.from_env(env.received), stored)
-    np.testing.assert_array_equal(actions.table()[stored], env.received)
 
 
 def test_uneven_bounds_hold_in_the_warm_up_in_acting_and_in_what_targets_read():
@@ -115,3 +115,61 @@ def test_a_mask_for_each_dimension_allows_their_combinations():
     env = Fixed(actions=spaces.MultiDiscrete([2, 3]), info={"action_mask": mask})
     collect(collector_of(env), 50)
     assert {tuple(action) for action in env.received} == {(1, 0), (1, 2)}
+
+
+def test_keys_in_any_script_get_names_of_their_own():
+    spec = describe(spaces.Dict({"温度": box(1), "湿度": box(1)}), TWO, {})
+    assert {field.name for field in spec.inputs} == {"observation_u6e29u5ea6", "observation_u6e7fu5ea6"}
+
+
+def test_parts_are_left_out_or_left_unscaled_by_name():
+    arm = spaces.Tuple([box(2), spaces.Discrete(3)])
+    space = spaces.Dict(arm=arm, mission=spaces.Text(5), grid=spaces.Box(0, 9, (5, 5), np.uint8))
+    spec = describe(space, TWO, {}, omit=["mission", "arm.0"], unscaled=["grid", "arm"])
+    assert {f.name: f.kind for f in spec.inputs} == {
+        "observation_arm_1": "unscaled",
+        "observation_grid": "unscaled",
+    }
+    with pytest.raises(UserError, match="env.omit names 'misson'.* Did you mean mission"):
+        describe(space, TWO, {}, omit=["misson"])
+
+
+@pytest.mark.parametrize(
+    "space, kind, scores",
+    [
+        (spaces.MultiDiscrete([8] * 4), "discrete", 4096),
+        (spaces.MultiBinary(13), "multi_discrete", 26),
+        (spaces.MultiDiscrete([10] * 30), "multi_discrete", 300),
+        (spaces.Discrete(5000), "discrete", 5000),
+        (spaces.Tuple([TWO, spaces.Discrete(3, start=4)]), "discrete", 6),
+        (spaces.Dict(a=spaces.Box(0, 1, (2,)), b=spaces.Box(3, 4, ())), "continuous", 0),
+        (spaces.Dict(a=spaces.Box(0, 9, (2,)), b=spaces.Tuple([TWO, spaces.MultiBinary(2)])), "mixed", 6),
+    ],
+)
+def test_any_action_reaches_the_environment_and_comes_back_the_same(space, kind, scores):
+    spec = describe(box(1), space, {})
+    actions = spec.actions
+    assert (actions.kind, sum(actions.factors)) == (kind, scores)
+    assert EnvSpec.from_json(json.loads(json.dumps(spec.to_json()))) == spec
+    env = Fixed(actions=space)
+    stored = collect(collector_of(env), 30)[0]["action"][1:]
+    assert all(space.contains(action) for action in env.received)
+    by_part = [actions.by_part(action) for action in stored]
+    batch = actions.assemble([np.array([row[part.name] for row in by_part]) for part in actions.parts])
+    np.testing.assert_allclose(actions.from_env(batch), stored, atol=1e-5)
+
+
+def test_random_actions_keep_to_a_mask_that_has_the_actions_structure():
+    space = spaces.Dict(
+        force=spaces.Box(0, 1, (1,)), grip=spaces.MultiDiscrete([2, 3]), tool=spaces.Discrete(3)
+    )
+    mask = {"tool": np.int8([0, 1, 1]), "grip": (np.int8([0, 1]), np.int8([1, 0, 1])), "force": None}
+    env = Fixed(actions=space, info={"action_mask": mask})
+    collect(collector_of(env), 60)
+    assert {(*a["grip"], a["tool"]) for a in env.received} == {(1, 0, 1), (1, 0, 2), (1, 2, 1), (1, 2, 2)}
+
+
+def test_a_mask_that_empties_one_dimension_is_refused():
+    env = Fixed(actions=spaces.MultiBinary(13), info={"action_mask": [0, 0] + [1] * 24})
+    with pytest.raises(UserError, match="allows no action"):
+        collect(collector_of(env), 1)

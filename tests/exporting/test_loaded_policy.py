@@ -104,7 +104,7 @@ def test_a_cut_file_is_reported(shipped, tmp_path, file):
 
 
 @pytest.mark.parametrize(
-    "change, message", [({"format_version": 2}, "Upgrade rl_estimator"), ({"spaces": {}}, "is damaged")]
+    "change, message", [({"format_version": 3}, "Upgrade rl_estimator"), ({"spaces": {}}, "is damaged")]
 )
 def test_a_description_that_is_not_understood_is_refused(shipped, tmp_path, change, message):
     description = json.loads((shipped("dqn-none").onnx / "1" / "policy.json").read_text())

@@ -1,0 +1,228 @@
+"""Actions as the agent sees them, whatever space they come from.
+
+Any action is some choices, one for each discrete dimension, and some numbers between -1 and 1.
+
+| `kind` | The agent's action | Scores and masks |
+|---|---|---|
+| discrete | One int32 index over all combinations | One for each combination |
+| multi_discrete | An int32 vector of choices | One for each choice of each dimension |
+| continuous | A float32 vector | None |
+| mixed | A float32 vector: the choices, then the numbers | One for each choice of each dimension |
+"""
+
+import functools
+import math
+import operator
+from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Tuple
+
+import numpy as np
+
+from rl_estimator.errors import UserError
+from rl_estimator.specs.inputs import ACTION_MASK, Path, part_names
+
+MAX_COMBINATIONS = 4096  # Up to here, several discrete dimensions are one index.
+
+
+class _Cached:
+    """A property that is computed once. These are asked for at every step."""
+
+    def __init__(self, compute: Callable[[Any], Any]) -> None:
+        self._compute = compute
+
+    def __get__(self, owner: Any, kind: Any = None) -> Any:
+        return self if owner is None else vars(owner).setdefault(self._compute.__name__, self._compute(owner))
+
+
+class Part(NamedTuple):
+    """One array of an action: an output of the export, and a column of an episode file."""
+
+    name: str
+    path: Path
+    space: Any  # DiscreteActions or BoxActions.
+    choices: slice  # Its share of the discrete dimensions...
+    numbers: slice  # ...or of the continuous ones.
+
+
+class Actions:
+    """A subclass says what its parts are, and each part converts its own values."""
+
+    def leaves(self) -> List[Tuple[Path, Any]]:
+        return [((), self)]
+
+    def assemble(self, values: List[Any]) -> Any:
+        """The environment's action, from one value for each part."""
+        return values[0]
+
+    def to_json(self) -> Dict[str, Any]:
+        raise NotImplementedError
+
+    @_Cached
+    def parts(self) -> List[Part]:
+        leaves, parts, choices, numbers = self.leaves(), [], 0, 0
+        for name, (path, space) in zip(part_names("action", [path for path, _ in leaves]), leaves):
+            ends = choices + len(space.sizes), numbers + len(space.low)
+            parts.append(Part(name, path, space, slice(choices, ends[0]), slice(numbers, ends[1])))
+            choices, numbers = ends
+        return parts
+
+    @_Cached
+    def choice_counts(self) -> Tuple[int, ...]:
+        """For each discrete dimension."""
+        return tuple(size for part in self.parts for size in part.space.sizes)
+
+    @_Cached
+    def dimensions(self) -> int:
+        """The continuous ones."""
+        return self.parts[-1].numbers.stop
+
+    @_Cached
+    def count(self) -> int:
+        """The combinations of choices."""
+        return functools.reduce(operator.mul, self.choice_counts, 1)
+
+    @_Cached
+    def kind(self) -> str:
+        counts = self.choice_counts
+        if self.dimensions:
+            return "mixed" if counts else "continuous"
+        is_few = sum(map(math.log2, counts)) < math.log2(MAX_COMBINATIONS + 0.5)
+        return "discrete" if len(counts) == 1 or is_few else "multi_discrete"
+
+    @_Cached
+    def factors(self) -> Tuple[int, ...]:
+        """The sizes of the choices that the agent makes."""
+        return (self.count,) if self.kind == "discrete" else self.choice_counts
+
+    @property
+    def agent_shape(self) -> Tuple[int, ...]:
+        return () if self.kind == "discrete" else (len(self.factors) + self.dimensions,)
+
+    @property
+    def agent_dtype(self) -> str:
+        return "float32" if self.dimensions else "int32"
+
+    def to_env(self, action: Any) -> Any:
+        if self.kind == "discrete":
+            action = np.unravel_index(action, self.choice_counts)
+        action, count = np.asarray(action), len(self.choice_counts)
+        choices, numbers = action[:count].astype(np.int64), action[count:]
+        return self.assemble([p.space.value(choices[p.choices], numbers[p.numbers]) for p in self.parts])
+
+    def from_env(self, actions: Any) -> np.ndarray:
+        """The agent's actions for a batch of the environment's. A Dict or Tuple holds a batch a part."""
+        return self.join(
+            [part.space.encode(_pick(actions, part.path, "action"), part.name) for part in self.parts]
+        )
+
+    def join(self, encoded: List[np.ndarray]) -> np.ndarray:
+        """The agent's actions, from what each part's `encode` gives."""
+        order = sorted(range(len(encoded)), key=lambda index: not self.parts[index].space.sizes)
+        columns = np.hstack([encoded[index] for index in order])
+        if self.kind == "discrete":
+            columns = np.ravel_multi_index(tuple(columns.T), self.choice_counts)
+        return columns.astype(self.agent_dtype)
+
+    def by_part(self, action: Any) -> Dict[str, Any]:
+        """The environment's action, by the names of its parts."""
+        whole = self.to_env(action)
+        return {part.name: _pick(whole, part.path, "action") for part in self.parts}
+
+    def numbers(self, actions: np.ndarray) -> np.ndarray:
+        """The continuous dimensions of a batch of the agent's actions."""
+        return actions.reshape(len(actions), -1)[:, len(self.factors) :]
+
+    def places(self, actions: np.ndarray) -> np.ndarray:
+        """Where the choices of a batch of the agent's actions stand among the scores, [batch, factors]."""
+        return actions.reshape(len(actions), -1)[:, : len(self.factors)].astype(np.int64) + self._starts
+
+    def random(self, random: np.random.Generator, mask: Optional[np.ndarray] = None) -> Any:
+        """One of the agent's actions, with the same chance for all that the mask allows."""
+        if self.kind == "discrete":
+            if mask is None:
+                return int(random.random() * self.count)
+            allowed = np.flatnonzero(self.allowed(mask))
+            return allowed[int(random.random() * len(allowed))]
+        choices = np.zeros(0, np.int64)
+        if self.factors and mask is None:
+            choices = random.integers(self.factors)
+        elif mask is not None:
+            counts = np.add.reduceat(mask.astype(np.int64), self._starts)
+            choices = np.flatnonzero(mask)[counts.cumsum() - counts + random.integers(counts)] - self._starts
+        return np.concatenate([choices, random.uniform(-1, 1, self.dimensions)]).astype(self.agent_dtype)
+
+    def combinations(self) -> np.ndarray:
+        """For `discrete` actions: row i holds the choices of index i."""
+        return np.stack(np.unravel_index(np.arange(self.count), self.choice_counts), axis=1)
+
+    @_Cached
+    def choice_columns(self) -> np.ndarray:
+        """Row i gives the places of index i's choices, in a list of all the choices of all dimensions."""
+        return self.combinations() + np.cumsum((0, *self.choice_counts[:-1]))
+
+    def choice_matrix(self) -> np.ndarray:
+        """[choices, combinations], with 1 where the combination makes that choice."""
+        matrix = np.zeros((self.count, sum(self.choice_counts)), np.float32)
+        np.put_along_axis(matrix, self.choice_columns, 1, axis=1)
+        return matrix.T.copy()
+
+    @property
+    def mask_sizes(self) -> List[int]:
+        """How many flags a mask may have."""
+        return sorted({sum(self.factors), sum(self.choice_counts)} - {0})
+
+    def mask_columns(self, mask_size: int) -> Optional[np.ndarray]:
+        """Where a mask by dimension must be turned into one by combination: the flags that each needs."""
+        is_needed = len(self.factors) < len(self.choice_counts) and mask_size == sum(self.choice_counts)
+        return self.choice_columns if is_needed else None
+
+    def flat_mask(self, mask: Any, batched: bool = False) -> Any:
+        """From gym's form, which has the action's structure and a mask for each dimension."""
+        if isinstance(mask, Mapping) or (isinstance(mask, tuple) and not _is_flat(mask, batched)):
+            masks = [_pick(mask, part.path, ACTION_MASK) for part in self.parts if part.space.sizes]
+            try:
+                return np.concatenate([flags for own in masks for flags in _by_dimension(own, batched)], -1)
+            except ValueError:
+                raise UserError("action_mask must hold a row of flags for each discrete dimension.") from None
+        return mask
+
+    def allowed(self, masks: np.ndarray) -> np.ndarray:
+        """One mask, or a batch, with a flag for each of the agent's scores."""
+        columns = self.mask_columns(masks.shape[-1])
+        return masks if columns is None else masks[..., columns].all(axis=-1)
+
+    def allows_any(self, masks: np.ndarray) -> np.ndarray:
+        return np.logical_or.reduceat(self.allowed(masks), self._starts, axis=-1).all(axis=-1)
+
+    def allows(self, masks: np.ndarray, actions: Any) -> np.ndarray:
+        """For batches of masks and of the agent's actions."""
+        places, columns = self.places(np.asarray(actions)), self.mask_columns(masks.shape[1])
+        return np.take_along_axis(masks, places if columns is None else columns[places[:, 0]], 1).all(axis=1)
+
+    @_Cached
+    def _starts(self) -> np.ndarray:
+        return np.cumsum((0, *self.factors))[:-1]
+
+
+def _pick(whole: Any, path: Path, name: str) -> Any:
+    for key in path:
+        try:
+            whole = whole[key]
+        except (KeyError, IndexError, TypeError):
+            raise UserError(
+                f"{name} has no part {key!r}. Give it the structure of the action space."
+            ) from None
+    return whole
+
+
+def _is_flat(mask: Tuple[Any, ...], batched: bool) -> bool:
+    """True for a tuple of flags, or a batch of such."""
+    first = mask[0] if mask else 0
+    if batched and isinstance(first, (tuple, list, np.ndarray)) and len(first):
+        first = first[0]
+    return np.isscalar(first)
+
+
+def _by_dimension(mask: Any, batched: bool) -> List[Any]:
+    if isinstance(mask, tuple) and not _is_flat(mask, batched):
+        return [flags for inner in mask for flags in _by_dimension(inner, batched)]
+    return [mask]

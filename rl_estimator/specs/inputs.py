@@ -1,0 +1,94 @@
+"""The arrays of an observation, and their names."""
+
+import collections
+import re
+from dataclasses import dataclass
+from typing import Any, List, Sequence, Tuple, Union
+
+import numpy as np
+
+from rl_estimator.arrays import to_array
+from rl_estimator.errors import UserError
+
+ACTION_MASK = "action_mask"
+
+Path = Tuple[Union[str, int], ...]  # The keys that lead to a part inside a Dict or Tuple.
+
+
+@dataclass(frozen=True)
+class Input:
+    """One array of an observation: an input of the export, and a column of replay."""
+
+    name: str
+    kind: str  # box, image, categorical, binary, unscaled or mask
+    shape: Tuple[int, ...]
+    dtype: str
+    path: Path = ()
+    sizes: Tuple[int, ...] = ()  # Categorical: how many values each element takes.
+    start: Tuple[int, ...] = ()  # Categorical: the lowest of them.
+    scale: float = 1.0  # Image: its brightest value.
+
+    def convert(self, value: Any, batched: bool = False) -> np.ndarray:
+        """A checked copy of one value, or of a batch of them."""
+        if self.kind == "box" and not batched and type(value) is np.ndarray and value.dtype == self.dtype:
+            if value.shape == self.shape and float(np.vdot(value, value)) < 1e30:
+                return value.copy()
+        elif (
+            self.kind == "categorical"
+            and not (batched or self.shape)
+            and type(value) in (int, bool, np.int64)
+        ):
+            if 0 <= value - self.start[0] < self.sizes[0]:
+                return np.array(value, self.dtype)
+        array = to_array(value, self.dtype, self.name)
+        shape = (array.shape[:1] or (1,)) + self.shape if batched else self.shape
+        if array.shape != shape:
+            # A bare number for shape (1,), or a column for a row, holds the same values in the same order.
+            if batched or [n for n in array.shape if n != 1] != [n for n in shape if n != 1]:
+                wanted = ["batch", *self.shape] if batched else list(self.shape)
+                raise UserError(f"{self.name} has shape {list(array.shape)}. It must be {wanted}.")
+            array = array.reshape(shape)
+        if self.sizes:
+            offsets = array.reshape(-1, len(self.sizes)) - self.start
+            outside = (offsets < 0) | (offsets >= self.sizes)
+            if outside.any():
+                row, column = np.argwhere(outside)[0]
+                low, size = self.start[column], self.sizes[column]
+                raise UserError(
+                    f"{self.name} holds {offsets[row, column] + low}, "
+                    f"outside its range {low} to {low + size - 1}."
+                )
+        elif self.kind == "binary" and ((array != 0) & (array != 1)).any():
+            raise UserError(f"{self.name} holds {array[(array != 0) & (array != 1)][0]}. It must be 0 or 1.")
+        return array
+
+    def pick(self, observation: Any) -> Any:
+        for key in self.path:
+            try:
+                observation = observation[key]
+            except (KeyError, IndexError, TypeError):
+                raise UserError(f"The observation has no part {key!r}, which {self.name} needs.") from None
+        return observation
+
+
+def dotted(path: Path) -> str:
+    """How a setting names a part, or an observation that has none."""
+    return ".".join(map(str, path)) or "observation"
+
+
+def part_names(prefix: str, paths: Sequence[Path]) -> List[str]:
+    """Names that tensors may have. Other characters become `_`, or their code where that would be unclear."""
+
+    def name(path: Path, replacement: Any) -> str:
+        return re.sub(r"[^A-Za-z0-9_]", replacement, "_".join([prefix, *map(str, path)]))
+
+    counts = collections.Counter(name(path, "_") for path in paths)
+    names = [
+        name(path, "_" if counts[name(path, "_")] == 1 else lambda found: f"u{ord(found[0]):04x}")
+        for path in paths
+    ]
+    for shared, count in collections.Counter(names).items():
+        if count > 1:
+            keys = " and ".join(str(list(path)) for path, own in zip(paths, names) if own == shared)
+            raise UserError(f"The {prefix}'s parts {keys} would share the name {shared}. Rename one.")
+    return names
