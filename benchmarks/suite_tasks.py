@@ -15,6 +15,7 @@ class Task(NamedTuple):
     aim: float  # In the plain task's units; or, with a rule, as a share of the rule's return.
     rule: Optional[Callable[[Any], Any]] = None
     algo: Optional[str] = None
+    core: str = "none"
     times: float = 1.0
     plus: float = 0.0
     most_cost: float = 2  # CPU time, as a multiple of what the defaults of release 0.1.0 take.
@@ -26,7 +27,12 @@ class Task(NamedTuple):
             env["wrappers"] = [
                 {"rl_estimator.envs.tasks:OtherUnits": {"times": self.times, "plus": self.plus}}
             ]
-        return {"env": env, "train.env_steps": self.env_steps, "agent.algo": self.algo}
+        return {
+            "env": env,
+            "train.env_steps": self.env_steps,
+            "agent.algo": self.algo,
+            "network.core": self.core,
+        }
 
     def in_plain_units(self, scores: Dict[str, Any]) -> float:
         return (scores["return_mean"] - self.plus * scores["length_mean"]) / self.times
@@ -49,6 +55,10 @@ def _lander(name: str, **rest: Any) -> Task:
 _CARTPOLE = _gym("CartPole-v1", 25_000, 490, first_seed=4)
 _PENDULUM = _gym("Pendulum-v1", 15_000, -170)
 _BATTERY = Task({"id": "rl_estimator.envs.applied:Battery"}, 30_000, 1.0, applied.by_the_clock)
+_POSITIONS_ONLY = {
+    "id": "CartPole-v1",
+    "wrappers": [{"rl_estimator.envs.tasks:KeepFeatures": {"indices": [0, 2]}}],
+}
 _BREAKOUT = {"id": "rl_estimator.envs.suites:MinAtar", "kwargs": {"game": "breakout"}}
 
 TASKS: Dict[str, Task] = {
@@ -81,6 +91,12 @@ TASKS: Dict[str, Task] = {
     "walker": _gym("Walker2d-v4", 100_000, 1500, most_cost=5),
     "half_cheetah": _gym("HalfCheetah-v4", 100_000, 6000, most_cost=5),
     "breakout": Task(_BREAKOUT, 500_000, 12),
+    "ppo_cartpole": _gym("CartPole-v1", 100_000, 490, algo="ppo"),
+    "ppo_acrobot": _gym("Acrobot-v1", 100_000, -90, algo="ppo"),
+    "ppo_pendulum": _gym("Pendulum-v1", 200_000, -200, algo="ppo"),
+    "ppo_lunar_lander": _lander("LunarLander-v2", algo="ppo")._replace(env_steps=1_000_000),
+    "ppo_inventory_5": _inventory(products=5)._replace(env_steps=500_000, aim=0.9, algo="ppo"),
+    "ppo_cartpole_gru": Task(_POSITIONS_ONLY, 300_000, 400, algo="ppo", core="gru"),
 }
 
 # What Stable-Baselines3 is run on, with its algorithms for those actions. DDPG is left out in favour of TD3.

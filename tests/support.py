@@ -36,6 +36,8 @@ def tiny_settings(env=None, algo=None, overrides=None):
         settings["agent.algo"] = algo
     if algo == "reinforce":
         settings.update({"train.warmup_steps": 0, "train.updates": 1})
+    if algo == "ppo":
+        settings.update({"train.warmup_steps": 0, "replay.burn_in": 0})
     return {**settings, **(overrides or {})}
 
 

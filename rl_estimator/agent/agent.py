@@ -17,6 +17,7 @@ from rl_estimator.networks.weights import assign_values
 from rl_estimator.ops.losses import require_rows
 from rl_estimator.specs import ACTION_MASK, EnvSpec
 
+_PREPARED = "prepared_"
 _VALUE_OUTPUTS = ("value", "q_values")
 _SHARE_OF_LARGEST_ERROR = 0.9  # In a sequence's priority; the mean error has the rest (R2D2).
 
@@ -130,10 +131,19 @@ class Agent:
                 outputs[name] = self.rewards.value(outputs[name])
         return {**outputs, "next_state": tf.concat(states, axis=1)} if states else outputs
 
-    def assess(self, batch: Tensors, training: bool) -> BatchLoss:
-        """The loss of a [B, T, ...] batch."""
+    def prepared(self, batch: Tensors) -> Tensors:
+        """The batch, with what the head works out for each row before it learns from any."""
+        rows = self.rows(batch, training=False)
+        continues = _merge_time(tf.cast(batch["continues"], tf.float32)) if "continues" in batch else None
+        found = self.online.head.prepare(
+            rows._replace(continues=tf.zeros_like(rows.reward) if continues is None else continues)
+        )
         steps = int(batch["reward"].shape[1])
-        effects = SideEffects(training)
+        shaped = {name: tf.reshape(x, [-1, steps, *x.shape.as_list()[1:]]) for name, x in found.items()}
+        return {**batch, **{_PREPARED + name: tf.stop_gradient(x) for name, x in shaped.items()}}
+
+    def rows(self, batch: Tensors, training: bool, effects: Optional[SideEffects] = None) -> Rows:
+        """A [B, T, ...] batch as a head sees it."""
         features, next_features = self.features(self.online, batch, effects)
         rows = Rows(
             features,
@@ -143,8 +153,13 @@ class Agent:
             next_features=tf.stop_gradient(next_features),
             discounted_return=_merge_time(batch["return"]) if "return" in batch else None,
             valid=_merge_time(tf.cast(batch["valid"], tf.float32)) if "valid" in batch else None,
-            noise=named_noise(self.online.head.noise_shapes(), batch),
+            noise=named_noise(self.online.head.noise_shapes(), batch) if "noise" in batch else {},
             training=training,
+            prepared={
+                name[len(_PREPARED) :]: _merge_time(x)
+                for name, x in batch.items()
+                if name.startswith(_PREPARED)
+            },
         )
         if self.target is not None:
             now, following = map(tf.stop_gradient, self.features(self.target, batch))
@@ -155,6 +170,14 @@ class Agent:
                 masks = self._align(tf.cast(tf.concat(masks, axis=1), tf.float32), batch)
             now, following = (self.encoder.action_mask(_merge_time(mask)) for mask in masks)
             rows = rows._replace(action_mask=now, next_action_mask=following)
+        return rows
+
+    def assess(self, batch: Tensors, training: bool) -> BatchLoss:
+        """The loss of a [B, T, ...] batch."""
+        steps = int(batch["reward"].shape[1])
+        # A rollout is judged by the very network that acted, so without dropout or a batch's own statistics.
+        effects = SideEffects(training and not self.config.learns_rollouts)
+        rows = self.rows(batch, training, effects)
         by_row = self.online.head.objectives()[0].loss(rows, self.target and self.target.head)
         if not isinstance(by_row, Loss):
             raise UserError("A head's first objective must return rl_estimator.Loss(loss, error, value).")

@@ -26,13 +26,15 @@ def xla_pays(agent: Agent) -> bool:
     return (
         updates >= _UPDATES_THAT_REPAY_COMPILING
         and agent.online.trunk.torso.suits_xla
-        and not agent.config.on_policy
+        and not agent.config.learns_whole_episodes
     )
 
 
 class Learner:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
+        # Such batches come from the weights, and gradients must not be traced along them out of the loop.
+        self._is_prepared = agent.config.learns_rollouts
         self._settings = settings = agent.config.agent
         self._objectives = first, *later = agent.online.head.objectives()
         _require_sound(first, later)
@@ -71,7 +73,8 @@ class Learner:
             else shared["learning_rate"]
             for objective in self._objectives
         ]
-        done = self._optimizers[0].minimize(loss, rates[0], number, [*metrics, *assessed.effects.updates])
+        after = [*metrics, *assessed.effects.updates]
+        done = self._optimizers[0].minimize(loss, rates[0], number, after, self._is_prepared)
         for objective, *rest in list(zip(self._objectives, self._optimizers, rates))[1:]:
             step = functools.partial(self._later_step, assessed, number, objective, *rest)
             with tf.control_dependencies([done]):
@@ -99,7 +102,8 @@ class Learner:
         )
         require_rows(by_row, rows.reward)
         loss = assessed.mean(by_row)
-        return [loss * period, optimizer.minimize(loss, rate, number // period, [loss], in_branch=period > 1)]
+        in_branch = period > 1 or self._is_prepared
+        return [loss * period, optimizer.minimize(loss, rate, number // period, [loss], in_branch)]
 
 
 def _require_sound(first: Objective, later: List[Objective]) -> None:

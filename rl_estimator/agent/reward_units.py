@@ -1,5 +1,7 @@
 """Between the task's units of reward and the networks'."""
 
+from typing import Any, List
+
 from rl_estimator.compat import Tensor, Tensors, tf
 from rl_estimator.config.schema import AgentConfig
 from rl_estimator.networks.reward_normalizer import RewardNormalizer
@@ -11,6 +13,10 @@ class RewardUnits:
     def __init__(self, agent: AgentConfig) -> None:
         self._agent = agent
         self.normalizer = RewardNormalizer() if agent.normalize_rewards else None
+
+    def update(self, fresh: Tensors) -> List[Any]:
+        """The ops that take new steps into the statistics."""
+        return [self.normalizer.update(fresh["reward"], fresh["discount"])] if self.normalizer else []
 
     def for_networks(self, batch: Tensors) -> Tensors:
         normalizer, factor = self.normalizer, self._agent.reward_scale

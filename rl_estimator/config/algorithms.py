@@ -39,6 +39,13 @@ _ACTOR_CRITIC = (*_TD, "agent.actor_learning_rate", "agent.twin_critics", "agent
 _DDPG = (*_ACTOR_CRITIC, "agent.target_noise", "agent.target_noise_clip", "agent.saturation_penalty")
 _SAC = (*_ACTOR_CRITIC, "agent.initial_temperature", "agent.target_entropy")
 _REINFORCE = ("agent.baseline", "agent.entropy_bonus")
+_PPO = (
+    "agent.clip_range",
+    "agent.gae_lambda",
+    "agent.value_weight",
+    "agent.entropy_bonus",
+    "train.batch_size",
+)
 
 _DISCRETE, _CONTINUOUS = ("discrete", "multi_discrete"), ("continuous",)
 _ANY = (*_DISCRETE, *_CONTINUOUS, "mixed")
@@ -56,6 +63,7 @@ ALGORITHMS = {
     "reinforce": Algorithm(
         "rl_estimator.heads.reinforce:ReinforceHead", _ANY, ("policy",), _REINFORCE, "episodes"
     ),
+    "ppo": Algorithm("rl_estimator.heads.ppo:PpoHead", _ANY, ("policy",), _PPO, "rollouts"),
 }
 SETTINGS_OF_SOME = tuple(sorted({key for known in ALGORITHMS.values() for key in known.settings}))
 

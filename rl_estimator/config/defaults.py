@@ -2,11 +2,11 @@
 
 from typing import List
 
-from rl_estimator.config import defaults_1, defaults_2
+from rl_estimator.config import defaults_1, defaults_2, rollout_defaults
 from rl_estimator.config.algorithms import ACTION_NOISE, ALGORITHMS, algorithm, explorations, usual_algorithm
 from rl_estimator.config.situation import Layer, Rule, Settings, Situation
 
-LAYERS_BY_VERSION = [defaults_1.LAYERS, defaults_2.LAYERS]
+LAYERS_BY_VERSION = [[*defaults_1.LAYERS, *rollout_defaults.LAYERS], defaults_2.LAYERS]
 
 _TD3_ONLY = (
     "agent.twin_critics",

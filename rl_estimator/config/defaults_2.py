@@ -82,8 +82,8 @@ LAYERS = [
         _TABLE,
     ),
     Layer(
-        "DQN or SAC, on several action dimensions with over 64 combinations",
-        lambda run: run.algo in ("dqn", "sac") and run.combinations > 64,
+        "DQN, SAC or PPO, on several action dimensions with over 64 combinations",
+        lambda run: run.algo in ("dqn", "sac", "ppo") and run.combinations > 64,
         {"agent.factored": True},
     ),
     Layer(

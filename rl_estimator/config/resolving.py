@@ -104,7 +104,8 @@ def _rules(config: Config, actions: Actions) -> Iterator[Tuple[bool, str]]:
         )
     yield (
         agent.value_rescaling and (agent.distribution != "none" or config.on_policy),
-        "agent.value_rescaling needs a plain TD value, which distributions and reinforce lack. Turn it off.",
+        "agent.value_rescaling needs a plain TD value, which distributions, reinforce and ppo lack. "
+        "Turn it off.",
     )
     yield (
         algo == "dqn"
@@ -145,14 +146,19 @@ def _rules(config: Config, actions: Actions) -> Iterator[Tuple[bool, str]]:
             f"train.{key} goes by evaluations. Set eval.every_steps above 0.",
         )
     if config.on_policy:
-        fresh = f"{algo} learns from its own fresh episodes, each once, so"
+        fresh = f"{algo} learns from its own fresh {replay.sampling}, so"
         yield replay.prioritized, f"{fresh} it cannot use replay.prioritized. Turn that off."
         yield bool(replay.prefill), f"{fresh} it cannot use logged data. Leave out replay.prefill."
-        yield train.updates != 1, f"{fresh} train.updates must be 1."
+        yield config.learns_whole_episodes and train.updates != 1, f"{fresh} train.updates must be 1."
+        yield (
+            config.learns_rollouts and (agent.n_step, replay.burn_in) != (1, 0),
+            f"{fresh} agent.n_step must be 1 and replay.burn_in 0. "
+            "To look further ahead, raise agent.gae_lambda.",
+        )
         yield train.warmup_steps != 0, f"{fresh} train.warmup_steps must be 0."
         yield config.distributed.actors > 0, f"{fresh} it cannot use the stale weights of distributed.actors."
         yield (
-            train.xla == "true",
+            config.learns_whole_episodes and train.xla == "true",
             f"{algo}'s batches change size, so XLA would compile each. Set train.xla=auto.",
         )
     span = config.env.frame_stack + agent.n_step

@@ -129,7 +129,14 @@ class AgentConfig(Section):
     baseline: str = setting(
         "value", "REINFORCE: what is taken from returns.", choices="none standardize value", fixed=True
     )
-    entropy_bonus: NonNegative = setting(0.0, "REINFORCE: weight of the policy's entropy.")
+    entropy_bonus: NonNegative = setting(0.0, "REINFORCE, PPO: weight of the policy's entropy.")
+    clip_range: Positive = setting(
+        0.2, "PPO: how far from 1 the ratio of new to old probability is rewarded."
+    )
+    gae_lambda: Fraction = setting(
+        0.95, "PPO: advantages run from one-step errors at 0 to whole returns at 1."
+    )
+    value_weight: Positive = setting(1.0, "PPO: weight of the critic's loss beside the policy's.")
 
 
 class NetworkConfig(Section):
@@ -160,7 +167,7 @@ class NetworkConfig(Section):
 class ExplorationConfig(Section):
     kind: str = setting(
         "epsilon_greedy",
-        "`policy` samples from SAC's or REINFORCE's own distribution.",
+        "`policy` samples from the own distribution of SAC, PPO or REINFORCE.",
         choices="epsilon_greedy gaussian ornstein_uhlenbeck parameter_noise noisy_net policy",
         fixed=True,
     )
@@ -185,8 +192,8 @@ class ReplayConfig(Section):
     capacity: Size = setting(100_000, "Steps kept. An episode's last observation takes one.", fixed=True)
     sampling: str = setting(
         "replay",
-        "Set by the algorithm: draws from replay, or each new episode once.",
-        choices="replay episodes",
+        "Set by the algorithm: draws from replay, each new episode once, or the newest steps in minibatches.",
+        choices="replay episodes rollouts",
         fixed=True,
     )
     prioritized: Flag = setting(False, "Sample in proportion to TD error.", fixed=True)
@@ -288,6 +295,14 @@ class Config(Section):
     @property
     def on_policy(self) -> bool:
         return self.replay.sampling != "replay"
+
+    @property
+    def learns_whole_episodes(self) -> bool:
+        return self.replay.sampling == "episodes"
+
+    @property
+    def learns_rollouts(self) -> bool:
+        return self.replay.sampling == "rollouts"
 
 
 TOP_KEYS = ["seed", "defaults_version"]

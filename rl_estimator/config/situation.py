@@ -23,9 +23,13 @@ class Situation(NamedTuple):
         return self.plain.has_memory
 
     @property
-    def replays(self) -> bool:
+    def sampling(self) -> str:
         is_known = self.algo in ALGORITHMS or (self.algo and self.spec)
-        return not is_known or algorithm(self.algo).sampling == "replay"
+        return algorithm(self.algo).sampling if is_known else "replay"
+
+    @property
+    def replays(self) -> bool:
+        return self.sampling == "replay"
 
     @property
     def images(self) -> bool:

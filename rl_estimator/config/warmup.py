@@ -24,10 +24,11 @@ class Findings(NamedTuple):
 
 def left_to_warmup(requested: Config, resolved: Config) -> Settings:
     """The keys that warm-up may still change in a new run, with their values until then."""
-    if resolved.defaults_version == 1 or resolved.on_policy:
+    if resolved.defaults_version == 1 or resolved.learns_whole_episodes:
         return {}
     chosen, values = chosen_settings(requested), resolved.flat()
-    return {key: values[key] for key in KEYS if key not in chosen}
+    keys = KEYS[:1] if resolved.learns_rollouts else KEYS  # Its first rollout stands in for warm-up.
+    return {key: values[key] for key in keys if key not in chosen}
 
 
 def choices(config: Config, found: Findings) -> Settings:

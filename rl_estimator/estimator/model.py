@@ -9,6 +9,7 @@ from rl_estimator.agent.agent import Agent
 from rl_estimator.agent.env_actions import env_actions
 from rl_estimator.agent.learner import Learner, xla_pays
 from rl_estimator.agent.noise import draw_noise
+from rl_estimator.agent.rollout import Rollout
 from rl_estimator.compat import Tensor, Tensors, tf
 from rl_estimator.errors import UserError, suggest
 from rl_estimator.heads.choices import split_action
@@ -72,9 +73,14 @@ def _train(agent: Agent, features: Tensors, may_compile: bool) -> Any:
     learning_rate = tf.cast(schedules.learning_rate(config.agent, env_steps, tf.minimum, tf.cos), tf.float32)
     learning_rate = tf.identity(learning_rate, "learning_rate")
     features.pop(INDEX, None)
-    with tf.control_dependencies(_update_statistics(agent, features)):
+    fresh = {name[len(FRESH) :]: features.pop(name) for name in list(features) if name.startswith(FRESH)}
+    # A rollout is learned from under the statistics that it was played with.
+    before = [] if config.learns_rollouts else agent.encoder.update(fresh)
+    with tf.control_dependencies([*before, *agent.rewards.update(fresh)]):
         updates_done = counter.read_value()
         features = agent.rewards.for_networks(features)
+    rollout = Rollout(agent, features) if config.learns_rollouts else None
+    features = rollout.batches if rollout else features
     batches = {**draw_noise(head.noise_shapes(), features["reward"], config.seed, updates_done), **features}
     compiled = may_compile and (
         config.train.xla == "true" or (config.train.xla == "auto" and xla_pays(agent))
@@ -83,13 +89,15 @@ def _train(agent: Agent, features: Tensors, may_compile: bool) -> Any:
     with tf.control_dependencies([metrics["loss"]]):
         updates = updates_done + int(features["reward"].shape[0])
         metrics.update(agent.rewards.reported(metrics))
-        metrics.update(head.gauges())
+        metrics.update({**head.gauges(), **(rollout.review() if rollout else {})})
         if parameter_noise and probe:
             seed = updates * 2**31 + randomness.derive_seed(config.seed, "probe")
             metrics.update(parameter_noise.adapt(probe, {name: x[-1] for name, x in features.items()}, seed))
     done = named_tensors.publish_round(metrics, priorities, compiled, sets_global_step=True)
+    with tf.control_dependencies([done]):
+        after = agent.encoder.update(fresh) if rollout else []
     train_op = tf.group(
-        counter.assign(updates, read_value=False), tf.train.get_global_step().assign(updates), done
+        counter.assign(updates, read_value=False), tf.train.get_global_step().assign(updates), done, *after
     )
     # A plain WarmStartSettings loads this collection, and no optimiser of ours reads it.
     tf.get_collection_ref(tf.GraphKeys.TRAINABLE_VARIABLES)[:] = agent.learned_variables
@@ -101,21 +109,12 @@ def _train(agent: Agent, features: Tensors, may_compile: bool) -> Any:
     )
 
 
-def _update_statistics(agent: Agent, features: Tensors) -> Sequence[Any]:
-    """Takes the fresh steps out of `features`."""
-    updates = [layer.update(features.pop(FRESH + name)) for name, layer in agent.encoder.normalizers.items()]
-    if agent.rewards.normalizer:
-        steps = features.pop(FRESH + "reward"), features.pop(FRESH + "discount")
-        updates.append(agent.rewards.normalizer.update(*steps))
-    return updates
-
-
 def _evaluate(agent: Agent, features: Tensors) -> Any:
     build_acting(agent, explores=False)
     shapes = agent.online.head.noise_shapes()
     noise = draw_noise(shapes, features["reward"][None], agent.config.seed, tf.constant(-1, tf.int64))
     batch = {**{name: x[0] for name, x in noise.items()}, **agent.rewards.for_networks(features)}
-    assessed = agent.assess(batch, training=False)
+    assessed = agent.assess(agent.prepared(batch) if agent.config.learns_rollouts else batch, training=False)
     rows, by_row = assessed.rows, assessed.by_row
     greedy = agent.online.head.act(rows.features, rows.action_mask)["action"]
     value = agent.rewards.value(by_row.value)

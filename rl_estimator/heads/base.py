@@ -29,6 +29,8 @@ class Rows(NamedTuple):
     valid: Tensor = None  # 0 for padding; None if there is none.
     noise: Tensors = {}  # What `Head.noise_shapes` asks for.
     training: bool = True
+    continues: Tensor = None  # In `prepare`: 1 where the next row is the next step of the same episode.
+    prepared: Tensors = {}  # What `Head.prepare` gave for these rows.
 
 
 class Loss(NamedTuple):
@@ -89,6 +91,14 @@ class Head:
 
     def objectives(self) -> List[Objective]:
         return [Objective("main", self.loss)]
+
+    def prepare(self, rows: Rows) -> Tensors:
+        """With `sampling = "rollouts"`: something for each row of a rollout, before its first update."""
+        return {}
+
+    def review(self, rows: Rows) -> Tensors:
+        """With `sampling = "rollouts"`: scalars for the metrics, from a rollout after its last update."""
+        return {}
 
     def noise_shapes(self) -> NoiseShapes:
         """The standard normal numbers that an update needs, by name. None stands for the count of rows."""

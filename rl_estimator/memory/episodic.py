@@ -34,7 +34,7 @@ class EpisodicContents(Contents):
         streams = config.env.num_envs * max(1, config.distributed.actors)
         capacity, train = config.replay.capacity, config.train
         self._windows = windows = make_windows(
-            config, spec, core_state_size(config), capacity, streams, overlap=not config.on_policy
+            config, spec, core_state_size(config), capacity, streams, for_training=True
         )
         item_bytes = sum(field.nbytes for field in windows.fields().values())
         remedy = "Lower train.updates, train.batch_size or replay.sequence_length."

@@ -45,6 +45,10 @@ class Encoder:
     def variables(self) -> List[Any]:
         return [variable for normalizer in self.normalizers.values() for variable in normalizer.weights]
 
+    def update(self, fresh: Tensors) -> List[Any]:
+        """The ops that take new observations into the statistics."""
+        return [normalizer.update(fresh[name]) for name, normalizer in self.normalizers.items()]
+
     def example(self) -> Tensors:
         """One encoded row of zeros, for building layers."""
         frames = [self._stack] if self._stack > 1 else []

@@ -26,8 +26,8 @@ class Sgd:
     ) -> Any:
         """`step` counts from 1. No variable changes until every gradient, and all of `after`, is computed.
 
-        `in_branch` promises that `loss` reads the variables only inside the current branch of a `cond`. The
-        gradients then stay in it; otherwise XLA splits it in two, with a forward pass in each half.
+        `in_branch` promises that `loss` reads the variables only inside the current loop or branch of a
+        `cond`. The gradients then stay in it; otherwise XLA splits a branch into two forward passes.
         """
         sources = [tf.identity(v.handle).op.inputs[0] if in_branch else v for v in self.variables]
         found = zip(self.variables, tf.gradients(loss, sources))

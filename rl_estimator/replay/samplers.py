@@ -12,6 +12,8 @@ from rl_estimator.replay.priorities import Priorities
 from rl_estimator.replay.windows import Transitions, training_rewards
 from rl_estimator.storage.table import Field
 
+MINIBATCHES = "minibatches"
+
 
 class UniformSampler:
     def __init__(self, windows: Transitions, config: Config, random: np.random.Generator) -> None:
@@ -152,15 +154,58 @@ class FreshSampler(UniformSampler):
         return sweep_fields(self._windows)
 
 
+class RolloutSampler(FreshSampler):
+    """Every step since the last round, in order, as [items, ...]. `MINIBATCHES` picks each update's."""
+
+    def fields(self) -> Dict[str, Field]:
+        train, flags = self._config.train, Field((self._windows.length,), np.bool_)
+        fields = {**self._windows.fields(), "continues": flags}
+        return {
+            **{name: Field((None, *field.shape), field.dtype) for name, field in fields.items()},
+            MINIBATCHES: Field((train.updates, train.batch_size), np.int32),
+        }
+
+    def is_ready(self) -> bool:
+        return any(len(self._items(stream)) for stream in range(len(self._since)))
+
+    def sample(self, env_steps: int) -> Arrays:
+        windows, train, store = self._windows, self._config.train, self._windows.store
+        by_stream = [self._items(stream) for stream in range(store.streams)]
+        streams, items = (
+            np.repeat(np.arange(store.streams), [*map(len, by_stream)]),
+            np.concatenate(by_stream),
+        )
+        rollout, second_next = windows.gather(streams, items), windows.positions(items) + 2
+        ages = store.columns["age"].take(store.slots(streams[:, None], second_next))
+        rollout["continues"] = (ages > 1) & (second_next < store.written[streams, None])
+        self._since = store.written - 1
+        wanted = train.updates * train.batch_size
+        epochs = [self._random.permutation(len(items)) for _ in range(-(-wanted // len(items)))]
+        rollout[MINIBATCHES] = np.concatenate(epochs)[:wanted].reshape(train.updates, -1).astype(np.int32)
+        return rollout
+
+    def save(self, folder: Path) -> Dict[str, Any]:
+        return {**super().save(folder), **UniformSampler.save(self, folder)}
+
+    def load(self, folder: Path, state: Dict[str, Any]) -> None:
+        super().load(folder, state)
+        UniformSampler.load(self, folder, state)
+
+    def _items(self, stream: int) -> np.ndarray:
+        """Sequences lie end to end from the rollout's first row, whose stored state is the one that acted."""
+        store, length = self._windows.store, self._windows.length
+        items = np.arange(self._since[stream], store.written[stream] - 1, length)
+        following = self._windows.positions(items) + 1
+        is_step = (store.columns["age"].take(store.slots(stream, following)) > 0) & (
+            following < store.written[stream]
+        )
+        return items[is_step.any(axis=1)]
+
+
 def make_sampler(windows: Transitions, config: Config, random: np.random.Generator) -> UniformSampler:
-    kind = (
-        FreshSampler
-        if config.on_policy
-        else PrioritizedSampler
-        if config.replay.prioritized
-        else UniformSampler
-    )
-    return kind(windows, config, random)
+    from_replay = PrioritizedSampler if config.replay.prioritized else UniformSampler
+    kinds = {"replay": from_replay, "episodes": FreshSampler, "rollouts": RolloutSampler}
+    return kinds[config.replay.sampling](windows, config, random)
 
 
 def sweep_fields(windows: Transitions) -> Dict[str, Field]:

@@ -141,12 +141,14 @@ class Sequences(Transitions):
 
 
 def make_windows(
-    config: Config, spec: EnvSpec, state_size: int, capacity: int, streams: int, overlap: bool = False
+    config: Config, spec: EnvSpec, state_size: int, capacity: int, streams: int, for_training: bool = False
 ) -> Transitions:
-    """An empty store with the windows that this config learns from. Sequences may `overlap` by half."""
+    """An empty store with the windows that this config learns from."""
     if not config.has_memory:
         return Transitions(config, spec, Store(spec, capacity, streams))
-    stride = (config.replay.sequence_length + 1) // 2 if overlap else config.replay.sequence_length
+    stride = length = config.replay.sequence_length
+    if for_training:  # Replayed sequences overlap by half, and a rollout may begin at any row.
+        stride = {"replay": (length + 1) // 2, "episodes": length, "rollouts": 1}[config.replay.sampling]
     return Sequences(
         config, spec, Store(spec, capacity, streams, state_size, stride, config.replay.burn_in), stride
     )

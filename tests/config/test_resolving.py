@@ -48,6 +48,7 @@ REFUSED = [
     (DISCRETE, {**REINFORCE, "replay.prioritized": True}, "cannot use replay.prioritized"),
     (DISCRETE, {**REINFORCE, "replay.prefill": "a.npz"}, "cannot use logged data"),
     (DISCRETE, {**REINFORCE, "train.updates": 2}, "updates must be 1"),
+    (DISCRETE, {"agent.algo": "ppo", "agent.n_step": 3}, "raise agent.gae_lambda"),
     (DISCRETE, {**REINFORCE, "train.warmup_steps": 1}, "warmup_steps must be 0"),
     (DISCRETE, {**REINFORCE, "distributed.actors": 1}, "stale weights"),
     (DISCRETE, {**REINFORCE, "train.xla": True}, "XLA would compile each"),

@@ -46,7 +46,7 @@ class Pair:
     def _make(self, seed):
         config, streams = self.config, len(self.twins)
         capacity = (self.kept - 1) * streams
-        self.windows = make_windows(config, SPEC, 1, capacity, streams, overlap=not config.on_policy)
+        self.windows = make_windows(config, SPEC, 1, capacity, streams, for_training=True)
         self.sampler = make_sampler(self.windows, config, np.random.default_rng(seed))
 
     def write(self, stream, steps, finish=False):

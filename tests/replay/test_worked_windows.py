@@ -11,7 +11,7 @@ from tests.replay.naive import SPEC
 def filled(settings, *episodes, capacity=100):
     """An episode is its observations, its rewards, and whether it terminated."""
     config = load_config({"train": {"updates": 1, "batch_size": 400}}, settings)
-    windows = make_windows(config, SPEC, 1, capacity, 1, overlap=True)
+    windows = make_windows(config, SPEC, 1, capacity, 1, for_training=True)
     for seen, rewards, terminated in episodes:
         actions, states = np.zeros(len(rewards), int), np.float32(seen)[:, None]
         windows.store.write(0, Episode({"observation": seen}, actions, rewards, terminated, states).rows())
