@@ -92,7 +92,7 @@ class CollectHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
     def _collect_for_a_round(self) -> bool:
         counters, collector = self._counters, self._collector
         while not self._should_stop():
-            is_busy = collector.inside_step or (self._config.on_policy and collector.inside_episode)
+            is_busy = collector.inside_step or (self._config.learns_whole_episodes and collector.inside_episode)
             if counters.env_steps >= self._next_round_at and not is_busy:
                 if not self._is_settled:
                     self._end_warmup()
@@ -110,7 +110,7 @@ class CollectHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
 
     def _pass_round(self) -> None:
         self._counters.round_is_next = False
-        counted_from = self._counters.env_steps if self._config.on_policy else self._next_round_at
+        counted_from = self._counters.env_steps if self._config.learns_whole_episodes else self._next_round_at
         self._next_round_at = counted_from + self._config.train.collect_steps
 
     def _end_warmup(self) -> None:
@@ -131,7 +131,7 @@ class CollectHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
             total,
             counters.env_steps + _MOST_STEPS_AT_ONCE,
             total
-            if finishing and self._config.on_policy
+            if finishing and self._config.learns_whole_episodes
             else max(self._next_round_at, counters.env_steps + 1),
         )
         request = Request(

@@ -45,7 +45,7 @@ class RunSpec(NamedTuple):
     def envs(self, count: int) -> EnvGroup:
         """For training."""
         env = self.config.env
-        if self.config.on_policy and self.time_limit is None:  # REINFORCE learns only when episodes end.
+        if self.config.learns_whole_episodes and self.time_limit is None:  # REINFORCE learns only when episodes end.
             env = env.model_copy(update={"max_episode_steps": self.config.eval.max_episode_steps})
         return make_group(functools.partial(make_env, env, self.env_fn, self.spec), count, env.workers)
 
