@@ -93,3 +93,13 @@ def stopped_original(tmp_path_factory):
 def stopped(stopped_original, tmp_path):
     """That run stopped inside an episode, with checkpoints at steps 70 (the best), 80 and 96."""
     return shutil.copytree(stopped_original, tmp_path / "run")
+
+
+@pytest.fixture(scope="session")
+def shop_run(tmp_path_factory):
+    """Of tests/runs/shop.py, with a validation period and metrics of its own. Tests only read it."""
+    from tests.runs.shop import shop_settings
+
+    folder = tmp_path_factory.mktemp("shop")
+    rle.Experiment(shop_settings(), folder).train()
+    return folder

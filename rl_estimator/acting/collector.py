@@ -12,6 +12,7 @@ from rl_estimator.acting.exploration import EXPLORERS
 from rl_estimator.arrays import Arrays
 from rl_estimator.config.schema import Config
 from rl_estimator.envs.groups import EnvGroup
+from rl_estimator.envs.info_metrics import EpisodeInfo
 from rl_estimator.errors import UserError
 from rl_estimator.replay.store import row_fields
 from rl_estimator.specs import EnvSpec
@@ -21,7 +22,7 @@ class Request(NamedTuple):
     env_steps: int  # How many the run has so far.
     until: int  # Stop at this count or just past it, since environments step together...
     limit: int  # ...but never go past this one.
-    random_until: int  # Actions are random below this count.
+    random_until: int  # Warm-up lasts until this count.
     finish_episodes: bool  # Step only the environments that are inside an episode, until none is.
     interrupted: Callable[[], bool]
 
@@ -29,7 +30,7 @@ class Request(NamedTuple):
 class Collected(NamedTuple):
     env_steps: int  # How many were taken.
     rows: List[Tuple[int, Arrays]]  # By stream, oldest first.
-    episodes: List[Tuple[float, int]]  # The return and length of each that ended.
+    episodes: List[Tuple[float, int, EpisodeInfo]]  # The return, length and metrics of each that ended.
     seconds_acting: float
     seconds_environment: float
 
@@ -110,6 +111,7 @@ class LocalCollector:
         ended, acting, started = [], 0.0, clock()
         envs: Sequence[int]
         step_envs, rows_by_env = self._envs.step, self._rows
+        warm_up = explorer.follow_policy if self._config.train.warm_start_from else explorer.warm_up
         while env_steps < until and not interrupted():
             try:
                 if self._waiting:
@@ -125,7 +127,7 @@ class LocalCollector:
                         states.append(playing[env].state)
                     before = clock()
                     if env_steps < random_until:
-                        actions, next_states = explorer.warm_up(actor, envs, observations, states)
+                        actions, next_states = warm_up(actor, envs, observations, states)
                     else:
                         actions, next_states = explorer.act(actor, envs, observations, states, env_steps)
                     acting += clock() - before
@@ -136,7 +138,7 @@ class LocalCollector:
             except UserError as error:
                 raise UserError(f"Training stopped at step {env_steps + 1:,}. {error}") from None
             for env, action, state, step in zip(envs, actions, next_states, steps):
-                observation, reward, terminated, truncated, _ = step
+                observation, reward, terminated, truncated, _, info = step
                 env_steps += 1
                 episode = playing[env]
                 episode.observation, episode.state = observation, state
@@ -146,7 +148,7 @@ class LocalCollector:
                     episode.actions.append(action)
                 rows_by_env[env].append((observation, state, action, reward, age, terminated))
                 if terminated or truncated:
-                    ended.append((episode.total_reward, age))
+                    ended.append((episode.total_reward, age, info))
                     self._begin(actor, env, env_steps)
         rows = [(env, self._take_rows(actor, env)) for env in everyone if self._rows[env]]
         return Collected(env_steps - request.env_steps, rows, ended, acting, clock() - started - acting)

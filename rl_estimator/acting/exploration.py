@@ -55,6 +55,13 @@ class Explorer:
         actions = [self._held_action(self._held_in_warmup, *pair) for pair in zip(envs, observations)]
         return actions, _states_after(actor, observations, states)
 
+    def follow_policy(
+        self, actor: Actor, envs: Sequence[int], observations: List[Arrays], states: List[np.ndarray]
+    ) -> Decisions:
+        """The warm-up of a run that starts from another's weights."""
+        actions, next_states = actor.greedy(observations, states)
+        return list(np.array(actions)), next_states
+
     def metrics(self, env_steps: int) -> Dict[str, float]:
         return {}
 

@@ -9,6 +9,7 @@ from rl_estimator.acting.actor import Player
 from rl_estimator.arrays import Arrays
 from rl_estimator.config.schema import Config
 from rl_estimator.envs.groups import EnvGroup
+from rl_estimator.envs.info_metrics import EpisodeInfo, info_means
 from rl_estimator.replay.episodes import Episode
 from rl_estimator.specs import Actions, EnvSpec
 
@@ -31,6 +32,7 @@ class Outcome(NamedTuple):
     first_value: Optional[float] = None
     episode: Optional[Episode] = None
     steps_at_bounds: Optional[np.ndarray] = None  # Of continuous actions: [lower or upper, dimension].
+    info: EpisodeInfo = {}
 
     @classmethod
     def of(cls, number: int, rewards: np.ndarray, discount: float, **rest: Any) -> "Outcome":
@@ -46,6 +48,7 @@ class Rollouts:
         self._spec = spec
         self._cap = cap
         self.discount = discount
+        self.to_env = spec.actions.to_env
 
     def play(
         self,
@@ -67,14 +70,15 @@ class Rollouts:
         while playing and not interrupted():
             envs, rollouts = list(playing), list(playing.values())
             actions, states = actor.greedy([r.observation for r in rollouts], [r.state for r in rollouts])
-            steps = self.envs.step(envs, [self._spec.actions.to_env(action) for action in actions])
+            steps = self.envs.step(envs, [self.to_env(action) for action in actions])
             for env, rollout, action, state, step in zip(envs, rollouts, actions, states, steps):
                 rollout.advance(action, step.reward, step.observation, state, step.success)
                 if on_observation:
                     on_observation(env, rollout.number)
                 ended = step.terminated or step.truncated
                 if ended or len(rollout.rewards) >= self._cap:
-                    yield rollout.outcome(step.terminated, not ended, self.discount, self._spec.actions)
+                    outcome = rollout.outcome(step.terminated, not ended, self.discount, self._spec.actions)
+                    yield outcome._replace(info=step.info)
                     del playing[env]
                     if rollout.number + self.envs.count < len(seeds):
                         playing[env] = begin(env, rollout.number + self.envs.count)
@@ -190,4 +194,4 @@ def summarize(outcomes: Sequence[Outcome]) -> Dict[str, Any]:
         summary["action_saturation"] = float(at_one_bound.mean()) / sum(o.length for o in outcomes)
     if any(outcome.success is not None for outcome in outcomes):
         summary["success_rate"] = float(np.mean([bool(outcome.success) for outcome in outcomes]))
-    return summary
+    return {**summary, **info_means([outcome.info for outcome in outcomes])}

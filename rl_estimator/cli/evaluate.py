@@ -1,4 +1,5 @@
 """usage: rl-estimator evaluate --model_dir=DIR [--checkpoint=best|latest|all|ENV_STEPS] [--episodes=N]
+    [--set=env.kwargs.NAME=VALUE]... [--env=ID] [--baseline=random|module:callable|PATH]
 
 Plays greedy episodes, from seeds that neither training nor the choice of the best checkpoint used.
 On the parent of several seeds, it scores each and then all together.
@@ -34,6 +35,13 @@ def define_flags(flags: Any) -> None:
     absl_flags.DEFINE_multi_string(
         "data", None, "Score on this file's episodes, and play none. May be repeated.", flag_values=flags
     )
+    for name, text in {
+        "baseline": "Compare on the same episodes with random, module:callable, a run or an export.",
+        "env": "Score on this environment, which must have the same spaces. The run is not changed.",
+    }.items():
+        absl_flags.DEFINE_string(name, None, text, flag_values=flags)
+    text = "env.kwargs.NAME=VALUE, or another key of the environment. It wins over eval.env_kwargs."
+    absl_flags.DEFINE_multi_string("set", [], text, flag_values=flags)
 
 
 def run(flags: Any, arguments: List[str]) -> None:
@@ -42,10 +50,11 @@ def run(flags: Any, arguments: List[str]) -> None:
     model_dir = required(flags, "model_dir")
     results = _results_of_seeds if SeedsFolder(model_dir).exists() else _results
     for result in results(flags, model_dir):
-        print(json.dumps(result) if flags.json else _sentence(result), flush=True)
+        print(json.dumps(result) if flags.json else _sentences(result), flush=True)
 
 
 def _results(flags: Any, model_dir: Any) -> Iterator[Dict[str, Any]]:
+    from rl_estimator.config.loading import parse_assignments
     from rl_estimator.storage.run_folder import RunFolder
     from rl_estimator.storage.watching import each_checkpoint, follow
 
@@ -54,6 +63,8 @@ def _results(flags: Any, model_dir: Any) -> Iterator[Dict[str, Any]]:
         raise UserError("--video and --record take one checkpoint. Leave out --watch and --checkpoint=all.")
     if flags.record and not flags.record.endswith(".npz"):
         raise UserError(f"--record is {flags.record}. End its name in .npz.")
+    overrides = {**({} if flags.env is None else {"env.id": flags.env}), **parse_assignments(flags.set)}
+    options = {name: flags[name].value for name in ("seed", "video", "record", "data", "baseline")}
 
     def evaluate(checkpoint: Any) -> Dict[str, Any]:
         RunFolder(model_dir).identity()  # A wrong path need not wait for TensorFlow.
@@ -61,7 +72,7 @@ def _results(flags: Any, model_dir: Any) -> Iterator[Dict[str, Any]]:
 
         with contextlib.redirect_stdout(sys.stderr):  # What an environment prints is no result.
             run = Experiment(None, model_dir)
-            return run.evaluate(flags.episodes, checkpoint, flags.seed, flags.video, flags.record, flags.data)
+            return run.evaluate(flags.episodes, checkpoint, overrides=overrides, **options)
 
     if flags.watch:
         yield from follow(model_dir, evaluate)
@@ -93,7 +104,20 @@ def _results_of_seeds(flags: Any, model_dir: str) -> Iterator[Dict[str, Any]]:
         raise UserError(f"{len(failed)} of {len(runs)} seeds could not be scored.{''.join(failed)}")
 
 
-def _sentence(result: Dict[str, Any]) -> str:
+def _sentences(result: Dict[str, Any]) -> str:
+    from rl_estimator.acting.baselines import describe_gain
+
+    own = [
+        f"{name} {number(value)}"
+        + (f" (baseline {number(result['baseline_' + name])})" if "baseline_" + name in result else "")
+        for name, value in result.items()
+        if name.startswith("info/")
+    ]
+    line = ", ".join([_scores(result), *own])
+    return f"{line}\n{describe_gain(result)}" if "gain_mean" in result else line
+
+
+def _scores(result: Dict[str, Any]) -> str:
     if "seeds" in result:
         low, high = result["return_iqm_ci95"]
         return (

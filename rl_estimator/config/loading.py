@@ -16,7 +16,14 @@ from rl_estimator.config.situation import Settings, Situation
 from rl_estimator.errors import UserError, suggest
 from rl_estimator.specs import EnvSpec
 
-_OPEN_KEYS = ("env.kwargs", "env.reset_options", "network.torso_kwargs", "agent.head_kwargs")
+_OPEN_KEYS = (
+    "env.kwargs",
+    "env.reset_options",
+    "env.info_metrics",
+    "eval.env_kwargs",
+    "network.torso_kwargs",
+    "agent.head_kwargs",
+)
 
 Source = Union[None, str, Path, Config, Mapping[str, Any]]
 

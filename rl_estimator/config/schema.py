@@ -20,6 +20,7 @@ from rl_estimator.config.types import (
     Fraction,
     NonNegative,
     Positive,
+    Reductions,
     Section,
     Size,
     setting,
@@ -56,6 +57,9 @@ class EnvConfig(Section):
         [], "Parts of the observation that reach the torso as they are, such as ids to embed.", fixed=True
     )
     reset_options: Arguments = setting({}, "Given to each `reset` as `options`.", fixed=True)
+    info_metrics: Reductions = setting(
+        {}, "Keys of `info` to report, each with its `last`, `sum`, `mean`, `min` or `max` over the episode."
+    )
     restarts: Count = setting(0, "How many failures of a simulator the run survives.")
     timeout_seconds: Optional[Positive] = setting(None, "A `step` or `reset` that takes longer has failed.")
 
@@ -219,6 +223,9 @@ class TrainConfig(Section):
     histograms: Flag = setting(
         False, "Show the weights' histograms in TensorBoard, with each line of metrics."
     )
+    warm_start_from: Optional[str] = setting(
+        None, "A run folder whose best weights start this run, with its algorithm's settings.", fixed=True
+    )
     stop_at_return: Optional[Float] = setting(None, "End the run once an evaluation's return reaches this.")
     patience_evaluations: Optional[Size] = setting(
         None, "End the run after this many evaluations in a row without a higher return than the best."
@@ -240,6 +247,7 @@ class EvalConfig(Section):
     )
     num_envs: Optional[Size] = setting(None, "Episodes played at once. Unset: `env.num_envs`.")
     max_episode_steps: Size = setting(10_000, "Cuts the episodes of an environment that has no time limit.")
+    env_kwargs: Arguments = setting({}, "Laid over `env.kwargs` to evaluate, such as `{period: validation}`.")
 
 
 class CheckpointConfig(Section):

@@ -10,6 +10,7 @@ from typing_extensions import Annotated
 from rl_estimator.errors import suggest
 
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_REDUCTIONS = ("last", "sum", "mean", "min", "max")
 
 
 COMMA = "a number takes no comma; write decimals as 0.99, thousands as 50_000 and lists as [64, 64]"
@@ -58,6 +59,14 @@ def _as_mapping(value: Any) -> Any:
     return {} if value is None else value
 
 
+def _reductions(value: Any) -> Any:
+    words = {key: str(how).strip().lower() for key, how in _as_mapping(value).items()}
+    for key, word in words.items():
+        if word not in _REDUCTIONS:
+            raise ValueError(f"{word} is not a way to reduce {key}. Choose from: {', '.join(_REDUCTIONS)}")
+    return words
+
+
 def truth(value: Any) -> Any:
     return _TRUTH.get(value.strip().lower(), value) if isinstance(value, str) else value
 
@@ -70,6 +79,7 @@ NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator
 Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_number)]
 Flag = Annotated[bool, BeforeValidator(truth)]
 Arguments = Annotated[Dict[str, Any], BeforeValidator(_as_mapping)]
+Reductions = Annotated[Dict[str, str], BeforeValidator(_reductions)]
 AS_LIST = BeforeValidator(_as_list)
 
 

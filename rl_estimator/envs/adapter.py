@@ -20,11 +20,14 @@ from typing import (
 import numpy as np
 
 from rl_estimator.arrays import Arrays
+from rl_estimator.envs.info_metrics import EpisodeInfo, InfoTally
 from rl_estimator.envs.spaces import describe
 from rl_estimator.errors import UserError, exit_as_error
 from rl_estimator.interrupts import Stopped, waits_for
 from rl_estimator.specs import ACTION_MASK, EnvSpec
 
+AS_GIVEN = "as given"  # Among the arrays, on request: the observation before any conversion.
+_NO_INFO: EpisodeInfo = {}
 _LARGEST = float(np.finfo(np.float32).max)
 _SHORT_VECTOR = 64
 _FLAG_TYPES = (int, float, np.bool_, np.number)
@@ -41,6 +44,7 @@ class Step(NamedTuple):
     terminated: bool
     truncated: bool
     success: Optional[bool]
+    info: EpisodeInfo  # `env.info_metrics`, over the episode so far.
 
 
 class Env:
@@ -54,6 +58,8 @@ class Env:
         reset_options: Optional[Dict[str, Any]] = None,
         omit: Sequence[str] = (),
         unscaled: Sequence[str] = (),
+        info_metrics: Optional[Mapping[str, str]] = None,
+        as_given: bool = False,
     ) -> None:
         for needed in ("observation_space", "action_space", "reset", "step"):
             if getattr(env, needed, None) is None:
@@ -77,11 +83,13 @@ class Env:
                 "Give it that argument, or leave out env.reset_options."
             )
         self._age = 0
+        self._tally = InfoTally(info_metrics) if info_metrics else None
+        self._as_given = as_given
         self.spec = spec or describe(
             env.observation_space, env.action_space, self._reset(0)[1], omit, unscaled
         )
         self._mask = self.spec.mask
-        self._vector = _short_vector(self.spec)
+        self._vector = None if as_given else _short_vector(self.spec)
         _OPEN[self._identity] = self
 
     @property
@@ -99,6 +107,8 @@ class Env:
 
     def reset(self, seed: int) -> Arrays:
         self._age = 0
+        if self._tally:
+            self._tally.begin_episode()
         observation, info = self._reset(seed)
         return self._checked(observation, info, ended=False)
 
@@ -136,7 +146,8 @@ class Env:
         if "success" in info and success is None and isinstance(info["success"], _FLAG_TYPES):
             success = bool(info["success"])
         arrays = self._checked(observation, info, terminated or truncated)
-        return _new_tuple(Step, (arrays, reward, terminated, truncated, success))
+        tallied = self._tally.add(info) if self._tally else _NO_INFO
+        return _new_tuple(Step, (arrays, reward, terminated, truncated, success, tallied))
 
     def has(self, name: str) -> bool:
         """Whether the user's environment, or a wrapper around it, has this method."""
@@ -221,7 +232,7 @@ class Env:
         if self._mask is not None and not ended:
             if not self.spec.actions.allows_any(arrays[ACTION_MASK]):
                 raise self._fault("action_mask allows no action, though the episode goes on.")
-        return arrays
+        return {**arrays, AS_GIVEN: observation} if self._as_given else arrays
 
     def _fault(self, cause: str) -> UserError:
         moment = f"At step {self._age} of an episode" if self._age else "At reset"

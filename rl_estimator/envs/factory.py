@@ -32,14 +32,20 @@ def import_gym(name: str = "gym") -> Any:
 
 @waits_for("the environment's constructor")
 def make_env(
-    config: EnvConfig, env_fn: Optional[EnvFn] = None, spec: Optional[EnvSpec] = None, render: bool = False
+    config: EnvConfig,
+    env_fn: Optional[EnvFn] = None,
+    spec: Optional[EnvSpec] = None,
+    render: bool = False,
+    as_given: bool = False,
 ) -> Env:
     """Without `spec`, the environment is reset once to find it."""
     try:
         env, limit = _construct(config, env_fn, render)
     except (StopIteration, SystemExit) as error:
         raise_as_failure(error, "constructor")
-    return Env(env, limit, spec, config.reset_options, config.omit, config.unscaled)
+    return Env(
+        env, limit, spec, config.reset_options, config.omit, config.unscaled, config.info_metrics, as_given
+    )
 
 
 def _construct(config: EnvConfig, env_fn: Optional[EnvFn], render: bool) -> Tuple[Any, Optional[int]]:

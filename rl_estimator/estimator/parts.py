@@ -22,11 +22,13 @@ from rl_estimator.hooks.rounds import DivergenceHook, RoundHook
 from rl_estimator.hooks.saved import newest_replay
 from rl_estimator.hooks.stopping import StopHook
 from rl_estimator.hooks.variables import VariablesHook
+from rl_estimator.hooks.warm_start import WarmStartHook
 from rl_estimator.inference import named_tensors
 from rl_estimator.inference.graph_actor import build_own_acting, input_placeholders
 from rl_estimator.memory.base import INDEX
 from rl_estimator.memory.episodic import EpisodicMemory
 from rl_estimator.networks.keras_torso import TorsoFn
+from rl_estimator.plans.evaluation import for_evaluation
 from rl_estimator.plans.planning import Planner
 from rl_estimator.replay.episodes import Episode
 from rl_estimator.session_setup import start_xla
@@ -101,7 +103,7 @@ class EstimatorParts:
         run = self._call.run
 
         def play(player: Player) -> Generator[Episode, None, None]:
-            with run.rollouts(run.config.eval.episodes) as rollouts:
+            with for_evaluation(run).rollouts(run.config.eval.episodes) as rollouts:
                 for outcome in rollouts.play_for_selection(player, run.config, keep_episodes=True):
                     assert outcome.episode is not None
                     yield outcome.episode
@@ -128,6 +130,8 @@ class EstimatorParts:
         if spec.mode != _TRAIN:
             return with_episodes(spec)
         call = self._call
+        starts_warm = call.run.config.train.warm_start_from and not call.saved.weights
+        warm_start = [WarmStartHook(call.run)] if starts_warm else []
         run_config = call.open(run_config)
         config, saved, counters, replay = call.run.config, call.saved, call.saved.counters, call.saved.replay
         tensors = named_tensors.lookup(tf.get_default_graph(), "round")
@@ -173,7 +177,7 @@ class EstimatorParts:
         call.resources.callback(evaluate.close)
 
         # The Estimator runs chief hooks first, then those passed to `train`, and then these.
-        first = [VariablesHook(saved.weights), divergence]
+        first = [VariablesHook(saved.weights), *warm_start, divergence]
         last = [
             call.stream,
             *priorities,

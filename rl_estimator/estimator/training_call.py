@@ -19,6 +19,7 @@ from rl_estimator.hooks.stopping import Callback, StopHook
 from rl_estimator.hooks.warmup import settled
 from rl_estimator.hooks.writing import writing_to
 from rl_estimator.importing import import_callable
+from rl_estimator.plans.evaluation import for_evaluation
 from rl_estimator.plans.notes import as_assignments, chosen_for, note_learning_rate
 from rl_estimator.plans.planning import Planner
 from rl_estimator.plans.run_spec import RunSpec
@@ -130,6 +131,9 @@ class TrainingCall:
             logger.warning(
                 "On a GPU, sums are not taken in a fixed order. Runs neither repeat nor resume exactly."
             )
+        if config.eval.every_steps:
+            with self.supervisor.at_once():
+                for_evaluation(self.run)  # A fault in eval.env_kwargs need not wait for an evaluation.
         self.collector = self.resources.enter_context(contextlib.closing(_make_collector(self.run)))
         with self.supervisor.at_once():
             is_empty = saved.replay.is_empty
@@ -146,7 +150,7 @@ class TrainingCall:
         self.log = MetricsLog(self.folder.path, size, lambda: self.run.config, self._show)
         self.resources.callback(self.log.close)
         chosen = chosen_for(config, self._planner.requested)
-        if chosen and not saved.weights and not self.run.has_own_model_fn:
+        if chosen and not (saved.weights or self.run.has_own_model_fn or config.train.warm_start_from):
             self.progress.say(f"Chosen for this task: {as_assignments(chosen)}.")
         return run_config
 

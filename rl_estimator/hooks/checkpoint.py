@@ -74,7 +74,9 @@ class CheckpointHook(TimedHook, tf.train.CheckpointSaverHook):  # type: ignore[n
         self._counters.start_clock()
         if self._stock_timer:
             self._stock_timer.update_last_triggered_step(self._counters.updates)
-        if saving_listeners(self):  # They count on a first call before training, with a checkpoint in place.
+        if self._is_fresh and self._run().config.train.warm_start_from:  # Now it can do without the old run.
+            self._between_listeners(self._commit)
+        elif saving_listeners(self):  # They count on a first call, with a checkpoint in place.
             self._between_listeners(self._commit if self._is_fresh else lambda: None)
 
     def after_create_session(self, session: Any, coord: Any) -> None:

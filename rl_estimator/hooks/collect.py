@@ -92,7 +92,9 @@ class CollectHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
     def _collect_for_a_round(self) -> bool:
         counters, collector = self._counters, self._collector
         while not self._should_stop():
-            is_busy = collector.inside_step or (self._config.learns_whole_episodes and collector.inside_episode)
+            is_busy = collector.inside_step or (
+                self._config.learns_whole_episodes and collector.inside_episode
+            )
             if counters.env_steps >= self._next_round_at and not is_busy:
                 if not self._is_settled:
                     self._end_warmup()
@@ -140,14 +142,21 @@ class CollectHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
         collected = self._collector.collect(self._actor, request)
         for stream, rows in collected.rows:
             self._replay.append(stream, rows)
-        if not self._is_settled and request.env_steps < self._random_until:
-            counters.random_returns += [episode_return for episode_return, _ in collected.episodes]
+        if (
+            not self._is_settled
+            and request.env_steps < self._random_until
+            and _warmup_shows_chance(self._config)
+        ):
+            counters.random_returns += [episode_return for episode_return, _, _ in collected.episodes]
             del counters.random_returns[_MOST_RANDOM_RETURNS:]
         counters.env_steps += collected.env_steps
-        counters.episodes += len(collected.episodes)
-        for episode_return, length in collected.episodes:
-            counters.add("return_mean", episode_return)
-            counters.add("length_mean", length)
+        for episode in collected.episodes:
+            counters.add_episode(*episode)
         counters.seconds["acting"] += collected.seconds_acting
         counters.seconds["environment"] += collected.seconds_environment
         self.on_steps(counters.env_steps)
+
+
+def _warmup_shows_chance(config: Config) -> bool:
+    """Whether its episodes are random ones, of the environment that the run is judged on."""
+    return not config.train.warm_start_from and not (config.eval.env_kwargs and config.eval.every_steps)

@@ -6,6 +6,8 @@ from typing import Any, Dict, List, Tuple
 
 import numpy as np
 
+from rl_estimator.envs.info_metrics import EpisodeInfo
+
 ACTIVITIES = ("acting", "environment", "sampling", "learning", "evaluating", "saving")
 
 
@@ -22,6 +24,7 @@ class Counters:
     episodes: int = 0
     wall_seconds: float = 0.0
     random_returns: List[float] = field(default_factory=list)  # Of episodes of random actions.
+    info_given: List[str] = field(default_factory=list)  # Of env.info_metrics, by some episode so far.
     # Since the last line of metrics:
     sums: Dict[str, List[float]] = field(default_factory=dict)
     seconds: Dict[str, float] = field(default_factory=_no_seconds)
@@ -43,6 +46,16 @@ class Counters:
         entry = self.sums.setdefault(name, [0.0, 0])
         entry[0] += value
         entry[1] += 1
+
+    def add_episode(self, total_reward: float, length: int, info: EpisodeInfo) -> None:
+        self.episodes += 1
+        self.add("return_mean", total_reward)
+        self.add("length_mean", length)
+        for name, value in info.items():
+            if value is not None and name not in self.info_given:
+                self.info_given.append(name)
+            if name in self.info_given:
+                self.add(name, value or 0.0)
 
     def take_sums(self) -> Tuple[Dict[str, float], Dict[str, float]]:
         """The means and the seconds since the last call."""

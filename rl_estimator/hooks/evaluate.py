@@ -14,6 +14,7 @@ from rl_estimator.hooks.counters import Counters
 from rl_estimator.hooks.metrics_log import MetricsLog
 from rl_estimator.hooks.rescoring import Evaluation, Rescoring
 from rl_estimator.inference.graph_actor import GraphActor
+from rl_estimator.plans.evaluation import for_evaluation
 from rl_estimator.plans.run_spec import RunSpec
 
 _FEWEST_RANDOM_EPISODES, _ENOUGH_RANDOM_EPISODES = 5, 10
@@ -57,6 +58,8 @@ class EvaluateHook(TimedHook):
 
     def due_at(self) -> float:
         config = self._run().config
+        if self.latest is None and config.train.warm_start_from and config.eval.every_steps:
+            return 0  # The old policy is the first to beat.
         last = self.latest["env_steps"] if self.latest else 0
         return next_due(last, config.eval.every_steps, config.train.env_steps)
 
@@ -101,7 +104,8 @@ class EvaluateHook(TimedHook):
 
     def _playground(self) -> Rollouts:
         run = self._run()
-        self._rollouts = self._rollouts or self._envs.enter_context(run.rollouts(run.config.eval.episodes))
+        if self._rollouts is None:
+            self._rollouts = self._envs.enter_context(for_evaluation(run).rollouts(run.config.eval.episodes))
         self._rollouts.discount = run.config.agent.discount  # Warm-up may have chosen it since.
         return self._rollouts
 

@@ -4,6 +4,7 @@ from typing import Any, Callable, Dict, Optional
 
 from rl_estimator import schedules
 from rl_estimator.config.schema import Config
+from rl_estimator.envs.info_metrics import warn_of_missing
 from rl_estimator.hooks.base import State, TimedHook, next_due
 from rl_estimator.hooks.counters import Counters
 from rl_estimator.hooks.metrics_log import MetricsLog
@@ -25,6 +26,7 @@ class MetricsHook(TimedHook):
         self._replay = replay
         self._log = log
         self._exploration = exploration
+        self._has_checked_info = False
         self._logged_at, self._logged_seconds = (
             (saved["logged_at"], saved["logged_seconds"]) if saved else (0, 0)
         )
@@ -48,6 +50,9 @@ class MetricsHook(TimedHook):
         counters.read_clock()
         steps, elapsed = counters.env_steps - self._logged_at, counters.wall_seconds - self._logged_seconds
         means, seconds = counters.take_sums()
+        if "return_mean" in means and not self._has_checked_info:
+            self._has_checked_info = True
+            warn_of_missing(self._config.env.info_metrics, counters.info_given)
         rewards = self._replay.recent_rewards(steps)
         self._logged_at, self._logged_seconds = counters.env_steps, counters.wall_seconds
         self._log.write(

@@ -74,6 +74,9 @@ def _load(checkpoint: Checkpoint, checkpoints: Checkpoints, run: RunSpec) -> Sav
         state = _from_version_1(state, settings)
     if not state["collect"]["is_settled"]:
         run = _unsettled(run)
+    if settings["eval"].get("env_kwargs", {}) != run.config.eval.env_kwargs:  # Other data, other scores.
+        state["counters"]["random_returns"] = []
+        state["evaluate"]["evaluations_without_gain"] = 0
     replay, stored = EpisodicContents(run.config, run.spec), state.pop("replay")
     if stored and run.config.checkpoint.save_replay:
         replay.load(checkpoints.parts_folder, stored)

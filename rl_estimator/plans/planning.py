@@ -13,6 +13,7 @@ from rl_estimator.envs.factory import EnvFn, make_env
 from rl_estimator.errors import UserError
 from rl_estimator.networks.keras_torso import TorsoFn, require_factory
 from rl_estimator.plans.run_spec import RunSpec
+from rl_estimator.plans.warm_start import resolve_new
 from rl_estimator.specs import EnvSpec
 from rl_estimator.storage.checkpoints import Checkpoints
 from rl_estimator.storage.run_folder import PathLike, RunFolder
@@ -70,8 +71,10 @@ class Planner:
 
     def _plan_afresh(self, requested: Config) -> RunSpec:
         with contextlib.closing(make_env(requested.env, self._env_fn)) as env:
-            config = resolve(requested, env.spec)
+            config = resolve_new(requested, env.spec)
             undecided, preset = left_to_warmup(requested, config), preset_record(requested)
+            if config.train.warm_start_from:  # Its warm-up is not random, and the old run has chosen already.
+                undecided = {}
             run = RunSpec(config, env.spec, env.time_limit, self._env_fn, self._torso_fn, undecided, preset)
         run.torso()
         return run

@@ -45,20 +45,29 @@ class RunSpec(NamedTuple):
     def envs(self, count: int) -> EnvGroup:
         """For training."""
         env = self.config.env
-        if self.config.learns_whole_episodes and self.time_limit is None:  # REINFORCE learns only when episodes end.
+        if (
+            self.config.learns_whole_episodes and self.time_limit is None
+        ):  # REINFORCE learns only when episodes end.
             env = env.model_copy(update={"max_episode_steps": self.config.eval.max_episode_steps})
         return make_group(functools.partial(make_env, env, self.env_fn, self.spec), count, env.workers)
 
-    @contextlib.contextmanager
-    def rollouts(self, episodes: int, render: bool = False) -> Iterator[Rollouts]:
-        """For greedy episodes. With `render`, on one environment in this process."""
-        config = self.config
-        if config.env.id is None and self.env_fn is None:
+    def require_environment(self) -> None:
+        if self.config.env.id is None and self.env_fn is None:
             raise UserError(
-                "This run's environment came from env_fn=. Pass that to Experiment again to play it."
+                "This run's environment came from env_fn=. Pass that to Experiment again to play it, or "
+                "give --env=module:callable."
             )
+
+    @contextlib.contextmanager
+    def rollouts(self, episodes: int, render: bool = False, as_given: bool = False) -> Iterator[Rollouts]:
+        """For greedy episodes. With `render`, on one environment in this process.
+
+        With `as_given`, observations also come as the environment gave them.
+        """
+        config = self.config
+        self.require_environment()
         count = 1 if render else min(episodes, config.eval.num_envs or config.env.num_envs)
-        make = functools.partial(make_env, config.env, self.env_fn, self.spec, render)
+        make = functools.partial(make_env, config.env, self.env_fn, self.spec, render, as_given)
         with contextlib.closing(make_group(make, count, config.env.workers and not render)) as envs:
             yield Rollouts(
                 envs, self.spec, self.time_limit or config.eval.max_episode_steps, config.agent.discount

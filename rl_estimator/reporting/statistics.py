@@ -29,6 +29,14 @@ def across_seeds(results: Sequence[Dict[str, Any]]) -> Dict[str, Any]:
         return [result[name] for result in results]
 
     returns = each("return_mean")
+    averaged = ("info/", "baseline_info/", "baseline_return_mean", "gain_mean")
+    extras: Dict[str, Any] = {
+        name: float(np.mean(each(name)))
+        for name in results[0]
+        if name.startswith(averaged) and all(name in result for result in results)
+    }
+    if "gain_mean" in extras:
+        extras["gain_ci95"] = confidence_interval(each("gain_mean"))
     return {
         "seeds": each("seed"),
         "env_steps": max(each("env_steps")),
@@ -40,4 +48,5 @@ def across_seeds(results: Sequence[Dict[str, Any]]) -> Dict[str, Any]:
         "return_iqm_ci95": [float(end) for end in bootstrap_interval(returns)],
         "length_mean": float(np.mean(each("length_mean"))),
         "loss": float(np.mean(each("loss"))),
+        **extras,
     }

@@ -1,6 +1,7 @@
 """A config and a folder in; training, scores, policies and exports out."""
 
 import contextlib
+import functools
 import logging
 from pathlib import Path
 from typing import Any, Callable, Dict, List, Mapping, Optional, Sequence, Union
@@ -14,12 +15,15 @@ from rl_estimator.errors import UserError, suggest
 from rl_estimator.estimator.inputs import array_input_fn
 from rl_estimator.estimator.run_config import make_estimator
 from rl_estimator.exporting import export as exporting
+from rl_estimator.exporting.opening import open_export, version_folder
 from rl_estimator.hooks.stopping import Callback
 from rl_estimator.hooks.writing import writing_to
 from rl_estimator.interrupts import Interrupts
 from rl_estimator.networks.keras_torso import TorsoFn
+from rl_estimator.plans.evaluation import for_evaluation
 from rl_estimator.process_setup import without_noise
 from rl_estimator.replay.episodes import Episode
+from rl_estimator.runs.comparing import Baseline, play_baseline, rule_for
 from rl_estimator.runs.publishing import BestPublisher
 from rl_estimator.runs.scoring import evaluate_greedy, evaluate_logged
 from rl_estimator.runs.training import SupervisedParts, Supervision
@@ -112,13 +116,24 @@ class Experiment:
         video: Optional[PathLike] = None,
         record: Optional[PathLike] = None,
         data: Union[None, PathLike, Sequence[PathLike]] = None,
+        baseline: Optional[Baseline] = None,
+        overrides: Optional[Mapping[str, Any]] = None,
     ) -> Dict[str, Any]:
-        """Plays greedy episodes that training never saw; or, with `data`, scores logged ones."""
+        """Plays greedy episodes that training never saw; or, with `data`, scores logged ones.
+
+        `baseline` plays the same episodes: "random", a rule or its `module:callable`, a Policy or its path.
+        `overrides`, such as `{"env.kwargs.period": "test"}`, change the environment for this call alone.
+        """
         if episodes < 1 or seed < 0:
             raise UserError("episodes must be at least 1, and seed at least 0.")
         if data is not None and (video or record):
             raise UserError("With data, no episode is played, so there is nothing to film or record.")
-        run = self._parts.run
+        if data is not None and (baseline is not None or overrides):
+            raise UserError("With data, no episode is played. Leave out the baseline, --env and --set.")
+        run = self._parts.run if data is not None else for_evaluation(self._parts.run, overrides)
+        rival = None
+        if baseline is not None:
+            rival = functools.partial(play_baseline, run, rule_for(baseline, _load_policy))
         recorded: Optional[List[Episode]] = [] if record else None
         with self._checkpoints.borrow(checkpoint) as borrowed, contextlib.ExitStack() as stack:
             require_room_beside(borrowed, _SUMMARY_BYTES)
@@ -131,7 +146,7 @@ class Experiment:
 
                 on_frame = stack.enter_context(filming(_output_file(video)))
             path = _output_file(record) if record else None
-            results = evaluate_greedy(run, borrowed, episodes, seed, recorded, on_frame)
+            results = evaluate_greedy(run, borrowed, episodes, seed, recorded, on_frame, rival)
         if path and recorded:
             with writing_to(path):
                 write_episodes(path, recorded, run.spec)
@@ -156,6 +171,13 @@ class Experiment:
     def policy(self, checkpoint: Which = "best") -> Policy:
         with self._checkpoints.borrow(checkpoint) as borrowed:
             return exporting.checkpoint_policy(self._parts.run, borrowed)
+
+
+def _load_policy(path: PathLike) -> Policy:
+    folder = RunFolder(path)
+    return (
+        Experiment(None, path).policy() if folder.holds_runs() else open_export(version_folder(folder.path))
+    )
 
 
 def _output_file(path: PathLike) -> Path:

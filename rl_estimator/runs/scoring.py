@@ -4,8 +4,10 @@ from typing import Any, Callable, Dict, Generator, List, Optional, Sequence
 
 from rl_estimator import randomness
 from rl_estimator.acting.actor import Player
+from rl_estimator.acting.baselines import compare
 from rl_estimator.acting.rollouts import Outcome, summarize, with_states
 from rl_estimator.compat import Tensors, tf
+from rl_estimator.envs.info_metrics import warn_of_missing
 from rl_estimator.estimator.episodes_input import EpisodeSource, episodes_input, with_episodes
 from rl_estimator.estimator.model import model_fn
 from rl_estimator.estimator.run_config import make_estimator
@@ -34,9 +36,14 @@ def evaluate_greedy(
     seed: int,
     recorded: Optional[List[Episode]] = None,
     on_frame: Optional[Callable[[Any], None]] = None,
+    baseline: Optional[Callable[[List[int]], List[Outcome]]] = None,
 ) -> Dict[str, Any]:
-    """`recorded` receives the episodes. `on_frame` gets the environment at each step of the first."""
+    """`recorded` receives the episodes. `on_frame` gets the environment at each step of the first.
+
+    `baseline` plays the same seeds. It goes first, so that a fault in it shows soon.
+    """
     seeds = [randomness.derive_seed(seed, "evaluation episode", number) for number in range(episodes)]
+    theirs = baseline(seeds) if baseline else []
     outcomes: List[Outcome] = []
     with run.rollouts(episodes, render=on_frame is not None) as rollouts:
 
@@ -56,7 +63,9 @@ def evaluate_greedy(
             outcome.episode for outcome in sorted(outcomes, key=lambda o: o.number) if outcome.episode
         ]
     del results["action_agreement"]  # Greedy actions agree with themselves.
-    return {**results, **summarize(outcomes)}
+    results.update(summarize(outcomes))
+    warn_of_missing(run.config.env.info_metrics, results)
+    return {**results, **compare(outcomes, theirs)} if baseline else results
 
 
 def evaluate_logged(run: RunSpec, checkpoint: Checkpoint, episodes: Sequence[Episode]) -> Dict[str, Any]:

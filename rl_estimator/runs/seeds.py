@@ -16,6 +16,7 @@ from rl_estimator.config.warmup import left_to_warmup
 from rl_estimator.envs.factory import make_env
 from rl_estimator.errors import UserError
 from rl_estimator.interrupts import Interrupts
+from rl_estimator.plans.warm_start import resolve_new
 from rl_estimator.program import SEEDS_AWAITED_FOR
 from rl_estimator.reporting.progress import Progress
 from rl_estimator.runs.jobs import (
@@ -85,7 +86,7 @@ def _shared(requested: Config, stored: Shared, folder: SeedsFolder) -> Shared:
     settings, defaults = {**stored.settings, **chosen}, stored.defaults if started else {}
     config = load_config(None, {**defaults, **settings})
     with contextlib.closing(make_env(config.env)) as env:
-        resolved = resolve(config, env.spec)
+        resolved = (resolve if started else resolve_new)(config, env.spec)
     values, undecided = resolved.flat(), left_to_warmup(config, resolved)
     # A seed that is added after the total was raised then follows the same schedules as the others.
     settings.update({key: values[key] for key in ("agent.schedule_steps", "exploration.decay_steps")})

@@ -9,7 +9,7 @@ import numpy as np
 from rl_estimator.acting.policy import Policy
 from rl_estimator.errors import UserError
 from rl_estimator.exporting.description import DESCRIPTION, versions
-from rl_estimator.loading import open_export
+from rl_estimator.exporting.opening import open_export
 from rl_estimator.specs import EnvSpec
 
 logger = logging.getLogger(__name__)

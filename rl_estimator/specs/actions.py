@@ -114,6 +114,10 @@ class Actions:
             [part.space.encode(_pick(actions, part.path, "action"), part.name) for part in self.parts]
         )
 
+    def split(self, action: Any) -> List[Any]:
+        """The environment's action as one value for each part."""
+        return [_pick(action, part.path, "action") for part in self.parts]
+
     def join(self, encoded: List[np.ndarray]) -> np.ndarray:
         """The agent's actions, from what each part's `encode` gives."""
         order = sorted(range(len(encoded)), key=lambda index: not self.parts[index].space.sizes)

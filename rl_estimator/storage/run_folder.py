@@ -62,6 +62,10 @@ class RunFolder:
     def exists(self) -> bool:
         return (self.path / _MARKER).is_file() or Checkpoints(self.path).newest_manifest() is not None
 
+    def holds_runs(self) -> bool:
+        """One, or several seeds."""
+        return self.exists() or (self.path / SEEDS_MARKER).exists()
+
     def has_config(self) -> bool:
         return self.exists() and (self.path / "config.yaml").is_file()
 

@@ -1,0 +1,56 @@
+"""A run as evaluation sees it, where that is on another environment than training's."""
+
+import contextlib
+from typing import Any, List, Mapping, Optional
+
+from rl_estimator.config.loading import chosen_settings, load_config
+from rl_estimator.config.schema import Config
+from rl_estimator.envs.factory import make_env
+from rl_estimator.errors import UserError
+from rl_estimator.plans.run_spec import RunSpec
+
+_OF_PLAYING = ("eval.env_kwargs", "eval.num_envs", "eval.max_episode_steps")
+_OF_THE_POLICY = ("env.frame_stack", "env.omit", "env.unscaled")
+
+
+def for_evaluation(run: RunSpec, overrides: Optional[Mapping[str, Any]] = None) -> RunSpec:
+    """With `eval.env_kwargs` laid over `env.kwargs`, and `overrides` over both. It checks the spaces."""
+    if not overrides and not run.config.eval.env_kwargs:
+        return run
+    changed = _changed_keys(overrides or {})
+    config = _overridden(run.config, overrides or {}, "eval.env_kwargs" in changed)
+    run = run._replace(config=config, env_fn=None if "env.id" in changed else run.env_fn)
+    run.require_environment()
+    source = ", ".join(changed) or "eval.env_kwargs"
+    try:
+        with contextlib.closing(make_env(config.env, run.env_fn)) as env:
+            spec, time_limit = env.spec, env.time_limit
+    except UserError as error:
+        raise UserError(
+            f"The environment to evaluate on cannot be made with this {source}. {error}"
+        ) from None
+    if spec != run.spec:
+        raise UserError(
+            f"With this {source}, the environment has other spaces than the policy was made for.\n"
+            f"  the policy's: {run.spec}\n  the environment's: {spec}\nChoose one with the same spaces."
+        )
+    return run._replace(time_limit=time_limit)
+
+
+def _changed_keys(overrides: Mapping[str, Any]) -> List[str]:
+    keys = list(chosen_settings(load_config(None, overrides)))
+    for key in keys:
+        if key in _OF_THE_POLICY or not (key.startswith("env.") or key in _OF_PLAYING):
+            raise UserError(
+                f"An evaluation cannot change {key}. It takes the keys of the environment, such as "
+                f"env.kwargs.NAME, and {', '.join(_OF_PLAYING)}."
+            )
+    return keys
+
+
+def _overridden(config: Config, overrides: Mapping[str, Any], sets_eval_kwargs: bool) -> Config:
+    asked = load_config(config, overrides)
+    # The run's eval.env_kwargs were written for its own environment.
+    laid_over = asked.eval.env_kwargs if sets_eval_kwargs or asked.env.id == config.env.id else {}
+    env = load_config(load_config(config, {"env.kwargs": {**config.env.kwargs, **laid_over}}), overrides).env
+    return config.model_copy(update={"env": env, "eval": asked.eval})
