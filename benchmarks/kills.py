@@ -24,7 +24,7 @@ from typing import Any, Counter, Dict, List, Optional, Tuple
 import rl_estimator.runs.experiment  # noqa: F401  (Imported once, before the forks.)
 from rl_estimator.cli.main import main as command
 from rl_estimator.compat import tf
-from rl_estimator.envs.factory import import_gym
+from rl_estimator.envs.registries import import_gym
 from rl_estimator.hooks.checkpoint import CheckpointHook
 
 FORMAT_VERSION = 1

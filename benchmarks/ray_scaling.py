@@ -17,7 +17,7 @@ sys.path.insert(1, str(ROOT))
 
 import rl_estimator as rle  # noqa: E402
 from rl_estimator.compat import tf  # noqa: E402
-from rl_estimator.envs.factory import import_gym  # noqa: E402
+from rl_estimator.envs.registries import import_gym  # noqa: E402
 from rl_estimator.storage.metrics_file import MetricsReader  # noqa: E402
 
 WAIT_SECONDS = 0.005

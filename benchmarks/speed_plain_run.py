@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rl_estimator.envs.factory import import_gym
+from rl_estimator.envs.registries import import_gym
 from rl_estimator.hooks import rounds
 
 

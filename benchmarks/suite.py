@@ -26,7 +26,7 @@ from suite_tasks import EPISODES, EPISODES_SEED, SEEDS, TASKS, Task  # noqa: E40
 
 import rl_estimator as rle  # noqa: E402
 from rl_estimator.config.loading import parse_assignments  # noqa: E402
-from rl_estimator.envs.factory import import_gym  # noqa: E402
+from rl_estimator.envs.registries import import_gym  # noqa: E402
 from rl_estimator.importing import import_callable  # noqa: E402
 from rl_estimator.randomness import derive_seed  # noqa: E402
 

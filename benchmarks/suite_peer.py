@@ -22,7 +22,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent))
 # The peer needs gymnasium's classes under our tasks, and its environment lacks what the real factory imports.
-sys.modules["rl_estimator.envs.factory"] = types.SimpleNamespace(import_gym=lambda: gymnasium)
+sys.modules["rl_estimator.envs.registries"] = types.SimpleNamespace(import_gym=lambda: gymnasium)
 
 from suite_tasks import EPISODES, EPISODES_SEED, PEER_ALGORITHMS, SEEDS, TASKS  # noqa: E402
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rl_estimator as rle
-from rl_estimator.envs.factory import import_gym
+from rl_estimator.envs.registries import import_gym
 from tests.support import ROOT, checkpoint_values, tiny
 
 gym = import_gym()

@@ -1,12 +1,16 @@
 """Random actions, as the baseline that a run must beat."""
 
-from typing import List, Optional
+from typing import Any, List, Optional
 
 import numpy as np
 
 from rl_estimator.acting.actor import Decisions
 from rl_estimator.arrays import Arrays
 from rl_estimator.specs import ACTION_MASK, Actions
+
+
+def random_env_action(actions: Actions, observation: Arrays, random: np.random.Generator) -> Any:
+    return actions.to_env(actions.random(random, observation.get(ACTION_MASK)))
 
 
 class RandomPlayer:

@@ -1,7 +1,7 @@
 """Steps the training environments, and gives back rows for the store."""
 
 import time
-from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, Iterable, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 from typing_extensions import Protocol
@@ -101,24 +101,30 @@ class LocalCollector:
 
     def collect(self, actor: Actor, request: Request) -> Collected:
         everyone = list(range(self._envs.count))
-        for env in everyone:
-            if env not in self._playing:
-                self._begin(actor, env, request.env_steps)
+        if self._envs.is_disturbed:
+            self._recover()
+        self._begin_missing(actor, request.env_steps)
         env_steps, until, limit, random_until, finish_episodes, interrupted = request
         # This loop runs for every step, so it looks things up beforehand and builds few lists.
         playing, explorer, to_env = self._playing, self._explorer, self._spec.actions.to_env
         rebuild_limit, clock = self._config.checkpoint.rebuild_limit_steps, time.perf_counter
         ended, acting, started = [], 0.0, clock()
         envs: Sequence[int]
-        step_envs, rows_by_env = self._envs.step, self._rows
+        step_envs, rows_by_env, in_lockstep = self._envs.step, self._rows, self._envs.in_lockstep
         warm_up = explorer.follow_policy if self._config.train.warm_start_from else explorer.warm_up
         while env_steps < until and not interrupted():
+            if len(playing) < len(everyone):
+                self._begin_missing(actor, env_steps)
+                if not playing:
+                    continue
             try:
                 if self._waiting:
                     envs, actions, next_states = zip(*self._waiting)
                     self._waiting = []
                 else:
-                    envs = [env for env in everyone if playing[env].age] if finish_episodes else everyone
+                    envs = everyone if len(playing) == len(everyone) else sorted(playing)
+                    if finish_episodes:
+                        envs = [env for env in envs if playing[env].age]
                     if not envs:
                         break
                     observations, states = [], []
@@ -137,7 +143,12 @@ class LocalCollector:
                 steps = step_envs(envs, [*map(to_env, actions)])
             except UserError as error:
                 raise UserError(f"Training stopped at step {env_steps + 1:,}. {error}") from None
+            if in_lockstep:
+                self._cut(set(playing).difference(envs))
             for env, action, state, step in zip(envs, actions, next_states, steps):
+                if step is None:
+                    self._cut([env])
+                    continue
                 observation, reward, terminated, truncated, _, info = step
                 env_steps += 1
                 episode = playing[env]
@@ -150,11 +161,13 @@ class LocalCollector:
                 if terminated or truncated:
                     ended.append((episode.total_reward, age, info))
                     self._begin(actor, env, env_steps)
+        self._envs.rest()
         rows = [(env, self._take_rows(actor, env)) for env in everyone if self._rows[env]]
         return Collected(env_steps - request.env_steps, rows, ended, acting, clock() - started - acting)
 
     def metrics(self, env_steps: int) -> Dict[str, float]:
-        return self._explorer.metrics(env_steps)
+        restarts = {"restarts": self._envs.failures.tally.restarts} if self._config.env.restarts else {}
+        return {**self._explorer.metrics(env_steps), **restarts}
 
     def state(self) -> Dict[str, Any]:
         action_type = self._spec.actions.agent_dtype
@@ -171,10 +184,7 @@ class LocalCollector:
         self._explorer.restore(state["explorer"])
         if not rebuild:
             return "episodes in progress are not rebuilt, and were cut" if state["playing"] else None
-        reasons = [self._rebuild(saved) for saved in state["playing"]]
-        waiting = state.get("waiting", [])
-        self._waiting = [(env, action[()], after) for env, action, after in waiting if env in self._playing]
-        return next((reason for reason in reasons if reason), None)
+        return self._rebuild_all(state)
 
     def has(self, name: str) -> bool:
         """Whether the user's environment has this method."""
@@ -190,12 +200,26 @@ class LocalCollector:
     def _episode_seed(self, env: int) -> int:
         return randomness.derive_seed(self._config.seed, "training episode", env, self._begun[env])
 
+    def _begin_missing(self, actor: Actor, env_steps: int) -> None:
+        for env in range(self._envs.count):
+            if env not in self._playing:
+                self._begin(actor, env, env_steps)
+
+    def _cut(self, envs: Iterable[int]) -> None:
+        for env in envs:
+            del self._playing[env]
+        self._waiting = [entry for entry in self._waiting if entry[0] in self._playing]
+
     def _begin(self, actor: Actor, env: int, env_steps: int) -> None:
+        """An environment that has just failed, or that waits for its vector, is left without an episode."""
         self._begun[env] += 1
         try:
             observation = self._envs.reset(env, self._episode_seed(env))
         except UserError as error:
             raise UserError(f"Training stopped after step {env_steps:,}. {error}") from None
+        if observation is None:
+            self._playing.pop(env, None)
+            return
         episode = _Playing(observation, np.zeros(actor.state_size, np.float32))
         self._playing[env] = episode
         self._explorer.begin_episode(actor, env)
@@ -213,18 +237,41 @@ class LocalCollector:
             rows["state"] = np.array([state[: actor.core_state_size] for state in states])
         return rows
 
+    def _recover(self) -> None:
+        """After an evaluation has used the environments, or their world."""
+        state = self.state()
+        self._cut(list(self._playing))
+        self._envs.is_disturbed = False
+        self._envs.open()
+        for env in range(self._envs.count):
+            self._envs.leave(env)
+        if self._config.checkpoint.rebuild_episodes:
+            self._rebuild_all(state)
+
+    def _rebuild_all(self, state: Dict[str, Any]) -> Optional[str]:
+        if self._envs.in_lockstep:
+            return "the episodes of a vector environment cannot be rebuilt, and were cut"
+        reasons = [self._rebuild(saved) for saved in state["playing"]]
+        self._envs.rest()
+        waiting = state.get("waiting", [])
+        self._waiting = [(env, action[()], after) for env, action, after in waiting if env in self._playing]
+        return next((reason for reason in reasons if reason), None)
+
     def _rebuild(self, saved: Dict[str, Any]) -> Optional[str]:
         env = saved["env"]
         if len(saved["actions"]) < saved["age"]:
             return "an episode in progress was longer than checkpoint.rebuild_limit_steps, and was cut"
         differs = "an episode in progress did not come out the same from its seed and actions, and was cut"
-        episode = _Playing(self._envs.reset(env, self._episode_seed(env)), saved["state"])
+        first = self._envs.reset(env, self._episode_seed(env))
+        if first is None:
+            return differs
+        episode = _Playing(first, saved["state"])
         for action in saved["actions"]:
             mask = episode.observation.get("action_mask")
             if mask is not None and not self._spec.actions.allows(mask[None], [action]):
                 return differs
             step = self._envs.step([env], [self._spec.actions.to_env(action)])[0]
-            if step.terminated or step.truncated:
+            if step is None or step.terminated or step.truncated:
                 return differs
             episode.observation = step.observation
             episode.total_reward += step.reward

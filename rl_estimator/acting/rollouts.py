@@ -1,6 +1,6 @@
 """Greedy episodes, and their statistics."""
 
-from typing import Any, Callable, Dict, Iterable, Iterator, List, NamedTuple, Optional, Sequence
+from typing import Any, Callable, Dict, Iterable, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -43,11 +43,12 @@ class Outcome(NamedTuple):
 class Rollouts:
     """An episode for each seed. Environment i takes seeds i, i + n, ..., so short ones get no favour."""
 
-    def __init__(self, envs: EnvGroup, spec: EnvSpec, cap: int, discount: float) -> None:
+    def __init__(self, envs: EnvGroup, spec: EnvSpec, cap: int, discount: float, count: int) -> None:
         self.envs = envs
+        self._count = min(count, envs.count)
         self._spec = spec
         self._cap = cap
-        self.discount = discount
+        self._discount = discount
         self.to_env = spec.actions.to_env
 
     def play(
@@ -59,29 +60,40 @@ class Rollouts:
         on_observation: Optional[Callable[[int, int], None]] = None,
     ) -> Iterator[Outcome]:
         """Yields episodes as they end. `on_observation` gets the environment's and the episode's number."""
-
-        def begin(env: int, number: int) -> _Rollout:
-            observation = self.envs.reset(env, seeds[number])
-            if on_observation:
-                on_observation(env, number)
-            return _Rollout(actor, number, observation, keep_episodes)
-
-        playing = {env: begin(env, env) for env in range(min(self.envs.count, len(seeds)))}
-        while playing and not interrupted():
+        due = {env: env for env in range(min(self._count, len(seeds)))}
+        playing: Dict[int, _Rollout] = {}
+        while (due or playing) and not interrupted():
+            if due and not (self.envs.in_lockstep and playing):  # A vector's episodes begin together.
+                for env, observation in self._started(due, seeds):
+                    playing[env] = _Rollout(actor, due.pop(env), observation, keep_episodes)
+                    if on_observation:
+                        on_observation(env, playing[env].number)
+                continue
             envs, rollouts = list(playing), list(playing.values())
             actions, states = actor.greedy([r.observation for r in rollouts], [r.state for r in rollouts])
             steps = self.envs.step(envs, [self.to_env(action) for action in actions])
             for env, rollout, action, state, step in zip(envs, rollouts, actions, states, steps):
+                if step is None:  # The simulator failed. A part of an episode is never scored.
+                    due[env] = playing.pop(env).number
+                    continue
                 rollout.advance(action, step.reward, step.observation, state, step.success)
                 if on_observation:
                     on_observation(env, rollout.number)
                 ended = step.terminated or step.truncated
                 if ended or len(rollout.rewards) >= self._cap:
-                    outcome = rollout.outcome(step.terminated, not ended, self.discount, self._spec.actions)
+                    outcome = rollout.outcome(step.terminated, not ended, self._discount, self._spec.actions)
                     yield outcome._replace(info=step.info)
                     del playing[env]
-                    if rollout.number + self.envs.count < len(seeds):
-                        playing[env] = begin(env, rollout.number + self.envs.count)
+                    if rollout.number + self._count < len(seeds):
+                        due[env] = rollout.number + self._count
+
+    def _started(self, due: Dict[int, int], seeds: Sequence[int]) -> Iterator[Tuple[int, Arrays]]:
+        for env in range(self.envs.count):
+            self.envs.leave(env)
+        for env, number in sorted(due.items()):
+            observation = self.envs.reset(env, seeds[number])
+            if observation is not None:
+                yield env, observation
 
     def play_for_selection(
         self,

@@ -24,12 +24,12 @@ def define_flags(flags: Any) -> None:
 
 
 def define_run_flags(flags: Any) -> None:
-    """Those that `tune` takes too."""
+    """Those that `check` and `tune` take too."""
     for name, text in {
         "model_dir": "The run's folder.",
         "config": "A preset's name, such as dqn_cartpole, or a YAML file.",
         "env": "A registered environment's id, or module:callable.",
-        "algo": "dqn, ddpg, td3, sac, reinforce or module:Class. Unset: dqn, or sac for continuous actions.",
+        "algo": "Such as dqn, sac, td3, ppo or module:Class. Unset: dqn for discrete actions, or else sac.",
         "seed": "The run's seed.",
         "env_steps": "The run's total of environment steps.",
     }.items():

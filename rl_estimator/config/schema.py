@@ -60,6 +60,9 @@ class EnvConfig(Section):
     info_metrics: Reductions = setting(
         {}, "Keys of `info` to report, each with its `last`, `sum`, `mean`, `min` or `max` over the episode."
     )
+    single_instance: Optional[Flag] = setting(
+        None, "Whether only one instance may be in use at a time. Unset: found out by trying a second."
+    )
     restarts: Count = setting(0, "How many failures of a simulator the run survives.")
     timeout_seconds: Optional[Positive] = setting(None, "A `step` or `reset` that takes longer has failed.")
 

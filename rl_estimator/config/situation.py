@@ -1,10 +1,10 @@
 """All that a default may depend on. An environment's name is not among it."""
 
-from typing import Any, Callable, Dict, NamedTuple, Optional
+from typing import Any, Callable, Dict, List, NamedTuple, Optional
 
 from rl_estimator.config.algorithms import ALGORITHMS, algorithm
 from rl_estimator.config.schema import Config
-from rl_estimator.specs import EnvSpec
+from rl_estimator.specs import EnvSpec, Input
 
 Settings = Dict[str, Any]
 
@@ -62,6 +62,10 @@ class Situation(NamedTuple):
 
     def sets(self, *keys: str) -> bool:
         return any(key in self.chosen for key in keys)
+
+
+def normalized_inputs(config: Config, spec: EnvSpec) -> List[Input]:
+    return [field for field in spec.inputs if field.kind == "box" and config.network.normalize_observations]
 
 
 class Rule(NamedTuple):

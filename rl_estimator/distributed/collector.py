@@ -104,6 +104,8 @@ class RayCollector:
         reports = [remote.gauges for remote in self._remotes if remote.gauges]
         names = reports[0] if reports else {}
         means = {name: float(np.mean([report[name] for report in reports])) for name in names}
+        if "restarts" in means:
+            means["restarts"] = sum(report["restarts"] for report in reports)
         return {**means, "actors": len(self._ready())}
 
     def state(self) -> Dict[str, Any]:

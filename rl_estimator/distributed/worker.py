@@ -41,7 +41,7 @@ class RolloutWorker:
         if os.path.isdir(directory):
             os.chdir(directory)
         config = run.config
-        self._collector = LocalCollector(config, run.spec, run.envs(config.env.num_envs))
+        self._collector = LocalCollector(config, run.spec, run.training_envs(run.simulators()))
         with tf.Graph().as_default():
             build_acting(Agent(config, run.spec, run.torso(), learns=False), explores=True)
             session = tf.Session(config=session_config(1))

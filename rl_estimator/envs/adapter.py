@@ -20,6 +20,7 @@ from typing import (
 import numpy as np
 
 from rl_estimator.arrays import Arrays
+from rl_estimator.envs.failures import SimulatorFailed
 from rl_estimator.envs.info_metrics import EpisodeInfo, InfoTally
 from rl_estimator.envs.spaces import describe
 from rl_estimator.errors import UserError, exit_as_error
@@ -27,6 +28,8 @@ from rl_estimator.interrupts import Stopped, waits_for
 from rl_estimator.specs import ACTION_MASK, EnvSpec
 
 AS_GIVEN = "as given"  # Among the arrays, on request: the observation before any conversion.
+# Where an environment that resets itself puts the observation that ended the episode.
+LAST_OBSERVATION_KEYS = ("final_observation", "final_obs", "terminal_observation")
 _NO_INFO: EpisodeInfo = {}
 _LARGEST = float(np.finfo(np.float32).max)
 _SHORT_VECTOR = 64
@@ -49,6 +52,8 @@ class Step(NamedTuple):
 
 class Env:
     """Gives checked copies of all that the user's environment returns, and applies the time limit."""
+
+    width = 0  # How many environments a vector environment holds.
 
     def __init__(
         self,
@@ -91,6 +96,10 @@ class Env:
         self._mask = self.spec.mask
         self._vector = None if as_given else _short_vector(self.spec)
         _OPEN[self._identity] = self
+
+    @property
+    def observation_space(self) -> Any:
+        return self._env.observation_space
 
     @property
     def time_limit(self) -> Optional[int]:
@@ -142,6 +151,8 @@ class Env:
         truncated = not terminated and (bool(truncated) or self._age == self._time_limit)
         if type(info) is not dict:
             info = self._as_info(info)
+        if terminated or truncated:
+            observation, info = _before_any_reset(observation, info)
         success = bool(info["is_success"]) if "is_success" in info else None
         if "success" in info and success is None and isinstance(info["success"], _FLAG_TYPES):
             success = bool(info["success"])
@@ -244,8 +255,15 @@ def raise_as_failure(error: BaseException, method: str) -> NoReturn:
     if isinstance(error, Stopped):
         raise error
     if isinstance(error, SystemExit):
-        raise exit_as_error(error, f"The environment's {method}") from None
+        raise SimulatorFailed(str(exit_as_error(error, f"The environment's {method}"))) from None
     raise RuntimeError(f"The environment's {method} raised StopIteration.") from error
+
+
+def _before_any_reset(observation: Any, info: Any) -> Tuple[Any, Any]:
+    for key in LAST_OBSERVATION_KEYS:
+        if info.get(key) is not None:
+            return info[key], info.get("final_info", info)
+    return observation, info
 
 
 def _short_vector(spec: EnvSpec) -> Optional[Tuple[str, Tuple[int, ...], Any]]:

@@ -7,7 +7,7 @@ from typing import Any, Dict, Optional, Tuple
 
 import numpy as np
 
-from rl_estimator.envs.factory import import_gym
+from rl_estimator.envs.registries import import_gym
 from rl_estimator.envs.tasks import StepResult
 
 gym = import_gym()

@@ -1,17 +1,21 @@
 """Makes the environment that a config names."""
 
+import contextlib
 import copy
 import functools
-import importlib
-import importlib.util
 import inspect
 import re
+import sys
 import warnings
-from typing import Any, Callable, Dict, List, Optional, Tuple
+from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 
-from rl_estimator.config.schema import EnvConfig
+from rl_estimator.config.loading import load_config
+from rl_estimator.config.schema import Config, EnvConfig
 from rl_estimator.envs.adapter import Env, raise_as_failure, takes_seed
-from rl_estimator.errors import UserError, suggest
+from rl_estimator.envs.generators import Streams
+from rl_estimator.envs.registries import import_gym, libraries_with, library_of
+from rl_estimator.envs.vectors import VectorEnv, is_vector
+from rl_estimator.errors import UserError
 from rl_estimator.importing import import_callable, install_hint
 from rl_estimator.interrupts import waits_for
 from rl_estimator.specs import EnvSpec
@@ -19,15 +23,6 @@ from rl_estimator.specs import EnvSpec
 EnvFn = Callable[..., Any]
 
 _EXTRA_BY_WORD = {"box2d": "box2d", "mujoco": "mujoco", "pygame": "video", "opencv": "atari"}
-
-
-def import_gym(name: str = "gym") -> Any:
-    """Imports gym or gymnasium without its notices."""
-    if importlib.util.find_spec(f"{name}_notices"):
-        importlib.import_module(f"{name}_notices.notices").notices.clear()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return importlib.import_module(name)
 
 
 @waits_for("the environment's constructor")
@@ -43,9 +38,38 @@ def make_env(
         env, limit = _construct(config, env_fn, render)
     except (StopIteration, SystemExit) as error:
         raise_as_failure(error, "constructor")
-    return Env(
-        env, limit, spec, config.reset_options, config.omit, config.unscaled, config.info_metrics, as_given
+    adapt = functools.partial(
+        Env,
+        time_limit=limit,
+        omit=config.omit,
+        unscaled=config.unscaled,
+        info_metrics=config.info_metrics,
+        as_given=as_given,
     )
+    if is_vector(env):
+        return VectorEnv(env, adapt, spec, config.reset_options)
+    return adapt(env, spec=spec, reset_options=config.reset_options)
+
+
+@contextlib.contextmanager
+def on_trial(config: EnvConfig, env_fn: Optional[EnvFn] = None) -> Iterator[Env]:
+    """An instance to find the spaces of. The program's global generators stay as they were."""
+    with contextlib.closing(Streams(1)) as streams:
+        streams.seed(0, 0)
+        with contextlib.closing(make_env(config, env_fn)) as env:
+            yield env
+
+
+def fitted_to(config: Config, env: Env) -> Config:
+    """A vector environment sets `env.num_envs`."""
+    if not env.width:
+        return config
+    if config.env.num_envs not in (1, env.width):
+        raise UserError(
+            f"This is a vector environment of {env.width}, and env.num_envs is {config.env.num_envs}. "
+            "Leave that out, or give a single environment."
+        )
+    return load_config(config, {"env.num_envs": env.width})
 
 
 def _construct(config: EnvConfig, env_fn: Optional[EnvFn], render: bool) -> Tuple[Any, Optional[int]]:
@@ -62,7 +86,7 @@ def _construct(config: EnvConfig, env_fn: Optional[EnvFn], render: bool) -> Tupl
         raise UserError(
             "No environment is set. Give --env=ID or --env=module:callable, or env_fn= in Python."
         )
-    elif ":" in config.id and not re.search(r"-v\d+$", config.id):
+    elif _names_a_callable(config.id):
         env = _call(import_callable(config.id, "env.id"), config.kwargs, render)
     else:
         env, limit = _make_registered(config.id, config, render)
@@ -73,6 +97,15 @@ def _construct(config: EnvConfig, env_fn: Optional[EnvFn], render: bool) -> Tupl
             _require_fit(wrap, "The arguments in env.wrappers", [env], arguments)
             env = wrap(env, **arguments)
     return env, limit
+
+
+def _names_a_callable(name: str) -> bool:
+    """`module:Name` may also be an id without a version, which that module registers."""
+    module, colon, last = name.rpartition(":")
+    if not colon or re.search(r"-v\d+$", last):
+        return False
+    import_callable(f"{module}:__class__", "env.id")
+    return hasattr(sys.modules.get(module), last) or not libraries_with(last, module)
 
 
 def _call(make: EnvFn, arguments: Dict[str, Any], render: bool) -> Any:
@@ -108,7 +141,7 @@ def _make_registered(name: str, config: EnvConfig, render: bool) -> Tuple[Any, O
     module, _, name = name.rpartition(":")
     if module:
         import_callable(f"{module}:__class__", "env.id")  # Importing it registers the id.
-    library = _library_of(name)
+    library = library_of(name, module)
     arguments = {**config.kwargs, **({"render_mode": "rgb_array"} if render else {})}
     try:
         with warnings.catch_warnings():
@@ -116,6 +149,11 @@ def _make_registered(name: str, config: EnvConfig, render: bool) -> Tuple[Any, O
             env = library.make(name, disable_env_checker=True, **arguments)
     except (library.error.DependencyNotInstalled, ImportError) as error:
         words = f"{error} {library.spec(name).entry_point}".lower()
+        if "mujoco_py" in words or "mujoco-py" in words:
+            raise UserError(
+                f"{name} needs mujoco-py, which is no longer kept up. "
+                f"Use {name.rpartition('-')[0]}-v4, which runs on the mujoco extra."
+            ) from None
         extra = next((extra for word, extra in _EXTRA_BY_WORD.items() if word in words), None)
         if extra is None:
             raise
@@ -136,17 +174,3 @@ def _make_registered(name: str, config: EnvConfig, render: bool) -> Tuple[Any, O
         limit = limit or vars(env).get("_max_episode_steps")
         env = env.env
     return env, limit
-
-
-def _library_of(name: str) -> Any:
-    known = []
-    for library_name in ("gym", "gymnasium"):
-        if importlib.util.find_spec(library_name):
-            library = import_gym(library_name)
-            if name in library.envs.registry:
-                return library
-            known += list(library.envs.registry)
-    raise UserError(
-        f"{name} is not a registered environment.{suggest(name, known)} "
-        "For your own, use --env=module:callable."
-    )

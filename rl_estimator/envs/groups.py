@@ -1,223 +1,122 @@
-"""Several environments behind one call: in this process, or in a worker process each."""
+"""Several environments behind one call. This kind keeps them in our own process."""
 
-import atexit
 import contextlib
-import faulthandler
-import logging
-import os
-import pickle
-import signal
-import socket
-import subprocess
-import threading
 import time
-import traceback
-from multiprocessing import Pipe
-from multiprocessing.connection import Connection
-from typing import Any, Callable, List, Sequence, Tuple
+from typing import Any, Callable, List, Optional, Sequence
 
-from rl_estimator import processes
+from rl_estimator import randomness
 from rl_estimator.arrays import Arrays
 from rl_estimator.envs.adapter import Env, Step
-from rl_estimator.errors import UserError
-from rl_estimator.interrupts import waits_for
-from rl_estimator.ram import require_ram
+from rl_estimator.envs.failures import Failures, time_limit
+from rl_estimator.envs.generators import Streams
 
-_EXIT_SECONDS = 2
-_POLL_SECONDS = 0.25
-_WORKER_BYTES = 40e6  # An interpreter with NumPy and gym, before the environment.
-
-logger = logging.getLogger(__name__)
+_SECONDS_BETWEEN_ATTEMPTS = 1
 
 
 class EnvGroup:
-    def __init__(self, make: Callable[[], Env], count: int) -> None:
+    """A `reset` or a step gives None for an environment that failed and has been made anew."""
+
+    in_lockstep = False  # Whether a step ends the episodes of the environments that it leaves out.
+    is_disturbed = False  # Set when others have used the environments, or their world.
+
+    def __init__(
+        self, make: Callable[[], Env], count: int, seed: int = 0, timeout: Optional[float] = None
+    ) -> None:
         self.count = count
-        with contextlib.ExitStack() as opened:
-            self.envs = [opened.enter_context(contextlib.closing(make())) for _ in range(count)]
-            self._opened = opened.pop_all()
+        self.failures = Failures()
+        self.envs: List[Any] = []
+        self._make = make
+        self._seeds = [randomness.derive_seed(seed, "constructor", index) for index in range(count)]
+        self._timeout = timeout
+        self._streams = Streams(count)
+        self.open()
 
-    def reset(self, index: int, seed: int) -> Arrays:
-        return self.envs[index].reset(seed)
+    @property
+    def width(self) -> int:
+        """How many environments the first one holds, if it is a vector environment. Otherwise 0."""
+        return self.envs[0].width
 
-    def step(self, indices: Sequence[int], actions: Sequence[Any]) -> List[Step]:
-        if len(indices) == 1:
-            return [self.envs[indices[0]].step(actions[0])]
-        return [self.envs[index].step(action) for index, action in zip(indices, actions)]
-
-    def has(self, name: str) -> bool:
-        return self.envs[0].has(name)
-
-    def ask(self, name: str, *arguments: Any) -> Any:
-        """Calls a method of the first environment."""
-        return self.envs[0].ask(name, *arguments)
-
-    def close(self) -> None:
-        """Closes all, even if one of them fails to."""
-        self._opened.close()
-
-
-class WorkerGroup(EnvGroup):
-    """Workers are new interpreters, not forks, and exit when their pipe closes, however the trainer ends."""
-
-    def __init__(self, make: Callable[[], Env], count: int) -> None:
-        import cloudpickle
-
-        self.count = count
-        require_ram(count * _WORKER_BYTES, f"{count} workers", "Lower env.num_envs, or turn env.workers off.")
+    def open(self) -> None:
+        """Makes the environments, unless they are there. A closed group can be opened again."""
         try:
-            recipe = cloudpickle.dumps(make)
-        except (TypeError, pickle.PicklingError) as error:
-            raise UserError(
-                f"env_fn cannot be sent to a worker ({error}). Name it as module:callable."
-            ) from None
-        self._workers: List[Tuple["subprocess.Popen[bytes]", Connection]] = []
-        self._closing = threading.Event()
-        self._watcher = threading.Thread(target=self._watch_for_deaths, daemon=True)
-        self._watcher.start()
-        try:
-            for _ in range(count):
-                self._workers.append(_spawn())
-            for _, pipe in self._workers:
-                with contextlib.suppress(ConnectionError):  # `_receive` reports why the worker left.
-                    pipe.send_bytes(recipe)
+            while len(self.envs) < self.count:
+                self.envs.append(self._made(len(self.envs)))
         except BaseException:
             self.close()
             raise
 
-    def reset(self, index: int, seed: int) -> Arrays:
-        self._send(index, "reset", seed)
-        return self._receive(index)
+    def reset(self, index: int, seed: int) -> Optional[Arrays]:
+        self._streams.seed(index, seed)
+        reset = self.envs[index].reset
+        try:
+            return self._timed(reset, "reset")(seed) if self._timeout else reset(seed)
+        except Exception as error:
+            self._restart(index, error)
+            return None
 
-    def step(self, indices: Sequence[int], actions: Sequence[Any]) -> List[Step]:
+    def step(self, indices: Sequence[int], actions: Sequence[Any]) -> List[Optional[Step]]:
+        steps = []
         for index, action in zip(indices, actions):
-            self._send(index, "step", action)
-        return [self._receive(index) for index in indices]
+            step = self.envs[index].step
+            try:
+                steps.append(
+                    self._streams.step(index, self._timed(step, "step") if self._timeout else step, action)
+                )
+            except Exception as error:
+                self._restart(index, error)
+                steps.append(None)
+        return steps
+
+    def leave(self, index: int) -> None:
+        """That environment's episode will not be played to its end."""
+
+    def rest(self) -> None:
+        """No step follows for a while."""
+        self._streams.rest()
 
     def has(self, name: str) -> bool:
-        self._send(0, "has", name)
-        return self._receive(0)
+        self.open()
+        return self.envs[0].has(name)
 
     def ask(self, name: str, *arguments: Any) -> Any:
-        self._send(0, "ask", name, *arguments)
-        return self._receive(0)
+        """Calls a method of the first environment."""
+        self.open()
+        return self.envs[0].ask(name, *arguments)
 
-    @waits_for("the workers to close")
     def close(self) -> None:
-        self._closing.set()
-        self._watcher.join()
-        running = {
-            index: worker for index, (worker, _) in enumerate(self._workers) if worker.returncode is None
-        }
-        family = processes.descendants([worker.pid for worker in running.values()])
-        try:
-            for _, pipe in self._workers:
-                pipe.close()
-            deadline = time.monotonic() + _EXIT_SECONDS + 0.05 * self.count
-            for worker in running.values():
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    worker.wait(max(deadline - time.monotonic(), 0))
-            stuck = [index for index, worker in running.items() if worker.returncode is None]
-            if stuck:
-                logger.warning("The worker of environment %d does not end, and is killed.", stuck[0])
-                running[stuck[0]].send_signal(processes.SHOW_STACK)
-                time.sleep(_POLL_SECONDS)
-        finally:
-            for worker in running.values():
-                processes.kill_group(worker.pid)  # With any simulator that it started.
-                worker.wait()
-            processes.end(family)  # Those in a group of their own.
+        """Closes all, even if one of them fails to."""
+        with contextlib.ExitStack() as closing:
+            closing.callback(self._streams.close)
+            for env in self.envs:
+                if env is not None:
+                    closing.callback(env.close)
+            self.envs = []
 
-    def _watch_for_deaths(self) -> None:
-        """A dead worker's pipe stays open while a child that it forked lives. This costs a step nothing."""
-        dead = set()
-        while not self._closing.wait(_POLL_SECONDS):
-            for worker, pipe in self._workers:
-                if worker not in dead and worker.poll() is not None:
-                    dead.add(worker)
-                    processes.kill_group(worker.pid)
-                    with contextlib.suppress(OSError), socket.socket(fileno=os.dup(pipe.fileno())) as ours:
-                        ours.shutdown(socket.SHUT_RDWR)
+    def _made(self, index: int) -> Env:
+        self._streams.seed(index, self._seeds[index])
+        return self._make()
 
-    def _send(self, index: int, method: str, *arguments: Any) -> None:
-        try:
-            self._workers[index][1].send((method, arguments))
-        except ConnectionError:
-            pass  # `_receive` reports why the worker left.
+    def _timed(self, method: Callable[[Any], Any], name: str) -> Callable[[Any], Any]:
+        assert self._timeout
+        remedy = "To survive that, set env.workers=true and env.restarts."
+        return time_limit(self._timeout, f"{self._too_slow(name)} {remedy}")(method)
 
-    @waits_for("an environment's worker")
-    def _receive(self, index: int) -> Any:
-        process, pipe = self._workers[index]
-        try:
-            outcome, value = pipe.recv()
-        except (EOFError, OSError):
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(_EXIT_SECONDS)
-            processes.kill_group(process.pid)
-            raise UserError(
-                f"The worker of environment {index} died with {processes.how_it_ended(process.wait())}. "
-                "Set env.workers=false to see the fault in one process."
-            ) from None
-        if outcome == "refused":
-            raise UserError(value)
-        if outcome == "failed":
-            raise RuntimeError(f"Environment {index} failed in its worker:\n{value}")
-        return value
+    def _too_slow(self, name: str) -> str:
+        return f"The environment's {name}() took longer than env.timeout_seconds={self._timeout:g}."
 
-
-def _spawn() -> Tuple["subprocess.Popen[bytes]", Connection]:
-    ours, theirs = Pipe()
-    call = f"_serve({theirs.fileno()}, {os.getpid()})"
-    process = processes.start_python(__name__, call, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL)
-    theirs.close()
-    return process, ours
-
-
-def _outlive_briefly(trainer: int) -> None:
-    """A worker that is stuck inside its environment never sees its pipe close."""
-    while os.getppid() == trainer:
-        time.sleep(0.5)
-    time.sleep(_EXIT_SECONDS)
-    _end_descendants()
-    processes.kill_group(os.getpid())
-
-
-def _end_descendants() -> None:
-    processes.end(processes.descendants([os.getpid()]))
-
-
-def _serve(descriptor: int, trainer: int) -> None:
-    # On preemption the trainer needs its workers until it has saved. SIG_IGN would pass on to a simulator.
-    signal.signal(signal.SIGTERM, lambda *_: None)
-    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
-    faulthandler.enable(all_threads=False)  # A crash shows where it happened.
-    faulthandler.register(processes.SHOW_STACK, all_threads=False)
-    atexit.register(_end_descendants)
-    os.set_inheritable(descriptor, False)
-    threading.Thread(target=_outlive_briefly, args=[trainer], daemon=True).start()
-    pipe = Connection(descriptor)
-    env = None
-    try:
-        env = pipe.recv()()
+    def _restart(self, index: int, error: Exception) -> None:
+        self.failures.survive(error)
         while True:
             try:
-                method, arguments = pipe.recv()
-            except (EOFError, ConnectionError):
+                self._replace(index)
                 return
-            pipe.send(("done", getattr(env, method)(*arguments)))
-    except Exception as error:
-        report = (
-            ("refused", str(error)) if isinstance(error, UserError) else ("failed", traceback.format_exc())
-        )
-        try:
-            pipe.send(report)
-        except ConnectionError:
-            pass  # The trainer is gone.
-    finally:
-        if env is not None:
-            env.close()
-        processes.release_exit()
+            except Exception as another:
+                self.failures.survive(another)
+            time.sleep(_SECONDS_BETWEEN_ATTEMPTS)  # A port or a licence may be slow to come free.
 
-
-def make_group(make: Callable[[], Env], count: int, workers: bool) -> EnvGroup:
-    return (WorkerGroup if workers else EnvGroup)(make, count)
+    def _replace(self, index: int) -> None:
+        broken, self.envs[index] = self.envs[index], None
+        if broken is not None:
+            with contextlib.suppress(Exception):
+                broken.close()
+        self.envs[index] = self._made(index)

@@ -4,7 +4,7 @@ from typing import Any, Dict, Optional, Tuple
 
 import numpy as np
 
-from rl_estimator.envs.factory import import_gym
+from rl_estimator.envs.registries import import_gym
 from rl_estimator.envs.tasks import StepResult
 from rl_estimator.errors import UserError, suggest
 from rl_estimator.importing import import_extra

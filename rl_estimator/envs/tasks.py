@@ -4,7 +4,7 @@ from typing import Any, Dict, List, Optional, Tuple
 
 import numpy as np
 
-from rl_estimator.envs.factory import import_gym
+from rl_estimator.envs.registries import import_gym
 
 gym = import_gym()
 

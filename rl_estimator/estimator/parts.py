@@ -28,7 +28,6 @@ from rl_estimator.inference.graph_actor import build_own_acting, input_placehold
 from rl_estimator.memory.base import INDEX
 from rl_estimator.memory.episodic import EpisodicMemory
 from rl_estimator.networks.keras_torso import TorsoFn
-from rl_estimator.plans.evaluation import for_evaluation
 from rl_estimator.plans.planning import Planner
 from rl_estimator.replay.episodes import Episode
 from rl_estimator.session_setup import start_xla
@@ -103,7 +102,7 @@ class EstimatorParts:
         run = self._call.run
 
         def play(player: Player) -> Generator[Episode, None, None]:
-            with for_evaluation(run).rollouts(run.config.eval.episodes) as rollouts:
+            with self._call.rollouts() as rollouts:
                 for outcome in rollouts.play_for_selection(player, run.config, keep_episodes=True):
                     assert outcome.episode is not None
                     yield outcome.episode
@@ -154,7 +153,13 @@ class EstimatorParts:
         )
         rescoring = Rescoring(call.run, Checkpoints(call.folder.path), call.supervisor.on_rescored)
         evaluate = EvaluateHook(
-            lambda: call.run, counters, call.log, rescoring, should_stop, saved.hooks.get("evaluate")
+            lambda: call.run,
+            call.rollouts,
+            counters,
+            call.log,
+            rescoring,
+            should_stop,
+            saved.hooks.get("evaluate"),
         )
         call.stop = stop = StopHook(config.train, call.callbacks, evaluate.state)
         call.log.followers.append(stop.on_line)
@@ -174,7 +179,6 @@ class EstimatorParts:
         )
         collect.timed, collect.on_steps = [metrics, evaluate, checkpoint], call.progress.show
         checkpoint.stateful = {"collect": collect, "metrics": metrics, "evaluate": evaluate}
-        call.resources.callback(evaluate.close)
 
         # The Estimator runs chief hooks first, then those passed to `train`, and then these.
         first = [VariablesHook(saved.weights), *warm_start, divergence]

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any, Callable, ContextManager, Dict, List, Optional
 
 from rl_estimator.acting.collector import Collector, LocalCollector
+from rl_estimator.acting.rollouts import Rollouts
+from rl_estimator.acting.simulators import Simulators
 from rl_estimator.compat import Tensors, tf
 from rl_estimator.config.schema import Config
 from rl_estimator.data.episode_files import read_episodes
@@ -75,6 +77,8 @@ class TrainingCall:
         self._planner = planner
         self._graph: Any = None
         self._is_loaded = False
+        self._simulators: Optional[Simulators] = None
+        self._evaluated: Optional[RunSpec] = None
 
     def next(self) -> "TrainingCall":
         """A call that has loaded the newest checkpoint, and has not been used."""
@@ -133,8 +137,10 @@ class TrainingCall:
             )
         if config.eval.every_steps:
             with self.supervisor.at_once():
-                for_evaluation(self.run)  # A fault in eval.env_kwargs need not wait for an evaluation.
-        self.collector = self.resources.enter_context(contextlib.closing(_make_collector(self.run)))
+                self._evaluated = for_evaluation(self.run)  # While no other instance is in use.
+        self._simulators = simulators = self.run.simulators(saved.counters)
+        self.resources.callback(simulators.close)
+        self.collector = self.resources.enter_context(contextlib.closing(_collector(self.run, simulators)))
         with self.supervisor.at_once():
             is_empty = saved.replay.is_empty
             self.prefill: List[Episode] = (
@@ -153,6 +159,13 @@ class TrainingCall:
         if chosen and not (saved.weights or self.run.has_own_model_fn or config.train.warm_start_from):
             self.progress.say(f"Chosen for this task: {as_assignments(chosen)}.")
         return run_config
+
+    def rollouts(self) -> ContextManager[Rollouts]:
+        """For the episodes by which checkpoints are compared."""
+        run = self._evaluated or for_evaluation(self.run)
+        agent = self.run.config.agent  # Warm-up may have chosen the discount since.
+        run = run._replace(config=run.config.model_copy(update={"agent": agent}))
+        return run.rollouts(run.config.eval.episodes, self._simulators)
 
     def settle(self) -> Config:
         self.run = settled(self.run, self.saved.replay, self.folder, self.progress.say)
@@ -195,9 +208,9 @@ class TrainingCall:
         self.progress.show(record["env_steps"], record)
 
 
-def _make_collector(run: RunSpec) -> Collector:
+def _collector(run: RunSpec, simulators: Simulators) -> Collector:
     if not run.config.distributed.actors:
-        return LocalCollector(run.config, run.spec, run.envs(run.config.env.num_envs))
+        return LocalCollector(run.config, run.spec, run.training_envs(simulators))
     from rl_estimator.distributed.collector import RayCollector
 
     return RayCollector(run)

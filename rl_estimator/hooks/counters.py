@@ -22,6 +22,7 @@ class Counters:
     env_steps: int = 0
     updates: int = 0
     episodes: int = 0
+    restarts: int = 0  # Of simulators that failed.
     wall_seconds: float = 0.0
     random_returns: List[float] = field(default_factory=list)  # Of episodes of random actions.
     info_given: List[str] = field(default_factory=list)  # Of env.info_metrics, by some episode so far.

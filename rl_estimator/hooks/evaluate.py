@@ -1,8 +1,8 @@
 """Scores the greedy policy as training goes, and remembers the best score."""
 
-import contextlib
+import functools
 import time
-from typing import Any, Callable, Iterator, List, Optional
+from typing import Any, Callable, ContextManager, Iterator, List, Optional
 
 from rl_estimator import randomness
 from rl_estimator.acting.actor import Player
@@ -14,7 +14,6 @@ from rl_estimator.hooks.counters import Counters
 from rl_estimator.hooks.metrics_log import MetricsLog
 from rl_estimator.hooks.rescoring import Evaluation, Rescoring
 from rl_estimator.inference.graph_actor import GraphActor
-from rl_estimator.plans.evaluation import for_evaluation
 from rl_estimator.plans.run_spec import RunSpec
 
 _FEWEST_RANDOM_EPISODES, _ENOUGH_RANDOM_EPISODES = 5, 10
@@ -28,6 +27,7 @@ class EvaluateHook(TimedHook):
     def __init__(
         self,
         run: Callable[[], RunSpec],
+        rollouts: Callable[[], ContextManager[Rollouts]],
         counters: Counters,
         log: MetricsLog,
         rescoring: Rescoring,
@@ -39,8 +39,7 @@ class EvaluateHook(TimedHook):
         self._log = log
         self._rescoring = rescoring
         self._should_stop = should_stop
-        self._envs = contextlib.ExitStack()
-        self._rollouts: Optional[Rollouts] = None
+        self._rollouts = rollouts
         self.latest: Optional[Evaluation] = saved["latest"] if saved else None
         self.best: Optional[Evaluation] = saved["best"] if saved else None
         self.evaluations_without_gain: int = saved.get("evaluations_without_gain", 0) if saved else 0
@@ -66,10 +65,12 @@ class EvaluateHook(TimedHook):
     def on_due(self) -> None:
         counters, started = self._counters, time.perf_counter()
         try:
-            summary = self._score(self._actor)
-            self._complete_random_baseline()
-            if self.best is not None and not self._is_rescored:
-                self.best = self._rescoring.rescored(self.best, self._score)
+            with self._rollouts() as rollouts:
+                score = functools.partial(self._score, rollouts)
+                summary = score(self._actor)
+                self._complete_random_baseline(rollouts)
+                if self.best is not None and not self._is_rescored:
+                    self.best = self._rescoring.rescored(self.best, score)
         except _Interrupted:
             return
         except UserError as error:
@@ -83,31 +84,19 @@ class EvaluateHook(TimedHook):
             self.best = self.latest
         self._log.write({"kind": "eval", **self.latest, **counters.random_baseline()})
 
-    def close(self) -> None:
-        self._envs.close()
-
-    def _score(self, player: Player) -> Evaluation:
+    def _score(self, rollouts: Rollouts, player: Player) -> Evaluation:
         config = self._run().config
-        return summarize(
-            self._all(self._playground().play_for_selection(player, config, False, self._should_stop))
-        )
+        return summarize(self._all(rollouts.play_for_selection(player, config, False, self._should_stop)))
 
-    def _complete_random_baseline(self) -> None:
+    def _complete_random_baseline(self, rollouts: Rollouts) -> None:
         """Only where warm-up had too few episodes."""
         run, returns = self._run(), self._counters.random_returns
         wanted = min(max(run.config.eval.episodes, _FEWEST_RANDOM_EPISODES), _ENOUGH_RANDOM_EPISODES)
         if len(returns) < wanted:
             player = RandomPlayer(run.spec.actions, randomness.generator(run.config.seed, "random baseline"))
             seeds = selection_seeds(run.config.seed, range(wanted - len(returns)))
-            outcomes = self._all(self._playground().play(player, seeds, interrupted=self._should_stop))
+            outcomes = self._all(rollouts.play(player, seeds, interrupted=self._should_stop))
             returns += [outcome.total_reward for outcome in outcomes]
-
-    def _playground(self) -> Rollouts:
-        run = self._run()
-        if self._rollouts is None:
-            self._rollouts = self._envs.enter_context(for_evaluation(run).rollouts(run.config.eval.episodes))
-        self._rollouts.discount = run.config.agent.discount  # Warm-up may have chosen it since.
-        return self._rollouts
 
     def _all(self, outcomes: Iterator[Outcome]) -> List[Outcome]:
         played = list(outcomes)

@@ -10,10 +10,10 @@ from rl_estimator import randomness
 from rl_estimator.agent.network import core_state_size
 from rl_estimator.arrays import Arrays
 from rl_estimator.config.schema import Config
+from rl_estimator.config.situation import normalized_inputs
 from rl_estimator.errors import UserError
 from rl_estimator.memory.base import PRIORITY, Contents, Memory
 from rl_estimator.memory.checks import checked_index, checked_rows
-from rl_estimator.networks.encoder import normalized_inputs
 from rl_estimator.ram import require_ram
 from rl_estimator.replay.episodes import Episode
 from rl_estimator.replay.samplers import PrioritizedSampler, make_sampler

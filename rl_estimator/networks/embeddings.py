@@ -5,8 +5,8 @@ from typing import Any, Iterable, Set
 
 from rl_estimator.compat import Tensors
 from rl_estimator.config.schema import Config
+from rl_estimator.config.situation import normalized_inputs
 from rl_estimator.errors import UserError
-from rl_estimator.networks.encoder import normalized_inputs
 from rl_estimator.specs import EnvSpec
 from rl_estimator.specs.inputs import dotted
 

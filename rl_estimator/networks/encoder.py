@@ -6,12 +6,9 @@ import numpy as np
 
 from rl_estimator.compat import Tensor, Tensors, tf
 from rl_estimator.config.schema import Config
+from rl_estimator.config.situation import normalized_inputs
 from rl_estimator.networks.normalizer import RunningNormalization
 from rl_estimator.specs import EnvSpec, Input
-
-
-def normalized_inputs(config: Config, spec: EnvSpec) -> List[Input]:
-    return [field for field in spec.inputs if field.kind == "box" and config.network.normalize_observations]
 
 
 def _size(field: Input) -> int:

@@ -9,7 +9,7 @@ from rl_estimator.config.resolving import ignored_settings, resolve
 from rl_estimator.config.resuming import preset_record, resume_with, with_preset_as_it_was
 from rl_estimator.config.schema import Config
 from rl_estimator.config.warmup import left_to_warmup
-from rl_estimator.envs.factory import EnvFn, make_env
+from rl_estimator.envs.factory import EnvFn, fitted_to, make_env
 from rl_estimator.errors import UserError
 from rl_estimator.networks.keras_torso import TorsoFn, require_factory
 from rl_estimator.plans.run_spec import RunSpec
@@ -71,6 +71,7 @@ class Planner:
 
     def _plan_afresh(self, requested: Config) -> RunSpec:
         with contextlib.closing(make_env(requested.env, self._env_fn)) as env:
+            requested = fitted_to(requested, env)
             config = resolve_new(requested, env.spec)
             undecided, preset = left_to_warmup(requested, config), preset_record(requested)
             if config.train.warm_start_from:  # Its warm-up is not random, and the old run has chosen already.

@@ -1,13 +1,14 @@
 """All that is needed to build a run's graphs and environments, in this process or another."""
 
 import contextlib
-import functools
 from typing import Any, Dict, Iterator, NamedTuple, Optional
 
 from rl_estimator.acting.rollouts import Rollouts
+from rl_estimator.acting.simulators import Simulators
 from rl_estimator.config.schema import Config
-from rl_estimator.envs.factory import EnvFn, make_env
-from rl_estimator.envs.groups import EnvGroup, make_group
+from rl_estimator.envs.factory import EnvFn
+from rl_estimator.envs.failures import Failures
+from rl_estimator.envs.groups import EnvGroup
 from rl_estimator.errors import UserError
 from rl_estimator.importing import import_callable
 from rl_estimator.networks.keras_torso import TorsoFn, require_factory
@@ -42,14 +43,17 @@ class RunSpec(NamedTuple):
             require_factory(torso_fn)
         return torso_fn
 
-    def envs(self, count: int) -> EnvGroup:
-        """For training."""
+    def simulators(self, tally: Any = None) -> Simulators:
+        """Failures are counted in `tally.restarts`."""
+        return Simulators(self.spec, self.env_fn, self.config.seed, Failures(self.config.env.restarts, tally))
+
+    def training_envs(self, simulators: Simulators) -> EnvGroup:
         env = self.config.env
         if (
             self.config.learns_whole_episodes and self.time_limit is None
         ):  # REINFORCE learns only when episodes end.
             env = env.model_copy(update={"max_episode_steps": self.config.eval.max_episode_steps})
-        return make_group(functools.partial(make_env, env, self.env_fn, self.spec), count, env.workers)
+        return simulators.for_training(env)
 
     def require_environment(self) -> None:
         if self.config.env.id is None and self.env_fn is None:
@@ -59,16 +63,13 @@ class RunSpec(NamedTuple):
             )
 
     @contextlib.contextmanager
-    def rollouts(self, episodes: int, render: bool = False, as_given: bool = False) -> Iterator[Rollouts]:
-        """For greedy episodes. With `render`, on one environment in this process.
-
-        With `as_given`, observations also come as the environment gave them.
-        """
+    def rollouts(
+        self, episodes: int, simulators: Optional[Simulators] = None, **options: bool
+    ) -> Iterator[Rollouts]:
+        """For greedy episodes. `simulators` are those of a training run. `options` go to `make_env`."""
         config = self.config
         self.require_environment()
-        count = 1 if render else min(episodes, config.eval.num_envs or config.env.num_envs)
-        make = functools.partial(make_env, config.env, self.env_fn, self.spec, render, as_given)
-        with contextlib.closing(make_group(make, count, config.env.workers and not render)) as envs:
-            yield Rollouts(
-                envs, self.spec, self.time_limit or config.eval.max_episode_steps, config.agent.discount
-            )
+        count = 1 if options.get("render") else min(episodes, config.eval.num_envs or config.env.num_envs)
+        cap = self.time_limit or config.eval.max_episode_steps
+        with (simulators or self.simulators()).for_evaluation(config.env, count, **options) as envs:
+            yield Rollouts(envs, self.spec, cap, config.agent.discount, count)

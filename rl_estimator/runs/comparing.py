@@ -47,6 +47,6 @@ def play_baseline(run: RunSpec, rule: Optional[Rule], seeds: Sequence[int]) -> L
         with run.rollouts(len(seeds)) as rollouts:
             return list(rollouts.play(RandomPlayer(run.spec.actions, random), seeds))
     player = RulePlayer(rule, run.spec.actions)
-    with run.rollouts(1, as_given=True) as rollouts:  # One episode at a time, since a rule may keep state.
+    with run.rollouts(1, as_given=True) as rollouts:
         rollouts.to_env = player.to_env
         return list(rollouts.play(player, seeds))

@@ -133,6 +133,9 @@ class Experiment:
         run = self._parts.run if data is not None else for_evaluation(self._parts.run, overrides)
         rival = None
         if baseline is not None:
+            # One episode at a time, since a rule may keep state, and a vector seeds only whole batches.
+            one_by_one = run.config.eval.model_copy(update={"num_envs": 1})
+            run = run._replace(config=run.config.model_copy(update={"eval": one_by_one}))
             rival = functools.partial(play_baseline, run, rule_for(baseline, _load_policy))
         recorded: Optional[List[Episode]] = [] if record else None
         with self._checkpoints.borrow(checkpoint) as borrowed, contextlib.ExitStack() as stack:

@@ -13,7 +13,7 @@ from rl_estimator.config.resuming import preset_record, resume_with, with_preset
 from rl_estimator.config.schema import Config
 from rl_estimator.config.situation import Settings
 from rl_estimator.config.warmup import left_to_warmup
-from rl_estimator.envs.factory import make_env
+from rl_estimator.envs.factory import fitted_to, make_env
 from rl_estimator.errors import UserError
 from rl_estimator.interrupts import Interrupts
 from rl_estimator.plans.warm_start import resolve_new
@@ -86,6 +86,7 @@ def _shared(requested: Config, stored: Shared, folder: SeedsFolder) -> Shared:
     settings, defaults = {**stored.settings, **chosen}, stored.defaults if started else {}
     config = load_config(None, {**defaults, **settings})
     with contextlib.closing(make_env(config.env)) as env:
+        config = fitted_to(config, env)
         resolved = (resolve if started else resolve_new)(config, env.spec)
     values, undecided = resolved.flat(), left_to_warmup(config, resolved)
     # A seed that is added after the total was raised then follows the same schedules as the others.

@@ -10,7 +10,9 @@ from tests.support import tiny
 
 def play(envs, episodes, cap=100, **rest):
     group = group_of(*envs)
-    return list(Rollouts(group, group.envs[0].spec, cap, 0.5).play(Constant(), range(episodes), **rest))
+    return list(
+        Rollouts(group, group.envs[0].spec, cap, 0.5, len(envs)).play(Constant(), range(episodes), **rest)
+    )
 
 
 def test_short_episodes_get_no_favour_and_rewards_are_raw(tmp_path):

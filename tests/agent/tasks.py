@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from rl_estimator.compat import tf
-from rl_estimator.envs.factory import import_gym
+from rl_estimator.envs.registries import import_gym
 
 gym = import_gym()
 

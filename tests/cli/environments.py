@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rl_estimator.envs.factory import import_gym
+from rl_estimator.envs.registries import import_gym
 
 gym = import_gym()
 

@@ -14,7 +14,7 @@ import pytest
 
 import rl_estimator as rle
 from rl_estimator import processes
-from rl_estimator.envs.groups import make_group
+from rl_estimator.envs.workers import make_group
 from rl_estimator.interrupts import STOP_SECONDS_VARIABLE, Interrupts
 from rl_estimator.storage.run_folder import RunFolder
 from tests.cli.unruly import UNRULY, Unruly, noted_processes

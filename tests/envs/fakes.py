@@ -9,8 +9,9 @@ from rl_estimator.acting.collector import LocalCollector, Request
 from rl_estimator.config import load_config
 from rl_estimator.config.resolving import resolve
 from rl_estimator.envs.adapter import Env
-from rl_estimator.envs.factory import import_gym, make_env
+from rl_estimator.envs.factory import make_env
 from rl_estimator.envs.groups import EnvGroup
+from rl_estimator.envs.registries import import_gym
 
 gym = import_gym()
 spaces = gym.spaces

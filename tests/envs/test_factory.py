@@ -3,7 +3,8 @@ import sys
 import pytest
 
 from rl_estimator import UserError, load_config
-from rl_estimator.envs.factory import import_gym, make_env
+from rl_estimator.envs.factory import make_env
+from rl_estimator.envs.registries import import_gym
 from tests.envs.fakes import Counter, OldWalk, gym, made
 
 FAKES = "tests.envs.fakes"

@@ -12,7 +12,7 @@ import pytest
 from rl_estimator import UserError, load_config
 from rl_estimator.acting.collector import LocalCollector
 from rl_estimator.config.resolving import resolve
-from rl_estimator.envs.groups import make_group
+from rl_estimator.envs.workers import make_group
 from tests.envs.fakes import Process, Walk, as_lists, collect, made
 from tests.support import ROOT
 
@@ -70,7 +70,7 @@ def test_what_cannot_be_sent_to_a_worker_is_refused():
 @pytest.mark.long
 def test_a_stuck_worker_ends_after_its_trainer_is_killed():
     script = (
-        "from rl_estimator.envs.groups import make_group; from tests.envs.fakes import made, Process\n"
+        "from rl_estimator.envs.workers import make_group; from tests.envs.fakes import made, Process\n"
         "group = make_group(lambda: made(env_fn=lambda: Process('hang')), 1, True)\n"
         "print(int(group.reset(0, 0)['observation'][0]), flush=True); group.step([0], [0])"
     )

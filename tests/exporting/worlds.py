@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rl_estimator.envs.factory import import_gym
+from rl_estimator.envs.registries import import_gym
 
 gym = import_gym()
 spaces = gym.spaces

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rl_estimator.envs.factory import import_gym
+from rl_estimator.envs.registries import import_gym
 from tests.support import tiny_settings
 
 gym = import_gym()
