@@ -6,6 +6,7 @@ python benchmarks/suite.py taxi --tune --set=agent.n_step=1  # other seeds and e
 
 import argparse
 import functools
+import importlib.util
 import json
 import multiprocessing
 import os
@@ -72,10 +73,13 @@ def score_task(name: str) -> List[str]:
     task = TASKS[name]
     result = {
         "format_version": FORMAT_VERSION,
-        **reference_returns(task),
+        **({} if task.has_goals else reference_returns(task)),
         "runs": [run_seed(name, task.first_seed + number, {}, tune=False) for number in range(SEEDS)],
-        "with_first_defaults": run_seed(name, task.first_seed, {"defaults_version": 1}, tune=False),
     }
+    if task.most_cost:
+        result["with_first_defaults"] = run_seed(name, task.first_seed, {"defaults_version": 1}, tune=False)
+    if task.has_goals:
+        result["without_hindsight"] = run_seed(name, task.first_seed, {"replay.hindsight": False}, tune=False)
     RESULTS.mkdir(parents=True, exist_ok=True)
     (RESULTS / f"{name}.json").write_text(json.dumps(result) + "\n")
     return [f"{name}: {shortfall}" for shortfall in shortfalls(task, result)]
@@ -86,6 +90,12 @@ def tune_task(name: str, seeds: range, overrides: Dict[str, Any]) -> List[str]:
     if len(scores) > 1:
         print(f"{name}: median {statistics.median(scores):,.2f}", flush=True)
     return []
+
+
+def is_installed(task: Task) -> bool:
+    """Other people's packages are in .venv-simulators."""
+    module = task.env["id"].rpartition(":")[0]
+    return not module or importlib.util.find_spec(module) is not None
 
 
 def main() -> None:
@@ -108,7 +118,7 @@ def main() -> None:
         first = FIRST_TUNING_SEED + options.skip
         seeds = range(first, first + options.count)
         work = functools.partial(tune_task, seeds=seeds, overrides=parse_assignments(options.set))
-    names = options.tasks or list(TASKS)
+    names = options.tasks or [name for name, task in TASKS.items() if is_installed(task)]
     if min(options.jobs, len(names)) > 1:
         with multiprocessing.get_context("spawn").Pool(options.jobs) as pool:
             missed = pool.map(work, names, chunksize=1)

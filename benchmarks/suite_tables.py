@@ -3,7 +3,7 @@
 import json
 import statistics
 from pathlib import Path
-from typing import Any, Dict, Iterable, List
+from typing import Any, Callable, Dict, Iterable, List
 
 from suite_tasks import PEER_ALGORITHMS, TASKS, Task
 
@@ -27,8 +27,8 @@ def shortfalls(task: Task, result: Result) -> List[str]:
     scores, goal = [run["best"] for run in result["runs"]], aim(task, result)
     checks = (
         (statistics.median(scores) < goal, "the median misses the aim"),
-        (min(scores) < (result["random"] + goal) / 2, "a seed is under halfway"),
-        (cost(result) > task.most_cost, f"it costs over {task.most_cost:g} times"),
+        (min(scores) < (result.get("random", 0) + goal) / 2, "a seed is under halfway"),
+        (task.most_cost and cost(result) > task.most_cost, f"it costs over {task.most_cost} times"),
     )
     return [words for is_missed, words in checks if is_missed]
 
@@ -67,24 +67,47 @@ def _peer_table() -> str:
     return "\n".join(lines)
 
 
-def _table() -> str:
-    lines = ["| Task | Steps | Random | Aim | Median | By seed | 0.1.0 | Seconds | Cost |", "|---" * 9 + "|"]
-    for name, result in _results(RESULTS, TASKS).items():
-        task, runs = TASKS[name], result["runs"]
-        cells = [
-            f"`{name}`",
-            f"{task.env_steps // 1000}k",
-            number(result["random"]),
-            number(aim(task, result)),
-            f"**{number(_median(runs, 'best'))}**" + "".join(f" ({s})" for s in shortfalls(task, result)),
-            _scores(runs),
-            number(result["with_first_defaults"]["best"]),
-            f"{_median(runs, 'cpu_seconds'):.0f}",
-            f"{cost(result):.1f}",
-        ]
-        lines.append(f"| {' | '.join(cells)} |")
+def _reached(task: Task, result: Result) -> List[str]:
+    median = number(_median(result["runs"], "best"))
+    misses = "".join(f" ({words})" for words in shortfalls(task, result))
+    return [number(aim(task, result)), f"**{median}**{misses}", _scores(result["runs"])]
+
+
+def _table(columns: str, cells: Callable[[Task, Result], List[str]], holds: Callable[[Task], bool]) -> str:
+    lines = [f"| Task | Steps | {columns} |", "|---" * (columns.count("|") + 3) + "|"]
+    for name, result in _results(RESULTS, (name for name, task in TASKS.items() if holds(task))).items():
+        task = TASKS[name]
+        lines.append(f"| `{name}` | {task.env_steps // 1000:,}k | {' | '.join(cells(task, result))} |")
     return "\n".join(lines)
 
 
+def _seconds(result: Result) -> str:
+    return f"{_median(result['runs'], 'cpu_seconds'):.0f}"
+
+
+def _beside_first_defaults(task: Task, result: Result) -> List[str]:
+    first = result.get("with_first_defaults")
+    then, times = (number(first["best"]), f"{cost(result):.1f}") if first else ("refused", "")
+    return [number(result["random"]), *_reached(task, result), then, _seconds(result), times]
+
+
+def _alone(task: Task, result: Result) -> List[str]:
+    return [number(result["random"]), *_reached(task, result), _seconds(result)]
+
+
+def _beside_no_hindsight(task: Task, result: Result) -> List[str]:
+    return [*_reached(task, result), number(result["without_hindsight"]["best"]), _seconds(result)]
+
+
 def tables() -> Dict[str, str]:
-    return {"defaults": _table(), "peer": _peer_table()}
+    reached = "Aim | Median | By seed"
+    return {
+        "defaults": _table(
+            f"Random | {reached} | 0.1.0 | Seconds | Cost",
+            _beside_first_defaults,
+            lambda task: task.algo != "ppo" and not task.has_goals,
+        ),
+        "ppo": _table(f"Random | {reached} | Seconds", _alone, lambda task: task.algo == "ppo"),
+        "goals": _table(f"{reached} | Without | Seconds", _beside_no_hindsight, lambda task: task.has_goals),
+        "peer": _peer_table(),
+    }

@@ -18,7 +18,9 @@ class Task(NamedTuple):
     core: str = "none"
     times: float = 1.0
     plus: float = 0.0
-    most_cost: float = 2  # CPU time, as a multiple of what the defaults of release 0.1.0 take.
+    # CPU time, as a multiple of what the defaults of release 0.1.0 take. None if that cannot run the task.
+    most_cost: Optional[float] = 2
+    has_goals: bool = False  # Then it is scored by its rate of success, and also run without hindsight.
     first_seed: int = 1  # Moved on when the defaults are changed in the light of its reported seeds.
 
     def settings(self) -> Dict[str, Any]:
@@ -35,6 +37,8 @@ class Task(NamedTuple):
         }
 
     def in_plain_units(self, scores: Dict[str, Any]) -> float:
+        if self.has_goals:
+            return scores["success_rate"]
         return (scores["return_mean"] - self.plus * scores["length_mean"]) / self.times
 
 
@@ -50,6 +54,14 @@ def _inventory(**arguments: Any) -> Task:
 def _lander(name: str, **rest: Any) -> Task:
     env = {"id": name, "wrappers": ["rl_estimator.envs.suites:WithoutExhaust"]}
     return Task(env, 150_000, 200, **rest)
+
+
+def _ppo(task: Task, env_steps: int, **rest: Any) -> Task:
+    return task._replace(algo="ppo", env_steps=env_steps, most_cost=None, **rest)
+
+
+def _goals(name: str, env_steps: int, aim: float, **arguments: Any) -> Task:
+    return Task({"id": name, "kwargs": arguments}, env_steps, aim, most_cost=None, has_goals=True)
 
 
 _CARTPOLE = _gym("CartPole-v1", 25_000, 490, first_seed=4)
@@ -76,8 +88,8 @@ TASKS: Dict[str, Task] = {
     "battery_ddpg": _BATTERY._replace(algo="ddpg", first_seed=4),
     "inventory_1": _inventory(products=1),
     "inventory_3": _inventory(products=3),
-    "inventory_5": _inventory(products=5)._replace(env_steps=100_000),
-    "tool_and_force": Task({"id": "rl_estimator.envs.tasks:ToolAndForce"}, 20_000, 180),
+    "inventory_5": _inventory(products=5)._replace(env_steps=100_000, most_cost=None),
+    "tool_and_force": Task({"id": "rl_estimator.envs.tasks:ToolAndForce"}, 20_000, 180, most_cost=None),
     "inventory_5_continuous": _inventory(products=5, continuous=True),
     "acrobot": _gym("Acrobot-v1", 60_000, -85, first_seed=4),
     "cliff_walking": _gym("CliffWalking-v0", 60_000, -13, first_seed=4),
@@ -91,12 +103,15 @@ TASKS: Dict[str, Task] = {
     "walker": _gym("Walker2d-v4", 100_000, 1500, most_cost=5),
     "half_cheetah": _gym("HalfCheetah-v4", 100_000, 6000, most_cost=5),
     "breakout": Task(_BREAKOUT, 500_000, 12),
-    "ppo_cartpole": _gym("CartPole-v1", 100_000, 490, algo="ppo"),
-    "ppo_acrobot": _gym("Acrobot-v1", 100_000, -90, algo="ppo"),
-    "ppo_pendulum": _gym("Pendulum-v1", 200_000, -200, algo="ppo"),
-    "ppo_lunar_lander": _lander("LunarLander-v2", algo="ppo")._replace(env_steps=1_000_000),
-    "ppo_inventory_5": _inventory(products=5)._replace(env_steps=500_000, aim=0.9, algo="ppo"),
-    "ppo_cartpole_gru": Task(_POSITIONS_ONLY, 300_000, 400, algo="ppo", core="gru"),
+    "ppo_cartpole": _ppo(_CARTPOLE, 100_000, first_seed=1),
+    "ppo_acrobot": _ppo(_gym("Acrobot-v1", 0, -90), 100_000),
+    "ppo_pendulum": _ppo(_PENDULUM, 200_000, aim=-200),
+    "ppo_lunar_lander": _ppo(_lander("LunarLander-v2"), 1_000_000),
+    "ppo_inventory_5": _ppo(_inventory(products=5), 500_000, aim=0.9),
+    "ppo_cartpole_gru": _ppo(Task(_POSITIONS_ONLY, 0, 400, core="gru"), 300_000),
+    "bit_flip": _goals("rl_estimator.envs.applied:BitFlip", 20_000, 0.95, bits=15),
+    "panda_reach": _goals("panda_gym:PandaReach-v3", 20_000, 0.95),
+    "parking": _goals("highway_env:parking-v0", 100_000, 0.8),
 }
 
 # What Stable-Baselines3 is run on, with its algorithms for those actions. DDPG is left out in favour of TD3.

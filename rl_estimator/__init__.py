@@ -14,6 +14,7 @@ _HOMES = {
     "load_config": "config",
     "UserError": "errors",
     "Experiment": "runs.experiment",
+    "tune": "runs.tuning.study",
     "EstimatorParts": "estimator.parts",
     "Head": "heads.base",
     "Loss": "heads.base",

@@ -1,6 +1,8 @@
-"""Numbers as people write them."""
+"""Numbers and settings as people write them."""
 
+import json
 import math
+from typing import Any
 
 
 def number(value: float) -> str:
@@ -9,3 +11,8 @@ def number(value: float) -> str:
         return f"{value:.4g}"
     text = f"{value:,.{max(0, 3 - math.floor(math.log10(abs(value))))}f}"
     return text.rstrip("0").rstrip(".") if "." in text else text
+
+
+def as_text(value: Any) -> str:
+    """A setting's value, as `--set` takes it."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

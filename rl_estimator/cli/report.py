@@ -1,7 +1,7 @@
 """usage: rl-estimator report DIR... --out=FILE.html
 
-Compares runs in one page that needs no other file. Each DIR is a run, or the parent of several seeds, and
-may still be training.
+Compares runs in one page that needs no other file. Each DIR is a run, the parent of several seeds or a
+study, and may still be training.
 """
 
 from typing import Any, List

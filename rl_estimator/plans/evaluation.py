@@ -1,11 +1,10 @@
 """A run as evaluation sees it, where that is on another environment than training's."""
 
-import contextlib
 from typing import Any, List, Mapping, Optional
 
 from rl_estimator.config.loading import chosen_settings, load_config
 from rl_estimator.config.schema import Config
-from rl_estimator.envs.factory import make_env
+from rl_estimator.envs.factory import on_trial
 from rl_estimator.errors import UserError
 from rl_estimator.plans.run_spec import RunSpec
 
@@ -23,7 +22,7 @@ def for_evaluation(run: RunSpec, overrides: Optional[Mapping[str, Any]] = None) 
     run.require_environment()
     source = ", ".join(changed) or "eval.env_kwargs"
     try:
-        with contextlib.closing(make_env(config.env, run.env_fn)) as env:
+        with on_trial(config.env, run.env_fn) as env:
             spec, time_limit = env.spec, env.time_limit
     except UserError as error:
         raise UserError(

@@ -1,6 +1,5 @@
 """Lays a command over what a folder already holds."""
 
-import contextlib
 import logging
 from typing import Optional
 
@@ -9,7 +8,7 @@ from rl_estimator.config.resolving import ignored_settings, resolve
 from rl_estimator.config.resuming import preset_record, resume_with, with_preset_as_it_was
 from rl_estimator.config.schema import Config
 from rl_estimator.config.warmup import left_to_warmup
-from rl_estimator.envs.factory import EnvFn, fitted_to, make_env
+from rl_estimator.envs.factory import EnvFn, fitted_to, on_trial
 from rl_estimator.errors import UserError
 from rl_estimator.networks.keras_torso import TorsoFn, require_factory
 from rl_estimator.plans.run_spec import RunSpec
@@ -49,7 +48,7 @@ class Planner:
     def plan_to_resume(self) -> RunSpec:
         """Anew, since another process may have trained here in the meantime."""
         run = self.plan()
-        with contextlib.closing(make_env(run.config.env, self._env_fn)) as env:
+        with on_trial(run.config.env, self._env_fn) as env:
             if env.spec != run.spec:
                 raise UserError(
                     "The environment's spaces have changed since this run began.\n"
@@ -70,7 +69,7 @@ class Planner:
             )
 
     def _plan_afresh(self, requested: Config) -> RunSpec:
-        with contextlib.closing(make_env(requested.env, self._env_fn)) as env:
+        with on_trial(requested.env, self._env_fn) as env:
             requested = fitted_to(requested, env)
             config = resolve_new(requested, env.spec)
             undecided, preset = left_to_warmup(requested, config), preset_record(requested)

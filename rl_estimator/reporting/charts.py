@@ -1,4 +1,4 @@
-"""The report's charts. In the page they hold no text of the user's: its legend is HTML."""
+"""The report's charts. In the page they are images, and their legend is HTML."""
 
 import io
 import warnings
@@ -28,13 +28,33 @@ class Chart(NamedTuple):
         return any(group.curves(self.kind, self.metric) for group in groups)
 
 
+class Dot(NamedTuple):
+    x: float
+    y: float
+    is_cross: bool = False
+    stands_out: bool = False
+
+
 def colour(index: int) -> str:
     return _COLOURS[index % len(_COLOURS)]
 
 
 def as_svg(chart: Chart, groups: Sequence[Group]) -> bytes:
-    svg = _save(_draw(chart, groups)[0], format="svg", metadata={"Date": None, "Creator": None})
-    return svg.replace(b"'sans-serif'", b"sans-serif")  # Matplotlib 3.5's quotes get browsers' serif font.
+    return _svg(_draw(chart, groups)[0])
+
+
+def dots_as_svg(dots: Sequence[Dot], labels: Sequence[str] = (), logarithmic: bool = False) -> bytes:
+    """`labels` name the places 0, 1, 2 and so on."""
+    figure, axes = _blank()
+    for dot in dots:
+        shade = "#999999" if dot.is_cross else colour(dot.stands_out)
+        axes.plot(dot.x, dot.y, "x" if dot.is_cross else "o", color=shade, markersize=5, alpha=0.8)
+    if logarithmic:
+        axes.set_xscale("log")
+    elif labels:
+        axes.set_xticks(range(len(labels)), [label.replace("$", r"\$") for label in labels])
+        axes.set_xlim(-0.5, len(labels) - 0.5)
+    return _svg(figure)
 
 
 def as_png(chart: Chart, groups: Sequence[Group]) -> bytes:
@@ -51,8 +71,7 @@ def as_png(chart: Chart, groups: Sequence[Group]) -> bytes:
 
 
 def _draw(chart: Chart, groups: Sequence[Group]) -> Tuple[Any, Any]:
-    figure = import_extra("matplotlib.figure", "report").Figure(figsize=_INCHES, constrained_layout=True)
-    axes = figure.add_subplot()
+    figure, axes = _blank()
     drawn: List[np.ndarray] = []
     for index, group in enumerate(groups):
         for metric, style in ((chart.metric, "-"), (chart.dashed, "--")):
@@ -66,6 +85,12 @@ def _draw(chart: Chart, groups: Sequence[Group]) -> Tuple[Any, Any]:
     axes.set_xlim(left=0)
     if chart.against == "env_steps":
         axes.xaxis.set_major_formatter(import_extra("matplotlib.ticker", "report").EngFormatter(sep=""))
+    return figure, axes
+
+
+def _blank() -> Tuple[Any, Any]:
+    figure = import_extra("matplotlib.figure", "report").Figure(figsize=_INCHES, constrained_layout=True)
+    axes = figure.add_subplot()
     axes.grid(color="#e8e8e8")
     axes.set_axisbelow(True)
     axes.tick_params(length=0, labelsize=9, which="both")
@@ -86,6 +111,11 @@ def _draw_seeds(axes: Any, curves: Sequence[Any], color: str, style: str) -> Non
     if band is not None:
         axes.fill_between(band.x, band.low, band.high, color=color, alpha=0.15, linewidth=0)
         plot(band.x, band.middle, linewidth=1.8)
+
+
+def _svg(figure: Any) -> bytes:
+    svg = _save(figure, format="svg", metadata={"Date": None, "Creator": None})
+    return svg.replace(b"'sans-serif'", b"sans-serif")  # Matplotlib 3.5's quotes get browsers' serif font.
 
 
 def _save(figure: Any, **options: Any) -> bytes:

@@ -13,7 +13,7 @@ from rl_estimator.acting.simulators import Simulators
 from rl_estimator.config.resolving import resolve
 from rl_estimator.config.schema import Config
 from rl_estimator.config.situation import normalized_inputs
-from rl_estimator.envs.factory import fitted_to, make_env
+from rl_estimator.envs.factory import fitted_to, on_trial
 from rl_estimator.envs.failures import Failures
 from rl_estimator.envs.groups import EnvGroup
 from rl_estimator.reporting.random_sample import RandomSample
@@ -35,7 +35,7 @@ class Remark(NamedTuple):
 def examine(requested: Config) -> Iterator[Remark]:
     """Yields each remark as soon as it is known. What would stop training is raised, as training would."""
     started = time.monotonic()
-    with contextlib.closing(make_env(requested.env)) as env:
+    with on_trial(requested.env) as env:
         spec, space, is_vector = env.spec, env.observation_space, bool(env.width)
         time_limit, requested = env.time_limit, fitted_to(requested, env)
     seconds_to_make = time.monotonic() - started

@@ -1,16 +1,18 @@
 """One HTML page that compares runs. It has no script, and loads nothing."""
 
-import base64
 import html
 from pathlib import Path
-from typing import Iterable, List, Sequence
+from typing import Dict, Iterable, List, Sequence
 
 from rl_estimator.config.schema import KEYS
 from rl_estimator.errors import UserError
 from rl_estimator.reporting.charts import Chart, as_png, as_svg, colour
-from rl_estimator.reporting.runs import Group, combine, load_groups
+from rl_estimator.reporting.markup import figures, table
+from rl_estimator.reporting.runs import Group, combine, load_groups, load_studies
+from rl_estimator.reporting.study_section import study_section
 from rl_estimator.storage.files import write_atomically
 from rl_estimator.storage.run_folder import PathLike
+from rl_estimator.storage.study_folder import Study
 from rl_estimator.wording import number
 
 _LEARNING = (
@@ -42,7 +44,7 @@ _HEAD = """<!doctype html>
 <style>
 body { font: 15px/1.45 system-ui, sans-serif; color: #222; background: #fff; max-width: 1120px;
   margin: 0 auto; padding: 8px 20px 48px; }
-h1 { font-size: 24px; } h2 { font-size: 18px; margin: 32px 0 8px; }
+h1 { font-size: 24px; } h2 { font-size: 18px; margin: 32px 0 8px; } h3 { font-size: 15px; }
 p { color: #555; margin: 8px 0; max-width: 52em; }
 .legend { position: sticky; top: 0; background: #fff; padding: 8px 0; border-bottom: 1px solid #ddd; }
 .legend > span { margin-right: 20px; overflow-wrap: anywhere; }
@@ -68,7 +70,7 @@ def write_report(folders: Sequence[PathLike], out: PathLike) -> Path:
             raise UserError("No episode has been logged yet, so there is no curve. Try again later.")
         data = as_png(chart, groups)
     else:
-        data = _page(groups).encode()
+        data = _page(groups, load_studies(folders)).encode()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, data)
@@ -77,7 +79,7 @@ def write_report(folders: Sequence[PathLike], out: PathLike) -> Path:
     return path
 
 
-def _page(groups: Sequence[Group]) -> str:
+def _page(groups: Sequence[Group], studies: Dict[str, Study]) -> str:
     """Every text from a run passes through `html.escape`, here or in a function below."""
     labels = [
         f'<span class="swatch" style="background: {colour(index)}"></span>{html.escape(group.name)}'
@@ -88,9 +90,10 @@ def _page(groups: Sequence[Group]) -> str:
             _HEAD,
             f"<title>Report: {html.escape(', '.join(group.name for group in groups))}</title>",
             "<h1>Training report</h1>",
+            *(study_section(name, study) for name, study in studies.items()),
             f'<div class="legend">{" ".join(f"<span>{label}</span>" for label in labels)}</div>',
             "<h2>Runs</h2>",
-            _table(
+            table(
                 ["Run", "Seeds", "Steps", "Wall time", "Latest return", "95% interval", "Taken from"],
                 ([label, *_summary(group)] for label, group in zip(labels, groups)),
             ),
@@ -98,7 +101,7 @@ def _page(groups: Sequence[Group]) -> str:
             "of them have come. An interval or a band is its 95% bootstrap interval, which is too narrow "
             "with fewer than about ten seeds. Thin lines are single seeds.</p>",
             "<h2>Verdict</h2>",
-            _table(["Run", "Seed", "Return of random actions", "Warnings"], _verdicts(groups, labels)),
+            table(["Run", "Seed", "Return of random actions", "Warnings"], _verdicts(groups, labels)),
             "<h2>Learning</h2>",
             _charts(_LEARNING, groups),
             "<h2>Settings that differ</h2>",
@@ -150,25 +153,19 @@ def _span(values: Sequence[float], form: str) -> str:
 
 
 def _charts(charts: Sequence[Chart], groups: Sequence[Group]) -> str:
-    figures = [
-        f'<figure><figcaption>{html.escape(chart.title)}</figcaption><img alt="{html.escape(chart.title)}" '
-        f'src="data:image/svg+xml;base64,{base64.b64encode(as_svg(chart, groups)).decode()}"></figure>'
-        for chart in charts
-        if chart.has_data(groups)
-    ]
-    return f'<div class="charts">{"".join(figures)}</div>' if figures else "<p>Nothing is logged yet.</p>"
+    return figures((chart.title, as_svg(chart, groups)) for chart in charts if chart.has_data(groups))
 
 
 def _settings(groups: Sequence[Group], labels: Sequence[str]) -> str:
     runs = [run for group in groups for run in group.runs]
     differing = [key for key in KEYS if any(run.settings[key] != runs[0].settings[key] for run in runs)]
     rows = ([key, *(html.escape(group.setting(key)) for group in groups)] for key in differing)
-    parts = [_table(["Setting", *labels], rows) if differing else "<p>None.</p>"]
+    parts = [table(["Setting", *labels], rows) if differing else "<p>None.</p>"]
     if runs:
         begun = next(group for group in groups if group.runs)
         shared = ([key, html.escape(begun.setting(key))] for key in KEYS if key not in differing)
-        table = _table(["Setting", "Value"], shared)
-        parts.append(f"<p></p><details><summary>All other settings</summary>{table}</details>")
+        folded = table(["Setting", "Value"], shared)
+        parts.append(f"<p></p><details><summary>All other settings</summary>{folded}</details>")
     return "".join(parts)
 
 
@@ -182,11 +179,4 @@ def _time(groups: Sequence[Group], labels: Sequence[str]) -> str:
 
     rows = ([label, *(cell(spent, name) for name in activities)] for label, spent in zip(labels, seconds))
     header = ["Run", *(html.escape(activity.capitalize()) for activity in activities)]
-    return _table(header, rows) if activities else "<p>Nothing is logged yet.</p>"
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Its cells are HTML already."""
-    lines = ["".join(f"<th>{cell}</th>" for cell in header)]
-    lines += ["".join(f"<td>{cell}</td>" for cell in row) for row in rows]
-    return f'<div class="table"><table>{"".join(f"<tr>{line}</tr>" for line in lines)}</table></div>'
+    return table(header, rows) if activities else "<p>Nothing is logged yet.</p>"

@@ -1,19 +1,22 @@
 """Run folders as curves and settings."""
 
-import json
 import math
 import os
+from pathlib import Path
 from typing import Any, Dict, List, NamedTuple, Optional, Sequence
 
 import numpy as np
 
 from rl_estimator.errors import UserError
+from rl_estimator.reporting import finals
 from rl_estimator.reporting.statistics import bootstrap_interval, interquartile_mean
 from rl_estimator.reporting.verdict import Verdict, judge
 from rl_estimator.storage.checkpoints import Checkpoints
 from rl_estimator.storage.metrics_file import MetricsReader, warn_if_cut
 from rl_estimator.storage.run_folder import PathLike, RunFolder, checked_path
 from rl_estimator.storage.seeds_folder import SeedsFolder
+from rl_estimator.storage.study_folder import UNTUNED, Study, StudyFolder
+from rl_estimator.wording import as_text
 
 _MOST_POINTS = 200
 
@@ -79,25 +82,53 @@ class Group(NamedTuple):
 
     def setting(self, key: str) -> str:
         """As text. Where the seeds disagree, every value."""
-        texts = [_as_text(run.settings[key]) for run in self.runs]
+        texts = [as_text(run.settings[key]) for run in self.runs]
         return ", ".join(dict.fromkeys(texts))
 
 
 def load_groups(folders: Sequence[PathLike]) -> List[Group]:
-    paths = list(dict.fromkeys(checked_path(folder) for folder in folders))
-    shared = os.path.commonpath([path.parent for path in paths])
     groups = []
-    for path in paths:
-        parent = SeedsFolder(path)
-        listed = list(parent.runs().values()) if parent.exists() else [RunFolder(path)]
-        started = [
-            run for run in listed if run.has_config() or (run.exists() and Checkpoints(run.path).all())
-        ]
-        if not started and not parent.exists():
-            raise UserError(f"{path} holds no run. Name runs, or parents of seeds, such as runs/*.")
-        runs = [Run(run.config().flat(), _records(run), run.identity()["time_limit"]) for run in started]
-        groups.append(Group(os.path.relpath(path, shared), runs, len(listed) - len(started)))
+    for name, path in _named(folders).items():
+        seeds, study = SeedsFolder(path), StudyFolder(path)
+        if seeds.exists():
+            groups.append(_group(name, list(seeds.runs().values())))
+        elif study.exists():
+            groups += [_group(f"{name}: {who}", runs) for who, runs in _contenders(study).items()]
+        else:
+            groups.append(_group(name, [RunFolder(path)]))
+            if not groups[-1].runs:
+                raise UserError(
+                    f"{path} holds no run. Name runs, parents of seeds or studies, such as runs/*."
+                )
     return groups
+
+
+def load_studies(folders: Sequence[PathLike]) -> Dict[str, Study]:
+    found = {name: StudyFolder(path) for name, path in _named(folders).items()}
+    return {name: folder.read() for name, folder in found.items() if folder.exists()}
+
+
+def _named(folders: Sequence[PathLike]) -> Dict[str, Path]:
+    paths = [checked_path(folder) for folder in folders]
+    shared = os.path.commonpath([path.parent for path in paths])
+    return {os.path.relpath(path, shared): path for path in paths}
+
+
+def _group(name: str, listed: List[RunFolder]) -> Group:
+    started = [run for run in listed if run.has_config() or (run.exists() and Checkpoints(run.path).all())]
+    runs = [Run(run.config().flat(), _records(run), run.identity()["time_limit"]) for run in started]
+    return Group(name, runs, len(listed) - len(started))
+
+
+def _contenders(folder: StudyFolder) -> Dict[str, List[RunFolder]]:
+    """The runs of a study's test; or until then, its untuned trial and the one in the lead."""
+    study = folder.read()
+    winner = finals.winner(study)
+    if winner is None:
+        paths = {trial: [folder.trial(trial)] for trial in (UNTUNED, *finals.finalists(study)[:1])}
+    else:
+        paths = {t: [*map(folder.rerun, study.reruns_of(t, study.testing_seeds))] for t in (UNTUNED, winner)}
+    return {"untuned" if t == UNTUNED else f"trial {t}": [*map(RunFolder, runs)] for t, runs in paths.items()}
 
 
 def _records(run: RunFolder) -> List[Dict[str, Any]]:
@@ -129,7 +160,3 @@ def combine(curves: Sequence[Curve]) -> Optional[Band]:
         x = np.linspace(first, last, _MOST_POINTS)
     values = np.array([np.interp(x, *curve) for curve in curves])
     return Band(x, interquartile_mean(values), *bootstrap_interval(values))
-
-
-def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -13,7 +13,7 @@ from rl_estimator.config.resuming import preset_record, resume_with, with_preset
 from rl_estimator.config.schema import Config
 from rl_estimator.config.situation import Settings
 from rl_estimator.config.warmup import left_to_warmup
-from rl_estimator.envs.factory import fitted_to, make_env
+from rl_estimator.envs.factory import fitted_to, on_trial
 from rl_estimator.errors import UserError
 from rl_estimator.interrupts import Interrupts
 from rl_estimator.plans.warm_start import resolve_new
@@ -85,7 +85,7 @@ def _shared(requested: Config, stored: Shared, folder: SeedsFolder) -> Shared:
         resume_with(first, load_config(None, chosen))
     settings, defaults = {**stored.settings, **chosen}, stored.defaults if started else {}
     config = load_config(None, {**defaults, **settings})
-    with contextlib.closing(make_env(config.env)) as env:
+    with on_trial(config.env) as env:
         config = fitted_to(config, env)
         resolved = (resolve if started else resolve_new)(config, env.spec)
     values, undecided = resolved.flat(), left_to_warmup(config, resolved)

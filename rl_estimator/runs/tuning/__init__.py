@@ -1,0 +1,1 @@
+"""A search for better settings, and a fair test of what it finds."""
