@@ -57,6 +57,9 @@ class Collector(Protocol):
     def restore(self, state: Dict[str, Any], rebuild: bool) -> Optional[str]:
         """Takes up a saved state. Returns why the resume is not exact, if it is not."""
 
+    def judge(self, name: str, steps: Arrays) -> Any:
+        """See `Env.judge`."""
+
     def close(self) -> None: ...
 
 
@@ -186,13 +189,8 @@ class LocalCollector:
             return "episodes in progress are not rebuilt, and were cut" if state["playing"] else None
         return self._rebuild_all(state)
 
-    def has(self, name: str) -> bool:
-        """Whether the user's environment has this method."""
-        return self._envs.has(name)
-
-    def ask(self, name: str, *arguments: Any) -> Any:
-        """Calls it on a live training environment."""
-        return self._envs.ask(name, *arguments)
+    def judge(self, name: str, steps: Arrays) -> Any:
+        return self._envs.judge(name, steps)
 
     def close(self) -> None:
         self._envs.close()
@@ -276,7 +274,8 @@ class LocalCollector:
             episode.observation = step.observation
             episode.total_reward += step.reward
         same = all(
-            np.array_equal(array, saved["observation"][name]) for name, array in episode.observation.items()
+            np.array_equal(episode.observation[field.name], saved["observation"][field.name])
+            for field in self._spec.inputs
         )
         if not same or episode.total_reward != saved["total_reward"]:
             return differs

@@ -211,6 +211,15 @@ class ReplayConfig(Section):
     sequence_length: Size = setting(20, "With a core: steps that a sequence learns from.", fixed=True)
     burn_in: Count = setting(4, "With a core: earlier steps that only warm the state.", fixed=True)
     prefill: Texts = setting([], "Episode files put into replay before training.")
+    hindsight: str = setting(
+        "auto",
+        "Also learn from steps as if their goal had been one that was reached. `auto` does where it can.",
+        choices="auto true false",
+    )
+    hindsight_goals: str = setting(
+        "future", "Which of its episode's goals a step may get.", choices="future final episode"
+    )
+    hindsight_share: Fraction = setting(0.8, "Share of a batch that gets such a goal.")
 
 
 class TrainConfig(Section):

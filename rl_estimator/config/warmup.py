@@ -10,6 +10,7 @@ KEYS = ("agent.discount", "exploration.hold_steps", "exploration.warmup_hold_ste
 
 _HORIZONS_AN_EPISODE = 5
 _SHORTEST_HORIZON, _USUAL_HORIZON, _LONGEST_HORIZON = 12.5, 100, 200
+_GOAL_HORIZONS_AN_EPISODE, _LONGEST_GOAL_HORIZON = 2.5, 50
 _LONGEST_HOLD = 32
 _SHARE_SPENT_SEARCHING = 0.1
 
@@ -47,3 +48,9 @@ def choices(config: Config, found: Findings) -> Settings:
         settings["exploration.warmup_hold_steps"] = _LONGEST_HOLD
         settings["exploration.hold_steps"] = _LONGEST_HOLD // 2
     return settings
+
+
+def goal_choices(episode_steps: int) -> Settings:
+    """With hindsight, rewards are always near, and a long horizon only blurs how near."""
+    horizon = min(max(episode_steps / _GOAL_HORIZONS_AN_EPISODE, _SHORTEST_HORIZON), _LONGEST_GOAL_HORIZON)
+    return {"agent.discount": round(1 - 1 / horizon, 3)}

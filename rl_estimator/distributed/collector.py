@@ -11,9 +11,11 @@ from typing import Any, Deque, Dict, List, Optional, Tuple
 import numpy as np
 
 from rl_estimator.acting.collector import Collected, Request
+from rl_estimator.arrays import Arrays
 from rl_estimator.config.schema import Config
 from rl_estimator.distributed import cluster
 from rl_estimator.distributed.worker import RolloutWorker, actor_config
+from rl_estimator.envs.groups import EnvGroup
 from rl_estimator.errors import UserError
 from rl_estimator.plans.run_spec import RunSpec
 
@@ -57,6 +59,7 @@ class RayCollector:
         self._remotes = [_Remote(index) for index in range(actors)]
         self._weights: Any = None
         self._refreshes = -1
+        self._local_env: Optional[EnvGroup] = None
         self._connection = contextlib.ExitStack()
         self._ray = self._connection.enter_context(cluster.connected(config.distributed.address, actors))
         self._worker_class = self._ray.remote(
@@ -113,6 +116,13 @@ class RayCollector:
 
     def restore(self, state: Dict[str, Any], rebuild: bool) -> Optional[str]:
         return "Ray actors begin new episodes"
+
+    def judge(self, name: str, steps: Arrays) -> Any:
+        """On an instance of the learner's own, since the actors' are busy."""
+        if self._local_env is None:
+            self._local_env = self._run.simulators().one(self._config.env)
+            self._connection.callback(self._local_env.close)
+        return self._local_env.judge(name, steps)
 
     def close(self) -> None:
         with self._connection:

@@ -1,6 +1,7 @@
 """One checked interface over old gym, gym 0.26 and gymnasium environments."""
 
 import copy
+import functools
 import inspect
 import logging
 import weakref
@@ -15,17 +16,20 @@ from typing import (
     Optional,
     Sequence,
     Tuple,
+    Union,
 )
 
 import numpy as np
 
 from rl_estimator.arrays import Arrays
+from rl_estimator.envs import goals
 from rl_estimator.envs.failures import SimulatorFailed
 from rl_estimator.envs.info_metrics import EpisodeInfo, InfoTally
 from rl_estimator.envs.spaces import describe
 from rl_estimator.errors import UserError, exit_as_error
 from rl_estimator.interrupts import Stopped, waits_for
 from rl_estimator.specs import ACTION_MASK, EnvSpec
+from rl_estimator.specs.goals import Goals
 
 AS_GIVEN = "as given"  # Among the arrays, on request: the observation before any conversion.
 # Where an environment that resets itself puts the observation that ended the episode.
@@ -94,6 +98,8 @@ class Env:
             env.observation_space, env.action_space, self._reset(0)[1], omit, unscaled
         )
         self._mask = self.spec.mask
+        self._kept_info = self.spec.goals.info if self.spec.goals else ()
+        self._last_info: Mapping[str, Any] = {}
         self._vector = None if as_given else _short_vector(self.spec)
         _OPEN[self._identity] = self
 
@@ -160,20 +166,19 @@ class Env:
         tallied = self._tally.add(info) if self._tally else _NO_INFO
         return _new_tuple(Step, (arrays, reward, terminated, truncated, success, tallied))
 
-    def has(self, name: str) -> bool:
-        """Whether the user's environment, or a wrapper around it, has this method."""
-        return _method(self._env, name) is not None
+    def examine_goals(self, observations: Arrays) -> Goals:
+        """After a step. Raises Unfit."""
+        methods = goals.methods_of(functools.partial(_method, self._env))
+        return goals.examine(methods, observations, self._last_info)
 
-    @waits_for("a method of the environment")
-    def ask(self, name: str, *arguments: Any) -> Any:
-        """Calls that method of the outermost layer that has it. The answer is neither checked nor copied."""
-        method = _method(self._env, name)
-        if method is None:
-            raise UserError(f"The environment has no method {name}().")
+    @waits_for("the environment's compute_reward()")
+    def judge(self, name: str, steps: Arrays) -> Union[np.ndarray, goals.Unfit]:
+        """A failure is returned, since a worker that raises one has ended."""
+        assert self.spec.goals
         try:
-            return method(*arguments)
-        except (StopIteration, SystemExit) as error:
-            raise_as_failure(error, f"{name}()")
+            return goals.judge(_method(self._env, name), name, self.spec.goals, steps)
+        except goals.Unfit as unfit:
+            return unfit
 
     def render(self) -> Any:
         old_style = "mode" in inspect.signature(getattr(self._env, "unwrapped", self._env).render).parameters
@@ -243,6 +248,14 @@ class Env:
         if self._mask is not None and not ended:
             if not self.spec.actions.allows_any(arrays[ACTION_MASK]):
                 raise self._fault("action_mask allows no action, though the episode goes on.")
+        self._last_info = info
+        if self._kept_info:
+            try:
+                arrays.update(goals.info_columns(self._kept_info, info if self._age else {}))
+            except (TypeError, ValueError) as error:
+                raise self._fault(
+                    f"a part of info that compute_reward() reads changed its form: {error}."
+                ) from None
         return {**arrays, AS_GIVEN: observation} if self._as_given else arrays
 
     def _fault(self, cause: str) -> UserError:

@@ -139,3 +139,32 @@ def by_the_clock(observation: Observation) -> np.ndarray:
     """Charges in the four cheapest hours of the day, and discharges in the four dearest."""
     hour = observation["hour"]
     return np.array([1 if 4 <= hour <= 7 else -1 if 16 <= hour <= 19 else 0], np.float32)
+
+
+class BitFlip(gym.Env):  # type: ignore[name-defined]
+    """Turn one row of bits into another, a bit a step (Andrychowicz et al., 2017). A miss costs 1."""
+
+    def __init__(self, bits: int = 15) -> None:
+        row = gym.spaces.MultiBinary(bits)
+        self.observation_space = gym.spaces.Dict(achieved_goal=row, desired_goal=row, observation=row)
+        self.action_space = gym.spaces.Discrete(bits)
+        self._bits = bits
+
+    def reset(self, *, seed: Optional[int] = None, options: Any = None) -> Tuple[Observation, Dict[str, Any]]:
+        super().reset(seed=seed)
+        self._row, self._wanted = self.np_random.integers(0, 2, (2, self._bits)).astype(np.int8)
+        self._flips_left = self._bits
+        return self._observe(), {}
+
+    def step(self, action: int) -> StepResult:
+        self._row[action] = 1 - self._row[action]
+        self._flips_left -= 1
+        is_solved = np.array_equal(self._row, self._wanted)
+        return self._observe(), is_solved - 1.0, is_solved, self._flips_left == 0, {"is_success": is_solved}
+
+    def compute_reward(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: Any) -> np.ndarray:
+        return (achieved_goal == desired_goal).all(axis=-1) - 1.0
+
+    def _observe(self) -> Observation:
+        row = self._row.copy()
+        return {"observation": row, "achieved_goal": row, "desired_goal": self._wanted.copy()}

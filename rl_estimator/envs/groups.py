@@ -74,14 +74,10 @@ class EnvGroup:
         """No step follows for a while."""
         self._streams.rest()
 
-    def has(self, name: str) -> bool:
+    def judge(self, name: str, steps: Arrays) -> Any:
+        """The first environment's verdict on goals. See `Env.judge`."""
         self.open()
-        return self.envs[0].has(name)
-
-    def ask(self, name: str, *arguments: Any) -> Any:
-        """Calls a method of the first environment."""
-        self.open()
-        return self.envs[0].ask(name, *arguments)
+        return self.envs[0].judge(name, steps)
 
     def close(self) -> None:
         """Closes all, even if one of them fails to."""

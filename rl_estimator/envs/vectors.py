@@ -101,11 +101,11 @@ class VectorEnv(Env):
                 turns[index] = Turn(turns[index].step, self._begin(index, *starts[index]))
         return turns
 
-    def has(self, name: str) -> bool:
-        return self._adapters[0].has(name)
+    def examine_goals(self, observations: Arrays) -> Any:
+        return self._adapters[0].examine_goals(observations)
 
-    def ask(self, name: str, *arguments: Any) -> Any:
-        return self._adapters[0].ask(name, *arguments)
+    def judge(self, name: str, steps: Arrays) -> Any:
+        return self._adapters[0].judge(name, steps)
 
     def render(self) -> Any:
         frames = self._env.call("render") if hasattr(self._env, "call") else self._env.render()
@@ -219,11 +219,8 @@ class VectorGroup(EnvGroup):
     def rest(self) -> None:
         self._holder.rest()
 
-    def has(self, name: str) -> bool:
-        return self._holder.has(name)
-
-    def ask(self, name: str, *arguments: Any) -> Any:
-        return self._holder.ask(name, *arguments)
+    def judge(self, name: str, steps: Arrays) -> Any:
+        return self._holder.judge(name, steps)
 
     def close(self) -> None:
         self._played, self._new = set(), set()

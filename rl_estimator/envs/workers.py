@@ -86,14 +86,9 @@ class WorkerGroup(EnvGroup):
     def rest(self) -> None:
         pass
 
-    def has(self, name: str) -> bool:
+    def judge(self, name: str, steps: Arrays) -> Any:
         self.open()
-        self._send(0, "has", name)
-        return self._receive(0)
-
-    def ask(self, name: str, *arguments: Any) -> Any:
-        self.open()
-        self._send(0, "ask", name, *arguments)
+        self._send(0, "judge", name, steps)
         return self._receive(0)
 
     def close(self) -> None:

@@ -16,9 +16,11 @@ from rl_estimator.memory.base import PRIORITY, Contents, Memory
 from rl_estimator.memory.checks import checked_index, checked_rows
 from rl_estimator.ram import require_ram
 from rl_estimator.replay.episodes import Episode
+from rl_estimator.replay.hindsight import Hindsight, Judge
 from rl_estimator.replay.samplers import PrioritizedSampler, make_sampler
 from rl_estimator.replay.windows import clipped_rewards, make_windows
 from rl_estimator.specs import EnvSpec
+from rl_estimator.specs.goals import ACHIEVED, DESIRED
 from rl_estimator.storage.table import Field
 
 FRESH = "fresh_"  # Prefixes what was collected since the round before.
@@ -40,7 +42,10 @@ class EpisodicContents(Contents):
         remedy = "Lower train.updates, train.batch_size or replay.sequence_length."
         require_ram(2 * item_bytes * train.updates * train.batch_size, "The batches of one round", remedy)
         self.store = windows.store
-        self._sampler = make_sampler(windows, config, randomness.generator(config.seed, "sampling"))
+        random = randomness.generator(config.seed, "sampling")  # The sampler saves it.
+        self._sampler = make_sampler(windows, config, random)
+        if spec.goals and config.replay.hindsight != "false":
+            windows.hindsight = Hindsight(config, spec, self.store, random)
         self._spec = spec
         self._normalized = normalized_inputs(config, spec)
         self._counted = np.zeros(streams, np.int64)  # Rows that the running statistics have taken in.
@@ -57,6 +62,15 @@ class EpisodicContents(Contents):
     def is_ready(self) -> bool:
         """Whether there is anything to learn from."""
         return self._sampler.is_ready()
+
+    @property
+    def relabels(self) -> bool:
+        return bool(self._windows.hindsight and self._windows.hindsight.is_on)
+
+    def follow_goals(self, judge: Judge) -> None:
+        """Before each round, and on the thread that steps the environments."""
+        if self._windows.hindsight:
+            self._windows.hindsight.follow(judge)
 
     def reconfigure(self, config: Config) -> None:
         self._windows.reconfigure(config)
@@ -91,16 +105,29 @@ class EpisodicContents(Contents):
         return {**self._sampler.fields(), **{FRESH + name: field for name, field in fresh.items()}}
 
     def next_round(self, env_steps: int) -> Arrays:
-        arrays, agent, columns = self._sampler.sample(env_steps), self._windows.agent, self.store.columns
-        if self._normalized or agent.normalize_rewards:
-            slots = self.store.slots_since(self._counted)
+        arrays = self._sampler.sample(env_steps)
+        if self._normalized or self._windows.agent.normalize_rewards:
+            arrays.update({FRESH + name: array for name, array in self._fresh().items()})
             self._counted = self.store.written.copy()
-            arrays.update({FRESH + field.name: columns[field.name][slots] for field in self._normalized})
-        if agent.normalize_rewards:
-            steps = slots[columns["age"][slots] > 0]
-            arrays[FRESH + "reward"] = clipped_rewards(columns["reward"][steps], agent)
-            arrays[FRESH + "discount"] = np.float32(agent.discount) * ~columns["terminated"][steps]
         return arrays
+
+    def _fresh(self) -> Arrays:
+        """What the running statistics have yet to take in, as batches will show it."""
+        agent, columns = self._windows.agent, self.store.columns
+        slots = self.store.slots_since(self._counted)
+        fresh = {field.name: columns[field.name][slots] for field in self._normalized}
+        if self.relabels and ACHIEVED in fresh and DESIRED in fresh:
+            both = np.concatenate([fresh[ACHIEVED], fresh[DESIRED]])
+            fresh.update({name: both.astype(fresh[name].dtype) for name in (ACHIEVED, DESIRED)})
+        if not agent.normalize_rewards:
+            return fresh
+        if self.relabels:
+            rewards, terminated = self._windows.single_steps(*self.store.steps_since(self._counted))
+        else:
+            steps = slots[columns["age"][slots] > 0]
+            rewards, terminated = columns["reward"][steps], columns["terminated"][steps]
+        discounts = np.float32(agent.discount) * ~terminated
+        return {**fresh, "reward": clipped_rewards(rewards, agent), "discount": discounts}
 
     def read(self, index: Any) -> Arrays:
         first, end = self._windows.span()
@@ -135,16 +162,20 @@ class EpisodicContents(Contents):
         return store.columns["reward"][slots[store.columns["age"][slots] > 0]]
 
     def save(self, folder: Path) -> Dict[str, Any]:
+        hindsight = self._windows.hindsight
         return {
             "store": self.store.save(folder),
             "sampler": self._sampler.save(folder),
             "counted": self._counted,
+            **({"hindsight": hindsight.state()} if hindsight else {}),
         }
 
     def load(self, folder: Path, state: Dict[str, Any]) -> None:
         self.store.load(folder, state["store"])
         self._sampler.load(folder, state["sampler"])
         self._counted = state["counted"]
+        if self._windows.hindsight and "hindsight" in state:
+            self._windows.hindsight.restore(state["hindsight"])
 
     def close(self) -> None:
         del self.store, self._windows, self._sampler

@@ -1,5 +1,7 @@
 """Lays a command over what a folder already holds."""
 
+import dataclasses
+import functools
 import logging
 from typing import Optional
 
@@ -11,9 +13,11 @@ from rl_estimator.config.warmup import left_to_warmup
 from rl_estimator.envs.factory import EnvFn, fitted_to, on_trial
 from rl_estimator.errors import UserError
 from rl_estimator.networks.keras_torso import TorsoFn, require_factory
+from rl_estimator.plans.hindsight import with_hindsight
 from rl_estimator.plans.run_spec import RunSpec
 from rl_estimator.plans.warm_start import resolve_new
 from rl_estimator.specs import EnvSpec
+from rl_estimator.specs.goals import Goals
 from rl_estimator.storage.checkpoints import Checkpoints
 from rl_estimator.storage.run_folder import PathLike, RunFolder
 
@@ -71,11 +75,12 @@ class Planner:
     def _plan_afresh(self, requested: Config) -> RunSpec:
         with on_trial(requested.env, self._env_fn) as env:
             requested = fitted_to(requested, env)
-            config = resolve_new(requested, env.spec)
+            spec = with_hindsight(env, functools.partial(resolve_new, requested))
+            config = resolve_new(requested, spec)
             undecided, preset = left_to_warmup(requested, config), preset_record(requested)
             if config.train.warm_start_from:  # Its warm-up is not random, and the old run has chosen already.
                 undecided = {}
-            run = RunSpec(config, env.spec, env.time_limit, self._env_fn, self._torso_fn, undecided, preset)
+            run = RunSpec(config, spec, env.time_limit, self._env_fn, self._torso_fn, undecided, preset)
         run.torso()
         return run
 
@@ -93,6 +98,11 @@ class Planner:
                 f"The run in {folder.path} has no torso of yours. Leave out torso_fn=, or start anew."
             )
         spec, preset = EnvSpec.from_json(identity["spaces"]), identity.get("preset")
+        spec = dataclasses.replace(spec, goals=Goals.from_json(identity.get("goals")))
+        if requested.replay.hindsight == "true" and spec.goals is None:
+            raise UserError(
+                "This run began without hindsight. Leave out replay.hindsight, or give a new --model_dir."
+            )
         requested = with_preset_as_it_was(requested, preset, stored.defaults_version)
         chosen = chosen_settings(requested)
         return RunSpec(

@@ -34,6 +34,7 @@ class RunSpec(NamedTuple):
             "model_fn": self.has_own_model_fn,
         }
         task = {"spaces": self.spec.to_json(), "time_limit": self.time_limit}
+        task.update({"goals": self.spec.goals.to_json()} if self.spec.goals else {})
         return {**task, "needs": needs, "undecided": self.undecided, "preset": self.preset}
 
     def torso(self) -> Optional[TorsoFn]:

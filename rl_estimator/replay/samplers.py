@@ -67,7 +67,7 @@ class UniformSampler:
         return streams, items
 
     def _gather(self, streams: np.ndarray, items: np.ndarray) -> Arrays:
-        batch = self._windows.gather(streams, items)
+        batch = self._windows.gather(streams, items, may_relabel=True)
         return {name: array.reshape(self._shape + array.shape[1:]) for name, array in batch.items()}
 
 

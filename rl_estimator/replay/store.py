@@ -6,7 +6,7 @@ rises. An episode that ends without `terminated` was cut, and its targets bootst
 """
 
 from pathlib import Path
-from typing import Any, Dict
+from typing import Any, Dict, Tuple
 
 import numpy as np
 
@@ -24,6 +24,7 @@ _FOR_A_ROUND = (
 def row_fields(spec: EnvSpec) -> Dict[str, Field]:
     return {
         **{field.name: Field(field.shape, field.dtype) for field in spec.inputs},
+        **{part.column: Field(part.shape, np.float64) for part in (spec.goals.info if spec.goals else ())},
         "action": Field(spec.actions.agent_shape, spec.actions.agent_dtype),
         "reward": Field((), np.float32),
         "age": Field((), np.int32),
@@ -102,6 +103,14 @@ class Store:
         return np.concatenate(
             [self.slots(s, np.arange(starts[s], self.written[s])) for s in range(self.streams)]
         )
+
+    def steps_since(self, positions: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
+        """The streams and positions of the rows, from these on, that end a step which is kept whole."""
+        starts = np.maximum(positions, self.oldest + 1)
+        rows = [np.arange(start, end) for start, end in zip(starts, self.written)]
+        streams, ends = np.repeat(np.arange(self.streams), [*map(len, rows)]), np.concatenate(rows)
+        is_step = self.columns["age"][self.slots(streams, ends)] > 0
+        return streams[is_step], ends[is_step]
 
     def save(self, folder: Path) -> Dict[str, Any]:
         return {

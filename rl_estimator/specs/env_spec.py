@@ -1,12 +1,14 @@
 """An environment's observations and actions together."""
 
 from dataclasses import asdict, dataclass
+from dataclasses import field as dataclass_field
 from typing import Any, Dict, List, Optional, Tuple
 
 from rl_estimator.arrays import Arrays
 from rl_estimator.errors import UserError
 from rl_estimator.specs.action_spaces import NestedActions, actions_from_json, with_tuples
 from rl_estimator.specs.actions import Actions
+from rl_estimator.specs.goals import Goals
 from rl_estimator.specs.inputs import Input
 
 
@@ -14,6 +16,8 @@ from rl_estimator.specs.inputs import Input
 class EnvSpec:
     inputs: Tuple[Input, ...]  # A mask with an empty path comes from `info`.
     actions: Actions
+    # Set in a run that relabels goals. It is no part of the spaces, so it is neither compared nor exported.
+    goals: Optional[Goals] = dataclass_field(default=None, compare=False, repr=False)
 
     @property
     def observations(self) -> List[Input]:

@@ -82,26 +82,3 @@ def test_a_stuck_worker_ends_after_its_trainer_is_killed():
     while is_running(pid) and time.monotonic() < deadline:
         time.sleep(0.2)
     assert not is_running(pid)
-
-
-class Priced(Walk):
-    def price(self, amount, times):
-        return amount * times + self.walk.age
-
-
-class Opaque:
-    """A wrapper that passes no unknown name inwards, like those of gymnasium 1.x."""
-
-    def __init__(self, env):
-        self.env, self.observation_space, self.action_space = env, env.observation_space, env.action_space
-        self.reset, self.step = env.reset, env.step
-
-
-@pytest.mark.parametrize("in_workers", [False, True])
-def test_a_method_of_the_live_environment_is_reached_through_wrappers(in_workers):
-    spec = made(env_fn=Walk).spec
-    group = make_group(lambda: made(env_fn=lambda: Opaque(Priced())), 2, in_workers)
-    with contextlib.closing(LocalCollector(resolve(load_config(), spec), spec, group)) as collector:
-        collect(collector, 2)
-        assert [collector.has(name) for name in ("price", "cost", "walk")] == [True, False, False]
-        assert collector.ask("price", 3, 10) == 31

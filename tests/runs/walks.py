@@ -74,7 +74,8 @@ def table(folder, names):
     for name in names:
         with np.load(folder / "replay" / name) as part:
             for column in part.files:
-                columns.setdefault(column, {}).update(zip(part["__rows__"].tolist(), part[column].tolist()))
+                cells = [cell.tobytes() for cell in part[column]]  # So that NaN equals itself.
+                columns.setdefault(column, {}).update(zip(part["__rows__"].tolist(), cells))
     return columns
 
 

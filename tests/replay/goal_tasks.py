@@ -1,0 +1,116 @@
+"""Small goal tasks, with `compute_reward` written in each of the ways that people write it."""
+
+import numpy as np
+
+from rl_estimator.envs.registries import import_gym
+
+gym = import_gym()
+
+
+class Plane(gym.Env):
+    """Walk to a point of a 7 by 7 grid within 8 steps."""
+
+    action_space = gym.spaces.Discrete(4)
+
+    def __init__(self, ends_on_success=True):
+        point = gym.spaces.Box(-3, 3, (2,))
+        self.observation_space = gym.spaces.Dict(achieved_goal=point, desired_goal=point, observation=point)
+        self.ends_on_success = ends_on_success
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.goal = self.np_random.integers(-3, 4, (2, 2)).astype(np.float32)
+        self.age = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.age += 1
+        self.place = np.clip(self.place + [[1, 0], [-1, 0], [0, 1], [0, -1]][action], -3, 3).astype(
+            np.float32
+        )
+        is_success = bool((self.place == self.goal).all())
+        info = {"is_success": is_success, **self.info(action)}
+        ends = is_success and self.ends_on_success
+        return self.observe(), self.pay(info), ends, self.age == 8, info
+
+    def observe(self):
+        return {"observation": self.place, "achieved_goal": self.place, "desired_goal": self.goal}
+
+    def info(self, action):
+        return {}
+
+    def pay(self, info):
+        return float(self.compute_reward(self.place, self.goal, info))
+
+    def compute_reward(self, achieved, desired, info):
+        return -1.0 * (np.abs(achieved - desired).sum(axis=-1) > 0)
+
+
+class Unbatched(Plane):
+    """Given a batch, it answers with one number and no complaint."""
+
+    def compute_reward(self, achieved, desired, info):
+        return -float(np.linalg.norm(achieved - desired) > 0)
+
+    def compute_terminated(self, achieved, desired, info):
+        return bool(np.linalg.norm(achieved - desired) == 0)
+
+
+class OnlyBatched(Plane):
+    def pay(self, info):
+        return float(self.compute_reward(self.place[None], self.goal[None], [info])[0])
+
+    def compute_reward(self, achieved, desired, info):
+        return -1.0 * ((achieved[:, 0] != desired[:, 0]) | (achieved[:, 1] != desired[:, 1]))
+
+    def compute_terminated(self, achieved, desired, info):
+        raise NotImplementedError
+
+
+class WithEffort(Plane):
+    def info(self, action):
+        return {"effort": int(action) / 8, "note": "unread"}
+
+    def compute_reward(self, achieved, desired, info):
+        return super().compute_reward(achieved, desired, info) - info["effort"]
+
+
+class WithListOfInfos(WithEffort):
+    def compute_reward(self, achieved, desired, info):
+        effort = info["effort"] if achieved.ndim == 1 else np.array([each["effort"] for each in info])
+        return Plane.compute_reward(self, achieved, desired, info) - effort
+
+
+class WithRareInfo(Plane):
+    def info(self, action):
+        return {"bump": 0.5} if self.age == 3 else {}
+
+    def compute_reward(self, achieved, desired, info):
+        return super().compute_reward(achieved, desired, info) - info.get("bump", 0)
+
+
+class PaysDouble(Plane):
+    def pay(self, info):
+        return 2 * super().pay(info)
+
+
+class IgnoresGoals(Plane):
+    def compute_reward(self, achieved, desired, info):
+        return np.float32(info["is_success"]) - 1
+
+
+class ShowsTheWay(Plane):
+    def observe(self):
+        return {**super().observe(), "observation": self.goal - self.place}
+
+
+class ReadsText(WithEffort):
+    def compute_reward(self, achieved, desired, info):
+        return Plane.compute_reward(self, achieved, desired, info) - (info["note"] == "late")
+
+
+class Unjudged(Plane):
+    compute_reward = None
+
+    def pay(self, info):
+        return info["is_success"] - 1.0
