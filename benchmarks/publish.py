@@ -12,6 +12,7 @@ from typing import Dict
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent))
 
+import decision_tables  # noqa: E402
 import scores_tables  # noqa: E402
 import speed_tables  # noqa: E402
 import suite_tables  # noqa: E402
@@ -22,7 +23,9 @@ _MARKED = re.compile(r"(<!-- tables: (\w+) -->\n).*?(<!-- end of tables -->)", r
 def pages() -> Dict[Path, str]:
     """Each page as it should be."""
     speed = json.loads((HERE / "results" / "speed.json").read_text())["parts"]
-    tables = {**scores_tables.tables(), **suite_tables.tables(), "speed": speed_tables.tables(speed)}
+    tables = {"speed": speed_tables.tables(speed)}
+    for source in (scores_tables, suite_tables, decision_tables):
+        tables.update(source.tables())
     paths = [HERE.parent / "docs" / name for name in ("results.md", "speed.md")]
     texts = {
         path: _MARKED.sub(lambda found: f"{found[1]}\n{tables.pop(found[2])}\n\n{found[3]}", path.read_text())

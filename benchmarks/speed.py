@@ -6,6 +6,7 @@ Parts:
   solved     time from the start of the process until an evaluation passes, on five seeds
   replay     prioritised against uniform replay, and 1M stored steps against 100k
   step       the Estimator's step as a prebuilt callable, against the stock session.run
+  actions    the default agent on 20 action dimensions of 10 choices, against 2
   memory     the LSTM and GTrXL presets
   matmul     the matrix-multiply rate of one core
 
@@ -96,8 +97,7 @@ def solved(options: Options) -> Rows:
         yield preset, {side: (side, partial(_time_task, options, side, preset)) for side in SIDES}
 
 
-def _pairs(options: Options, row: str, pairs: Dict[str, Dict[str, work.Settings]]) -> Rows:
-    base = work.our_row(work.ROWS[row])
+def _pairs(options: Options, base: work.Settings, pairs: Dict[str, Dict[str, work.Settings]]) -> Rows:
     for name, pair in pairs.items():
         variants: Variants = {
             label: ("ours", partial(_time_ours, options, {**base, **changes}, None))
@@ -107,11 +107,15 @@ def _pairs(options: Options, row: str, pairs: Dict[str, Dict[str, work.Settings]
 
 
 def replay(options: Options) -> Rows:
-    return _pairs(options, "dqn_small", work.REPLAY_PAIRS)
+    return _pairs(options, work.our_row(work.ROWS["dqn_small"]), work.REPLAY_PAIRS)
 
 
 def step(options: Options) -> Rows:
-    return _pairs(options, "dqn_single", work.STEP_PAIRS)
+    return _pairs(options, work.our_row(work.ROWS["dqn_single"]), work.STEP_PAIRS)
+
+
+def actions(options: Options) -> Rows:
+    return _pairs(options, work.ACTION_SETTINGS, work.ACTION_PAIRS)
 
 
 def memory(options: Options) -> Rows:
@@ -128,7 +132,7 @@ def matmul(options: Options) -> Rows:
     yield "float32", {"machine": ("sb3", measure)}
 
 
-PARTS = {part.__name__: part for part in (one_core, two_cores, solved, replay, step, memory, matmul)}
+PARTS = {part.__name__: part for part in (one_core, two_cores, solved, replay, step, actions, memory, matmul)}
 
 
 @lru_cache(maxsize=None)
@@ -193,7 +197,8 @@ def merge(path: Path, part: str, name: str, results: Dict[str, Any]) -> None:
 
 
 def parse_options() -> Options:
-    rows = [*work.ROWS, *work.TASKS, *work.REPLAY_PAIRS, *work.STEP_PAIRS, *work.MEMORY_PRESETS, "float32"]
+    pairs = [*work.REPLAY_PAIRS, *work.STEP_PAIRS, *work.ACTION_PAIRS]
+    rows = [*work.ROWS, *work.TASKS, *pairs, *work.MEMORY_PRESETS, "float32"]
     cores = sorted(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     add = parser.add_argument

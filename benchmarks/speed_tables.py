@@ -3,7 +3,7 @@
 from statistics import median
 from typing import Any, Dict, Iterator, List, Optional
 
-from speed_work import MEMORY_PRESETS, REPLAY_PAIRS, ROWS, STEP_PAIRS, TASKS
+from speed_work import ACTION_PAIRS, MEMORY_PRESETS, REPLAY_PAIRS, ROWS, STEP_PAIRS, TASKS
 
 SIDES = {"ours": "rl_estimator", "sb3": "SB3", "sbx": "SBX"}
 PEERS = ["sb3", "sbx"]
@@ -115,7 +115,7 @@ def _solved(parts: Parts) -> str:
     return _table("Seconds to solved", ["Task", "Trainer", "Median", "By seed", "Times ours"], rows)
 
 
-def _pairs(parts: Parts, part: str, pairs: Dict[str, Any], row: str) -> str:
+def _pairs(parts: Parts, part: str, pairs: Dict[str, Any], work: str) -> str:
     rows = []
     for name, pair in pairs.items():
         entries = {label: parts.get(part, {}).get(name, {}).get(label) for label in pair}
@@ -123,17 +123,19 @@ def _pairs(parts: Parts, part: str, pairs: Dict[str, Any], row: str) -> str:
         for label, entry in entries.items():
             share = _ratio(_median(entry, SPEED), base, ".0%")
             rows.append([label, _cell(entry, SPEED), share, _cell(entry, "peak_mb")])
-    return _table(
-        f"{part.title()}: {_label(row)}", [part.title(), "Steps a second", "Share", "Peak MB"], rows
-    )
+    return _table(f"{part.title()}: {work}", [part.title(), "Steps a second", "Share", "Peak MB"], rows)
 
 
 def _replay(parts: Parts) -> str:
-    return _pairs(parts, "replay", REPLAY_PAIRS, "dqn_small")
+    return _pairs(parts, "replay", REPLAY_PAIRS, _label("dqn_small"))
 
 
 def _step(parts: Parts) -> str:
-    return _pairs(parts, "step", STEP_PAIRS, "dqn_single")
+    return _pairs(parts, "step", STEP_PAIRS, _label("dqn_single"))
+
+
+def _actions(parts: Parts) -> str:
+    return _pairs(parts, "actions", ACTION_PAIRS, "the default agent, with ten choices in each dimension")
 
 
 def _memory(parts: Parts) -> str:
@@ -162,5 +164,5 @@ def _origins(parts: Parts) -> str:
 
 
 def tables(parts: Parts) -> str:
-    others = (table(parts) for table in (_two_cores, _solved, _replay, _step, _memory, _origins))
+    others = (table(parts) for table in (_two_cores, _solved, _replay, _step, _actions, _memory, _origins))
     return "\n\n".join(filter(None, [*_one_core(parts), *others]))

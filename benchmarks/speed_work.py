@@ -65,6 +65,8 @@ ROWS = {
     "dqn_single": Row("DQN CartPole 64x64", "dqn", "CartPole-v1", [64, 64], 32, 4, 1, 1024, 1024),
     "td3": Row("TD3 Pendulum 64x64", "td3", "Pendulum-v1", [64, 64], 64, 32, 32, 1024, 256),
     "sac": Row("SAC Pendulum 256x256", "sac", "Pendulum-v1", [256, 256], 256, 32, 32, 256, 64, _WIDE_SAC),
+    # Stable-Baselines3's defaults: ten passes over 2,048 steps.
+    "ppo": Row("PPO CartPole 64x64", "ppo", "CartPole-v1", [64, 64], 64, 2048, 320, 0, 2048),
     "cnn": Row("DQN Nature CNN 84x84x4", "dqn", "frames", [], 32, 32, 8, 128, 64, _NATURE, 10_000),
 }
 
@@ -81,6 +83,16 @@ REPLAY_PAIRS: Dict[str, Dict[str, Settings]] = {
 # What `private_api.prebuild_steps` is worth, on the row with the shortest rounds.
 STEP_PAIRS: Dict[str, Dict[str, Settings]] = {
     "session_run": {"stock session.run": {"env.id": "speed_plain_run:make"}, "prebuilt": {}}
+}
+
+# The default agent on action dimensions of ten choices each.
+ACTION_PAIRS: Dict[str, Dict[str, Settings]] = {
+    "dimensions": {f"{count} dimensions": {"env.kwargs.dimensions": count} for count in (2, 20)}
+}
+ACTION_SETTINGS: Settings = {
+    "env.id": "speed_choices:Choices",
+    "train.env_steps": ENDLESS,
+    "eval.every_steps": 0,
 }
 
 MEMORY_PRESETS = ["dqn_cartpole_lstm", "dqn_cartpole_gtrxl"]
@@ -145,6 +157,9 @@ TASKS = {
 
 def _algorithm_settings(row: Row) -> Tuple[Settings, Settings]:
     """Our settings and the peers', side by side."""
+    if row.algo == "ppo":  # Here SBX can clip gradients, so all sides do.
+        epochs = row.updates * row.batch_size // row.collect_steps
+        return {"agent.max_gradient_norm": 0.5}, {"n_steps": row.collect_steps, "n_epochs": epochs}
     if row.algo == "dqn":
         ours = {
             "agent.double_q": False,
@@ -210,6 +225,13 @@ def our_row(row: Row) -> Settings:
 
 
 def peer_row(row: Row) -> Settings:
+    replay = {
+        "n_steps": 1,
+        "buffer_size": row.capacity,
+        "train_freq": row.collect_steps,
+        "gradient_steps": row.updates,
+        "learning_starts": row.warmup_steps - 1,  # They start once past this step.
+    }
     return {
         "algo": row.algo,
         "env": row.env,
@@ -220,14 +242,10 @@ def peer_row(row: Row) -> Settings:
         "log_every_steps": row.log_every_steps,
         "eval_every_steps": 0,
         "options": {
-            "n_steps": 1,
             "gamma": DISCOUNT,
             "learning_rate": LEARNING_RATE,
-            "buffer_size": row.capacity,
             "batch_size": row.batch_size,
-            "train_freq": row.collect_steps,
-            "gradient_steps": row.updates,
-            "learning_starts": row.warmup_steps - 1,  # They start once past this step.
+            **({} if row.algo == "ppo" else replay),
             **_algorithm_settings(row)[1],
         },
     }

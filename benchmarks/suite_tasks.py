@@ -60,8 +60,8 @@ def _ppo(task: Task, env_steps: int, **rest: Any) -> Task:
     return task._replace(algo="ppo", env_steps=env_steps, most_cost=None, **rest)
 
 
-def _goals(name: str, env_steps: int, aim: float, **arguments: Any) -> Task:
-    return Task({"id": name, "kwargs": arguments}, env_steps, aim, most_cost=None, has_goals=True)
+def _goals(name: str, env_steps: int, aim: float, **env: Any) -> Task:
+    return Task({"id": name, **env}, env_steps, aim, most_cost=None, has_goals=True)
 
 
 _CARTPOLE = _gym("CartPole-v1", 25_000, 490, first_seed=4)
@@ -109,9 +109,9 @@ TASKS: Dict[str, Task] = {
     "ppo_lunar_lander": _ppo(_lander("LunarLander-v2"), 1_000_000),
     "ppo_inventory_5": _ppo(_inventory(products=5), 500_000, aim=0.9),
     "ppo_cartpole_gru": _ppo(Task(_POSITIONS_ONLY, 0, 400, core="gru"), 300_000),
-    "bit_flip": _goals("rl_estimator.envs.applied:BitFlip", 20_000, 0.95, bits=15),
+    "bit_flip": _goals("rl_estimator.envs.applied:BitFlip", 20_000, 0.95, kwargs={"bits": 15}),
     "panda_reach": _goals("panda_gym:PandaReach-v3", 20_000, 0.95),
-    "parking": _goals("highway_env:parking-v0", 100_000, 0.8),
+    "parking": _goals("highway_env:parking-v0", 100_000, 0.8, wrappers=["suite_parking:without_pandas"]),
 }
 
 # What Stable-Baselines3 is run on, with its algorithms for those actions. DDPG is left out in favour of TD3.

@@ -14,7 +14,7 @@ gym = import_gym()
 spaces = gym.spaces
 
 KINDS = ["epsilon_greedy", "noisy_net", "gaussian", "ornstein_uhlenbeck", "parameter_noise", "policy"]
-ALGOS = ["dqn", "ddpg", "td3", "sac", "reinforce"]
+ALGOS = ["dqn", "ddpg", "td3", "sac", "reinforce", "ppo"]
 ACTIONS = {
     "discrete": spaces.Discrete(3),
     "wide": spaces.MultiDiscrete([3] * 7 + [2]),

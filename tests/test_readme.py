@@ -116,3 +116,14 @@ def test_the_estimator_pages_program_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(blocks(ROOT / "docs" / "estimator.md", "python")[0], {})
     assert rle.load_policy("exports/stock").act([0, 0, 0, 0])[0] in (0, 1)
+
+
+@pytest.mark.long
+def test_the_callback_reaches_a_local_mlflow_store(tmp_path, monkeypatch):
+    mlflow = pytest.importorskip("mlflow")
+    monkeypatch.chdir(tmp_path)
+    exec(blocks(ROOT / "docs" / "decisions.md", "python")[0], {})
+    history = mlflow.MlflowClient().get_metric_history(
+        mlflow.last_active_run().info.run_id, "train/return_mean"
+    )
+    assert [point.step for point in history] == [1000, 2000, 3000]

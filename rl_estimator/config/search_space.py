@@ -63,7 +63,10 @@ def load_space(source: SpaceSource, config: Config) -> Space:
             space[key] = _values(key, entry)
             _require_searchable(key, config)
         except UserError as error:
-            raise UserError(f"{places.get(key, '')}{error}") from None
+            # YAML reads [0,9, 0,99] as four whole numbers.
+            has_commas = isinstance(entry, list) and 0 in entry and all(type(x) is int for x in entry)
+            hint = " Write decimals with a point, not a comma." if has_commas else ""
+            raise UserError(f"{places.get(key, '')}{error}{hint}") from None
     unread = [] if _DECIDE_WHAT_IS_READ & set(space) else unread_keys(space, config)
     if unread:
         raise UserError(

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Dict, Iterable, List, Sequence
 
 from rl_estimator.config.schema import KEYS
+from rl_estimator.envs.info_metrics import PREFIX
 from rl_estimator.errors import UserError
 from rl_estimator.reporting.charts import Chart, as_png, as_svg, colour
 from rl_estimator.reporting.markup import figures, table
@@ -20,6 +21,7 @@ _LEARNING = (
     Chart("Evaluation return, by wall time", "eval", "return_mean", "wall_seconds"),
     Chart("Training return", "train", "return_mean"),
     Chart("Training return, by wall time", "train", "return_mean", "wall_seconds"),
+    Chart("Evaluation: share of successes", "eval", "success_rate"),
 )
 _DIAGNOSTICS = (
     Chart("Loss", "train", "loss", logarithmic=True),
@@ -104,6 +106,7 @@ def _page(groups: Sequence[Group], studies: Dict[str, Study]) -> str:
             table(["Run", "Seed", "Return of random actions", "Warnings"], _verdicts(groups, labels)),
             "<h2>Learning</h2>",
             _charts(_LEARNING, groups),
+            _own_metrics(groups, labels),
             "<h2>Settings that differ</h2>",
             _settings(groups, labels),
             "<h2>Diagnostics</h2>",
@@ -154,6 +157,26 @@ def _span(values: Sequence[float], form: str) -> str:
 
 def _charts(charts: Sequence[Chart], groups: Sequence[Group]) -> str:
     return figures((chart.title, as_svg(chart, groups)) for chart in charts if chart.has_data(groups))
+
+
+def _own_metrics(groups: Sequence[Group], labels: Sequence[str]) -> str:
+    records = (record for group in groups for run in group.runs for record in run.records)
+    names = sorted({name for record in records for name in record if name.startswith(PREFIX)})
+    if not names:
+        return ""
+
+    def latest(group: Group, name: str) -> str:
+        band = combine(group.curves("eval", name) or group.curves("train", name))
+        return "–" if band is None else number(band.middle[-1])
+
+    rows = ([label, *(latest(group, name) for name in names)] for label, group in zip(labels, groups))
+    charts = [
+        Chart(f"{where}: {name[len(PREFIX) :]}", kind, name)
+        for name in names
+        for kind, where in (("eval", "Evaluation"), ("train", "Training"))
+    ]
+    header = ["Run", *(f"Latest {html.escape(name[len(PREFIX) :])}" for name in names)]
+    return f"<h2>Your metrics</h2>{table(header, rows)}<p></p>{_charts(charts, groups)}"
 
 
 def _settings(groups: Sequence[Group], labels: Sequence[str]) -> str:

@@ -78,6 +78,8 @@ RUNS.update(
         "keras": (WORLDS + "Largest", "dqn", {**REPLAYS, "network.torso": WORLDS + "normalized_torso"}),
         "half": (WORLDS + "TypedSteering", "td3", {**REPLAYS, "env.kwargs": {"dtype": "float16"}}),
         "unsigned": (WORLDS + "TypedSteering", "td3", {**REPLAYS, "env.kwargs": {"dtype": "uint16"}}),
+        "ppo-gru": (WORLDS + "Menu", "ppo", {"network.core": "gru"}),
+        "ppo-steering": (WORLDS + "Steering", "ppo", {}),
         "one-output": (WORLDS + "Steering", "reinforce", {"agent.baseline": "none"}),
     }
 )

@@ -112,7 +112,9 @@ def test_a_run_that_learns_nothing_says_so_exits_with_zero_and_advises_no_export
 )
 def test_random_episodes_are_played_only_where_warm_up_had_too_few(tmp_path, length, every_steps, played):
     run = rle.Experiment(
-        tiny(None, None, {"eval.every_steps": every_steps, "eval.episodes": 10}),
+        tiny(
+            None, None, {"eval.every_steps": every_steps, "eval.episodes": 10, "env.single_instance": False}
+        ),
         tmp_path,
         lambda: Lottery(length),
     )

@@ -96,8 +96,8 @@ def test_a_run_resumes_exactly_and_exports(tmp_path, said, overrides):
     run.evaluate(episodes=2, record=tmp_path / "episodes.npz")
     assert np.isfinite(run.evaluate(data=tmp_path / "episodes.npz")["td_error"])
     observation = tasks.Plane().reset(seed=0)[0]
-    with rle.load_policy(run.export(tmp_path / "export")) as served, run.policy() as trained:
-        assert served.act(observation) == trained.act(observation)
+    served = rle.load_policy(run.export(tmp_path / "export"))
+    assert served.act(observation)[0] == run.policy().act(observation)[0]
 
 
 def test_a_vector_environment_is_relabelled(tmp_path, said):

@@ -1,6 +1,7 @@
 """Evaluation on another environment than training's, and the user's own metrics."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ import rl_estimator as rle
 from rl_estimator.compat import tf
 from rl_estimator.envs.info_metrics import InfoTally, info_means
 from rl_estimator.errors import UserError
+from rl_estimator.reporting.report import write_report
+from rl_estimator.wording import number
 from tests.runs.shop import SHOP, shop_settings
 from tests.runs.walks import AfterRound, contents, everything, metrics
 
@@ -118,3 +121,14 @@ def test_a_stock_estimator_evaluates_on_the_validation_period(shop_run, tmp_path
         parts.eval_input_fn, checkpoint_path=tf.train.latest_checkpoint(str(shop_run))
     )
     assert scores["return_mean"] == pytest.approx(metrics(shop_run, "eval")[-1]["return_mean"])
+
+
+def test_the_report_shows_the_metrics_and_keeps_their_names_as_text(tmp_path, shop_run):
+    shutil.copytree(shop_run, tmp_path / "run")
+    log = tmp_path / "run" / "metrics.jsonl"
+    name = next(key for key in metrics(tmp_path / "run", "eval")[-1] if key.startswith("info/"))
+    latest = metrics(tmp_path / "run", "eval")[-1][name]
+    log.write_text(log.read_text().replace(name, "info/<b>own</b>"))
+    page = write_report([tmp_path / "run"], tmp_path / "report.html").read_text()
+    assert "Evaluation: &lt;b&gt;own" in page and "<b>" not in page
+    assert f"<td>{number(latest)}</td>" in page.partition("Your metrics")[2].partition("</table>")[0]

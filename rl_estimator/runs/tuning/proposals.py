@@ -1,7 +1,6 @@
 """Asks Optuna which settings to try next. It is told the whole history each time, and stores nothing."""
 
 import contextlib
-import itertools
 import math
 import warnings
 from typing import Any, Dict, Iterator, List, Optional
@@ -13,7 +12,7 @@ from rl_estimator.importing import import_extra
 from rl_estimator.storage.study_folder import Trial
 
 _RANDOM_TRIALS = 8
-_DRAWS_FOR_SOMETHING_NEW = 1000
+_INFORMED_DRAWS, _RANDOM_DRAWS = 10, 1000  # To find settings that have not been tried.
 _DIGITS = 3
 
 
@@ -36,7 +35,7 @@ class Proposer:
             study = self._optuna.create_study(direction="maximize", sampler=sampler)
             study.add_trials(filter(None, map(self._as_optunas, trials)))
             at_random = self._optuna.create_study(sampler=samplers.RandomSampler(seed))
-            for source in (study, *itertools.repeat(at_random, _DRAWS_FOR_SOMETHING_NEW)):
+            for source in _INFORMED_DRAWS * [study] + _RANDOM_DRAWS * [at_random]:
                 drawn = source.ask(self._distributions).params
                 changes = {key: _as_setting(values, drawn[key]) for key, values in self._space.items()}
                 if changes not in tried:
@@ -94,5 +93,5 @@ def _as_setting(values: Values, drawn: Any) -> Any:
         return int(drawn)
     # A few digits read better. They are counted from the range's width, so that 0.999 to 1 keeps its values.
     scale = min(abs(drawn), values.high - values.low) if values.log else values.high - values.low
-    places = _DIGITS - 1 - math.floor(math.log10(scale))
+    places = _DIGITS - math.ceil(math.log10(scale))
     return float(min(max(round(float(drawn), places), values.low), values.high))
