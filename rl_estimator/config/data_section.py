@@ -1,7 +1,43 @@
-"""The settings that say how to read a table of logged steps."""
+"""The settings that say how to read logged steps."""
 
-from rl_estimator.config.types import Section, setting
+from typing import Any, List, Optional
+
+from pydantic import BeforeValidator
+from typing_extensions import Annotated
+
+from rl_estimator.config.types import AS_LIST, Section, setting
+
+
+def _as_name(value: Any) -> Any:
+    """YAML reads a column called 0 as a number."""
+    return str(value) if type(value) is int else value
+
+
+Name = Annotated[str, BeforeValidator(_as_name)]
+Names = Annotated[List[Name], AS_LIST]
 
 
 class DataConfig(Section):
-    reward: str = setting("reward", "The column of rewards.")
+    observation: Names = setting([], "A table's columns of what was known before the action.", fixed=True)
+    action: Names = setting([], "Its columns of actions.", fixed=True)
+    reward: Name = setting("reward", "Its column of rewards.", fixed=True)
+    episode: Optional[Name] = setting(
+        None, "The column that names episodes. Unset: `episode`, or else each row is one.", fixed=True
+    )
+    time: Optional[Name] = setting(None, "The column that orders an episode's rows.", fixed=True)
+    terminated: Optional[Name] = setting(None, "The column that marks an episode's true end.", fixed=True)
+    truncated: Optional[Name] = setting(None, "The column that marks where an episode was cut.", fixed=True)
+    probability: Optional[Name] = setting(None, "The column of the chances that the logged actions had.")
+    action_kind: str = setting(
+        "auto",
+        "`auto` is discrete for text, and for up to 100 different whole numbers.",
+        choices="auto discrete continuous",
+        fixed=True,
+    )
+    categories: Names = setting(
+        [], "Columns that hold categories, though they look like numbers.", fixed=True
+    )
+    decimal: str = setting("auto", "A CSV file's decimal mark.", choices="auto point comma")
+    time_format: Optional[str] = setting(
+        None, "How times are written, such as `%d/%m/%Y`, if that is unclear."
+    )

@@ -1,1 +1,1 @@
-"""Episode files: writing them, and reading them within checked sizes. No TensorFlow."""
+"""Logs: tables, Minari's and D4RL's data sets, and our episode files. No TensorFlow."""

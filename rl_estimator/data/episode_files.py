@@ -7,12 +7,13 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Any, Callable, Dict, Iterable, List, NamedTuple, Tuple
+from typing import Any, Callable, Dict, Iterable, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
 from rl_estimator.arrays import Arrays
 from rl_estimator.data.archive import Archive, Header
+from rl_estimator.data.logged_actions import encode
 from rl_estimator.errors import UserError
 from rl_estimator.ram import require_ram
 from rl_estimator.replay.episodes import Episode
@@ -55,12 +56,13 @@ def write_episodes(path: Path, episodes: List[Episode], spec: EnvSpec) -> None:
         raise UserError(f"Cannot write {path}: {error.strerror}. Choose another file.") from None
 
 
-def read_episodes(paths: Iterable[Any], spec: EnvSpec) -> List[Episode]:
+def read_episodes(paths: Iterable[Any], spec: EnvSpec, is_bounded: bool = True) -> List[Episode]:
+    """`is_bounded` is False for spaces that came from another log, and not from an environment."""
     episodes, held_bytes = [], 0
     for path in paths:
         try:
             with contextlib.closing(Archive(Path(os.path.expanduser(path)))) as archive:
-                file = _EpisodeFile(archive, spec)
+                file = _EpisodeFile(archive, spec, is_bounded)
                 held_bytes += file.needed_bytes()
                 episodes += file.read(held_bytes)
         except (UserError, MemoryError) as error:
@@ -69,16 +71,49 @@ def read_episodes(paths: Iterable[Any], spec: EnvSpec) -> List[Episode]:
     return episodes
 
 
+def stated_spec(path: Path) -> Optional[EnvSpec]:
+    with contextlib.closing(Archive(path)) as archive:
+        _require_version(archive)
+        return _stated_spec(archive) if "spaces" in archive.names else None
+
+
+def arrays_of(path: Path) -> Tuple[Any, Any, Arrays]:
+    """Enough to find the spaces from: observations, actions, and the mask as an `info`."""
+    with contextlib.closing(Archive(path)) as archive:
+
+        def read(name: str) -> np.ndarray:
+            header = archive.header(name)
+            _require_form(name, header, header.shape[1:])
+            if not header.size:
+                raise UserError(f"{name} holds no values.")
+            if name.startswith("observation") and len(header.shape) > 1:
+                return np.zeros((0, *header.shape[1:]), header.dtype)
+            require_ram(4 * header.nbytes, name, "Use fewer episodes.")
+            return archive.read(name)
+
+        def parts(prefix: str) -> Any:
+            names = [name for name in archive.names if name.startswith(f"{prefix}_") and name != ACTION_MASK]
+            if prefix in archive.names or not names:
+                _require_present(archive, [prefix])
+                return read(prefix)
+            keys = [name[len(prefix) + 1 :] for name in names]
+            is_tuple = set(keys) == set(map(str, range(len(keys))))
+            return {int(key) if is_tuple else key: read(name) for key, name in zip(keys, names)}
+
+        info = {ACTION_MASK: read(ACTION_MASK)[0]} if ACTION_MASK in archive.names else {}
+        return parts("observation"), parts("action"), info
+
+
 class _EpisodeFile:
     """Once made, its arrays have the right names, types and row shapes. No large one has been read."""
 
-    def __init__(self, archive: Archive, spec: EnvSpec) -> None:
+    def __init__(self, archive: Archive, spec: EnvSpec, is_bounded: bool) -> None:
         self._archive = archive
         self._spec = spec
         self._inputs = [field.name for field in spec.inputs]
-        self._columns = _columns(spec)
+        self._columns = _columns(spec, is_bounded)
         _require_names(archive, list(self._columns))
-        if "spaces" in archive.names:
+        if "spaces" in archive.names and is_bounded:
             _require_same_spaces(archive, spec)
         self._headers = {name: archive.header(name) for name in self._columns}
         if len(self._headers[_LENGTHS].shape) != 1 or not self._headers[_LENGTHS].size:
@@ -145,14 +180,16 @@ class _EpisodeFile:
         return episodes
 
 
-def _columns(spec: EnvSpec) -> Dict[str, _Column]:
+def _columns(spec: EnvSpec, is_bounded: bool) -> Dict[str, _Column]:
     def column(field: Input) -> _Column:
         row_bytes = int(np.prod(field.shape)) * np.dtype(field.dtype).itemsize
         return _Column(field.shape, functools.partial(field.convert, batched=True), row_bytes)
 
     def action_column(name: str, space: Any) -> _Column:
         # Four bytes a value, once as read and once as joined.
-        return _Column(space.shape, functools.partial(space.encode, name=name), 8 * int(np.prod(space.shape)))
+        return _Column(
+            space.shape, functools.partial(encode, space, name, is_bounded), 8 * int(np.prod(space.shape))
+        )
 
     return {
         _LENGTHS: column(Input(_LENGTHS, "box", (), "int64")),
@@ -163,14 +200,22 @@ def _columns(spec: EnvSpec) -> Dict[str, _Column]:
     }
 
 
-def _require_names(archive: Archive, needed: List[str]) -> None:
-    if "format_version" in archive.names:  # First, since a later version may have other arrays.
+def _require_version(archive: Archive) -> None:
+    if "format_version" in archive.names:
         header = archive.header("format_version")
         is_number = header.shape == () and header.dtype.kind in "biu"
         require_version(archive.read("format_version").item() if is_number else None, FORMAT_VERSION, "It")
-    for name in ("format_version", *needed):
+
+
+def _require_present(archive: Archive, names: List[str]) -> None:
+    for name in names:
         if name not in archive.names:
             raise UserError(f"It has no {name}, only {', '.join(archive.names):.500}.")
+
+
+def _require_names(archive: Archive, needed: List[str]) -> None:
+    _require_version(archive)  # First, since a later version may have other arrays.
+    _require_present(archive, ["format_version", *needed])
     for name in archive.names:
         if name.startswith(("observation", ACTION_MASK)) and name not in needed:
             raise UserError(f"It has {name:.80}, which this environment lacks.")
@@ -195,7 +240,7 @@ def _require_allowed(actions: np.ndarray, masks: np.ndarray, spec: EnvSpec, star
         raise UserError(f"action[{start + allowed.argmin()}] is forbidden by the action_mask before it.")
 
 
-def _require_same_spaces(archive: Archive, spec: EnvSpec) -> None:
+def _stated_spec(archive: Archive) -> EnvSpec:
     header = archive.header("spaces")
     if header.nbytes > 4 * MAX_SPACES_CHARACTERS:
         raise UserError(f"spaces is longer than the limit of {MAX_SPACES_CHARACTERS:,} characters.")
@@ -205,10 +250,15 @@ def _require_same_spaces(archive: Archive, spec: EnvSpec) -> None:
         # NumPy's own decoding fails with SystemError on a code that Unicode lacks.
         codes = archive.read("spaces").astype(header.dtype.newbyteorder("<")).tobytes()
         recorded = EnvSpec.from_json(json.loads(codes.decode("utf-32-le").rstrip("\0")))
-        pairs = zip((recorded.actions, *recorded.inputs), (spec.actions, *spec.inputs))
-        differing = [(str(theirs), ours) for theirs, ours in pairs if theirs != ours]
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        _columns(recorded, True)  # Fails on shapes and types that are none.
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError):
         raise UserError("spaces is not a description that rl_estimator wrote. Leave it out.") from None
-    for theirs, ours in differing:
-        name = getattr(ours, "name", "action")
-        raise UserError(f"Its {name} is {theirs:.500}, and this environment's is {ours!s:.500}.")
+    return recorded
+
+
+def _require_same_spaces(archive: Archive, spec: EnvSpec) -> None:
+    recorded = _stated_spec(archive)
+    for theirs, ours in zip((recorded.actions, *recorded.inputs), (spec.actions, *spec.inputs)):
+        if theirs != ours:
+            name = getattr(ours, "name", "action")
+            raise UserError(f"Its {name} is {theirs!s:.500}, and this environment's is {ours!s:.500}.")

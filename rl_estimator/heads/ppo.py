@@ -34,9 +34,13 @@ class PpoHead(Head):
         advantage = policy_gradients.advantages(
             errors, self.agent.gae_lambda * rows.discount * rows.continues
         )
+        # Where all steps are alike, advantages are the critic's noise, and following it stops exploration.
+        has_signal = tf.maximum(
+            *(policy_gradients.varies(x, rows.valid) for x in (rows.reward, rows.discount))
+        )
         return {
             "log_probability": self._policy.assess(rows.features, rows.action_mask, rows.action)[0],
-            "advantage": policy_gradients.standardized(advantage, rows.valid),
+            "advantage": policy_gradients.standardized(advantage, rows.valid) * has_signal,
             "value": value,
             "return": value + advantage,
         }

@@ -36,6 +36,12 @@ def standardized(values: Tensor, valid: Tensor) -> Tensor:
     return (values - weighted_mean(values, valid)) * tf.rsqrt(_variance(values, valid) + 1e-12)
 
 
+def varies(values: Tensor, valid: Tensor) -> Tensor:
+    """1 unless all are exactly the same, and then 0."""
+    values = values if valid is None else tf.boolean_mask(values, valid > 0)
+    return tf.cast(tf.reduce_max(values) > tf.reduce_min(values), tf.float32)
+
+
 def explained_variance(predicted: Tensor, actual: Tensor, valid: Tensor) -> Tensor:
     """1 - var(actual - predicted) / var(actual), or 0 where `actual` does not vary."""
     total = _variance(actual, valid)

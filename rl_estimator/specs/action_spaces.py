@@ -1,13 +1,14 @@
 """The kinds of action space. The first two are parts, and the third holds parts."""
 
 from dataclasses import asdict, dataclass
-from typing import Any, Dict, List, Optional, Tuple
+from typing import Any, Dict, List, Optional, Sequence, Tuple
 
 import numpy as np
 
 from rl_estimator.errors import UserError
 from rl_estimator.specs.actions import Actions
 from rl_estimator.specs.inputs import Input, Path
+from rl_estimator.specs.labels import codes_of
 
 
 @dataclass(frozen=True)
@@ -18,25 +19,37 @@ class DiscreteActions(Actions):
     start: Tuple[int, ...]
     shape: Tuple[int, ...] = ()
     dtype: str = "int64"
+    labels: Tuple[Tuple[Any, ...], ...] = ()  # A log's own values, words or numbers, for each dimension.
 
     low = high = ()
 
     def to_env(self, action: Any) -> Any:
-        return super().to_env(action) if self.shape else int(action) + self.start[0]
+        return super().to_env(action) if self.shape or self.labels else int(action) + self.start[0]
 
     def value(self, choices: np.ndarray, numbers: np.ndarray) -> Any:
+        if self.labels:
+            own = [labels[choice] for labels, choice in zip(self.labels, choices)]
+            return np.reshape(own, self.shape) if self.shape else own[0]
         values = choices + self.start
         return values.astype(self.dtype).reshape(self.shape) if self.shape else int(values[0])
 
+    def values_of(self, dimension: int) -> Sequence[Any]:
+        start = self.start[dimension]
+        return self.labels[dimension] if self.labels else range(start, start + self.sizes[dimension])
+
     def encode(self, values: Any, name: str) -> np.ndarray:
         """The choices in a batch of the environment's values."""
+        if self.labels and np.shape(values)[1:] == self.shape:
+            columns = np.reshape(values, (len(values), -1)).T
+            codes = [codes_of(column, labels, name) for column, labels in zip(columns, self.labels)]
+            values = np.stack(codes, axis=1).reshape(np.shape(values))
         checked = Input(name, "categorical", self.shape, "int64", sizes=self.sizes, start=self.start)
         return (checked.convert(values, batched=True).reshape(-1, len(self.sizes)) - self.start).astype(
             np.int32
         )
 
     def to_json(self) -> Dict[str, Any]:
-        return {"kind": "discrete", **asdict(self)}
+        return {"kind": "discrete", **stored_fields(self)}
 
 
 @dataclass(frozen=True)
@@ -107,5 +120,14 @@ def actions_from_json(data: Dict[str, Any]) -> Actions:
     return (DiscreteActions if kind == "discrete" else BoxActions)(**fields)
 
 
+def stored_fields(space: Any) -> Dict[str, Any]:
+    """Without labels where there are none, since release 0.1.0 does not know the key."""
+    return {key: value for key, value in asdict(space).items() if key != "labels" or value}
+
+
 def with_tuples(values: Dict[str, Any]) -> Dict[str, Any]:
-    return {key: tuple(value) if isinstance(value, list) else value for key, value in values.items()}
+    return {key: _as_tuple(value) for key, value in values.items()}
+
+
+def _as_tuple(value: Any) -> Any:
+    return tuple(map(_as_tuple, value)) if isinstance(value, list) else value

@@ -1,23 +1,25 @@
 """An environment's observations and actions together."""
 
-from dataclasses import asdict, dataclass
-from dataclasses import field as dataclass_field
+import dataclasses
+from dataclasses import dataclass
 from typing import Any, Dict, List, Optional, Tuple
 
 from rl_estimator.arrays import Arrays
 from rl_estimator.errors import UserError
-from rl_estimator.specs.action_spaces import NestedActions, actions_from_json, with_tuples
+from rl_estimator.specs.action_spaces import NestedActions, actions_from_json, stored_fields, with_tuples
 from rl_estimator.specs.actions import Actions
 from rl_estimator.specs.goals import Goals
 from rl_estimator.specs.inputs import Input
+from rl_estimator.specs.labels import NUMBERS, by_column, vector
 
 
 @dataclass(frozen=True)
 class EnvSpec:
     inputs: Tuple[Input, ...]  # A mask with an empty path comes from `info`.
     actions: Actions
+    columns: Tuple[str, ...] = dataclasses.field(default=(), compare=False)  # Of the table that it came from.
     # Set in a run that relabels goals. It is no part of the spaces, so it is neither compared nor exported.
-    goals: Optional[Goals] = dataclass_field(default=None, compare=False, repr=False)
+    goals: Optional[Goals] = dataclasses.field(default=None, compare=False, repr=False)
 
     @property
     def observations(self) -> List[Input]:
@@ -35,11 +37,30 @@ class EnvSpec:
     def format_version(self) -> int:
         """Of a file that describes these spaces: 1 if release 0.1.0 can read them, so that it still does."""
         has_new_actions = isinstance(self.actions, NestedActions) or self.actions.kind == "multi_discrete"
-        return 2 if has_new_actions or any(field.kind == "unscaled" for field in self.inputs) else 1
+        return (
+            2 if has_new_actions or self.has_labels or any(f.kind == "unscaled" for f in self.inputs) else 1
+        )
+
+    @property
+    def has_labels(self) -> bool:
+        spaces = [*self.inputs, *(part.space for part in self.actions.parts)]
+        return any(getattr(space, "labels", ()) for space in spaces)
+
+    def arranged(self, observation: Any) -> Any:
+        """A table's row, or its columns by name, in the form in which the inputs find their parts."""
+        words = [field.path[0] for field in self.inputs if field.labels and field.path]
+        is_mapping = hasattr(observation, "keys")
+        if not self.columns or not (words or is_mapping) or (is_mapping and NUMBERS[0] in observation):
+            return observation
+        values: Dict[Any, Any] = by_column(observation, self.columns)
+        if self.inputs[0].labels:
+            return values if words else values[self.columns[0]]
+        numbers = vector({name: value for name, value in values.items() if name not in words})
+        return {**values, NUMBERS[0]: numbers} if words else numbers
 
     def flatten(self, observation: Any, action_mask: Any = None, batched: bool = False) -> Arrays:
         """Checked copies of an observation's arrays, by input name."""
-        arrays = {}
+        arrays, observation = {}, self.arranged(observation) if self.columns else observation
         for field in self.inputs:
             if field.kind == "mask" and (action_mask is not None or not field.path):
                 if action_mask is None:
@@ -53,9 +74,13 @@ class EnvSpec:
         return arrays
 
     def to_json(self) -> Dict[str, Any]:
-        return {"inputs": [asdict(field) for field in self.inputs], "actions": self.actions.to_json()}
+        stored = {
+            "inputs": [stored_fields(field) for field in self.inputs],
+            "actions": self.actions.to_json(),
+        }
+        return {**stored, "columns": self.columns} if self.columns else stored
 
     @classmethod
     def from_json(cls, data: Dict[str, Any]) -> "EnvSpec":
         inputs = tuple(Input(**with_tuples(field)) for field in data["inputs"])
-        return cls(inputs, actions_from_json(data["actions"]))
+        return cls(inputs, actions_from_json(data["actions"]), tuple(data.get("columns", ())))

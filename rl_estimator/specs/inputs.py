@@ -9,6 +9,7 @@ import numpy as np
 
 from rl_estimator.arrays import to_array
 from rl_estimator.errors import UserError
+from rl_estimator.specs.labels import codes_of
 
 ACTION_MASK = "action_mask"
 
@@ -27,9 +28,12 @@ class Input:
     sizes: Tuple[int, ...] = ()  # Categorical: how many values each element takes.
     start: Tuple[int, ...] = ()  # Categorical: the lowest of them.
     scale: float = 1.0  # Image: its brightest value.
+    labels: Tuple[str, ...] = ()  # A table's category: the word for each code. `convert` takes the words.
 
     def convert(self, value: Any, batched: bool = False) -> np.ndarray:
         """A checked copy of one value, or of a batch of them."""
+        if self.labels:
+            value = codes_of(value, self.labels, self.name)
         if self.kind == "box" and not batched and type(value) is np.ndarray and value.dtype == self.dtype:
             if value.shape == self.shape and float(np.vdot(value, value)) < 1e30:
                 return value.copy()

@@ -48,6 +48,14 @@ def test_gae_by_hand_with_a_termination_a_time_out_and_the_rollouts_end():
     assert_close(found["log_probability"], [log(0.5)] * 5)
 
 
+@pytest.mark.parametrize("last_discount, moves", [(0.5, False), (0, True)])
+def test_steps_that_are_all_alike_do_not_move_the_policy(last_discount, moves):
+    heads = LinearHeads("ppo", {}, discrete(2), 1, {"critic/output/kernel": 0.25})
+    seen = {"features": [[1], [5], [2]], "next_features": [[5], [2], [7]], "continues": [1, 1, 0]}
+    given = rows([0] * 3, reward=[-1] * 3, discount=[0.5, 0.5, last_discount], **seen)
+    assert heads.run(heads.online.prepare(given))["advantage"].any() == moves
+
+
 def test_the_clipped_loss_and_where_it_has_no_gradient():
     arguments = [log(1.5), log(1.5), log(0.5), log(0.5), log(1.1)], [2, -2, 2, -2, 2], 0.2
     assert_close(compute(policy_gradients.clipped_surrogate, *arguments), [-2.4, 3, -1, 1.6, -2.2])

@@ -1,0 +1,108 @@
+"""Reads logs of any kind. docs/logs.md lists the kinds."""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import Any, Dict, Iterable, Iterator, List, Optional
+
+from rl_estimator.config.schema import Config
+from rl_estimator.data.episode_files import arrays_of, read_episodes, stated_spec
+from rl_estimator.data.hdf5 import MINARI_FILE, read_hdf5
+from rl_estimator.data.log import Log, from_episodes, joined
+from rl_estimator.data.recorded import as_log, implied_spec
+from rl_estimator.data.tables import read_tables
+from rl_estimator.errors import UserError
+from rl_estimator.replay.episodes import Episode
+from rl_estimator.specs import EnvSpec
+
+_TABLES = (".csv", ".tsv", ".txt", ".gz", ".parquet", ".pq")
+_HDF5 = (".hdf5", ".h5", ".hdf")
+_OTHERS = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".pkl", ".pickle", ".arrow", ".feather")
+
+
+def read_log(
+    paths: Iterable[Any], config: Config, spec: Optional[EnvSpec] = None, is_bounded: bool = True
+) -> Log:
+    """Without `spec`, the spaces come from the data. `is_bounded` refuses actions beyond a spec's bounds."""
+    files = [file for path in paths for file in _files(path)]
+    tables = [file for file in files if file.suffix.lower() in _TABLES]
+    recorded = {}
+    for file in (file for file in files if file.suffix.lower() in _HDF5):
+        with _refusing(file):
+            recorded[file] = read_hdf5(file)
+    own = [file for file in files if file not in tables and file not in recorded]
+    if spec is None and (recorded or own):
+        spec = _spec_of(recorded, own, config)
+    logs = [read_tables(tables, config.data, spec, is_bounded)] if tables else []
+    for file in list(recorded):
+        assert spec is not None
+        with _refusing(file):
+            logs.append(as_log(recorded.pop(file), spec, is_bounded))
+    if own and spec:
+        logs.append(from_episodes(spec, read_episodes(own, spec, is_bounded)))
+    return joined(logs)
+
+
+def read_as_episodes(
+    paths: Iterable[Any], config: Config, spec: EnvSpec, is_bounded: bool = True
+) -> Iterable[Episode]:
+    """Episode files keep all that they hold: a terminal observation, and rewards of 64 bits."""
+    paths = list(paths)
+    if any(
+        Path(path).suffix.lower() in _TABLES + _HDF5 + _OTHERS or _expanded(path).is_dir() for path in paths
+    ):
+        return read_log(paths, config, spec, is_bounded).each_episode()
+    return read_episodes(paths, spec, is_bounded)
+
+
+def _expanded(path: Any) -> Path:
+    return Path(os.path.expanduser(path))
+
+
+def _files(given: Any) -> List[Path]:
+    path = _expanded(given)
+    if not path.exists():
+        remote = " Only local files are read." * (":/" in str(given))
+        raise UserError(f"The log {given} does not exist. Check the path.{remote}")
+    if path.suffix.lower() in _OTHERS:
+        raise UserError(f"{path} is of a kind that cannot be read. Save it as CSV UTF-8, or as Parquet.")
+    if path.is_file():
+        return [path]
+    if not path.is_dir():  # Opening a pipe would wait for a writer.
+        raise UserError(f"{path} is not a regular file.")
+    minari = [file for file in (path / "data" / MINARI_FILE, path / MINARI_FILE) if file.is_file()]
+    found = minari[:1] or sorted(path.glob("*.parquet"))
+    if not found:
+        raise UserError(
+            f"The folder {path} has neither Parquet files nor Minari's {MINARI_FILE}. Name the files, or "
+            "write the Minari data set with data_format='hdf5'."
+        )
+    return found
+
+
+def _spec_of(recorded: Dict[Path, Any], own: List[Path], config: Config) -> EnvSpec:
+    observations = [arrays.observations for arrays in recorded.values()]
+    actions = [arrays.actions for arrays in recorded.values()]
+    info: Dict[str, Any] = {}
+    for file in own:
+        with _refusing(file):
+            stated = stated_spec(file)
+            if stated:
+                return stated
+            seen, taken, info = arrays_of(file)
+            observations.append(seen)
+            actions.append(taken)
+    with _refusing([*recorded, *own][0]):
+        spaces = next((arrays.spaces for arrays in recorded.values()), (None, None))
+        try:
+            return implied_spec(observations, actions, config, spaces, info)
+        except (KeyError, IndexError, AttributeError):
+            raise UserError("The other files have other observations or actions.") from None
+
+
+@contextlib.contextmanager
+def _refusing(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"The log {file} is refused. {error} See docs/logs.md.") from None

@@ -1,0 +1,59 @@
+"""A table's own words and columns, in place of the codes and vectors that networks take."""
+
+from typing import Any, Dict, Mapping, Sequence
+
+import numpy as np
+
+from rl_estimator.errors import UserError, suggest
+
+NUMBERS = (0,)  # The path of the vector of numbers, in an observation that also has words.
+FLAGS = {
+    **dict.fromkeys(("true", "yes", "t", "y", "on"), 1.0),
+    **dict.fromkeys(("false", "no", "f", "n", "off"), 0.0),
+}
+
+
+def plain(word: str) -> str:
+    """Names and words that differ only in this way are the same."""
+    return " ".join(word.split()).lower()
+
+
+def codes_of(values: Any, labels: Sequence[Any], name: str) -> np.ndarray:
+    """The place of each value among `labels`, in the shape of `values`."""
+    given, by_word = np.asarray(values, object), {_word(label): code for code, label in enumerate(labels)}
+    codes = np.array([by_word.get(_word(value), -1) for value in given.flat], np.int64)
+    if (codes < 0).any():
+        unknown = given.flat[codes.argmin()]
+        hint = suggest(_word(unknown)[:80], map(str, labels))
+        raise UserError(f"{name} holds {unknown!r:.80}, which the log did not have.{hint}")
+    return codes.reshape(given.shape)
+
+
+def by_column(observation: Any, columns: Sequence[str]) -> Dict[str, Any]:
+    """From a mapping, a row in the order of `columns`, or a batch of such rows."""
+    if hasattr(observation, "keys"):
+        for name in columns:
+            if name not in observation:
+                raise UserError(f"The observation lacks {name}. Give these columns: {', '.join(columns)}.")
+        return {name: observation[name] for name in columns}
+    rows = np.asarray(observation, object)
+    if rows.ndim not in (1, 2) or rows.shape[-1] != len(columns):
+        raise UserError(f"Give the observation as a mapping or a row of these columns: {', '.join(columns)}.")
+    return {name: rows[..., index].tolist() for index, name in enumerate(columns)}
+
+
+def vector(values: Mapping[str, Any]) -> np.ndarray:
+    """Columns side by side. Flags may be words, as in the table."""
+    columns = [np.asarray(value, object) for value in values.values()]
+    if len({column.shape for column in columns}) > 1:
+        raise UserError(f"The columns {', '.join(values)} must have one length.")
+    return _as_number(np.stack(columns, axis=-1))
+
+
+_as_number = np.frompyfunc(lambda x: FLAGS.get(plain(x), x) if isinstance(x, str) else x, 1, 1)
+
+
+def _word(value: Any) -> str:
+    if isinstance(value, (float, np.floating)) and float(value).is_integer():
+        value = int(value)
+    return plain(value.decode(errors="replace") if isinstance(value, bytes) else str(value))
