@@ -13,7 +13,7 @@ LAYERS = """
     errors wording importing ram arrays randomness schedules interrupts processes guard program process_setup
     numpy_version specs config storage envs replay data acting reporting
     compat private_api session_setup ops networks heads agent memory inference plans distributed hooks
-    estimator exporting runs loading serving cli
+    estimator exporting estimating runs loading serving cli
 """.split()
 
 

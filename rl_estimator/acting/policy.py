@@ -1,15 +1,13 @@
 """A trained policy, the same over a checkpoint, a SavedModel or an ONNX file."""
 
-from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple
+from typing import Any, Dict, List, Optional, Sequence, Tuple
 
 import numpy as np
 
+from rl_estimator.acting.words import Predictor, holds_text, with_words
 from rl_estimator.arrays import Arrays
 from rl_estimator.errors import UserError, suggest
 from rl_estimator.specs import EnvSpec, Input
-
-# Takes checked batches by input name and the names of the wanted outputs; gives those outputs by name.
-Predictor = Callable[[Arrays, Sequence[str]], Arrays]
 
 
 def _shape(value: Any) -> Tuple[int, ...]:
@@ -27,8 +25,8 @@ class Policy:
 
     def __init__(self, predictor: Predictor, description: Dict[str, Any]) -> None:
         self.description = description
-        self._predictor = predictor
         self._spec = EnvSpec.from_json(description["spaces"])
+        self._predictor = with_words(predictor, self._spec, holds_text(description["inputs"]))
         self._state = Input("state", "box", (description["state_size"],), "float32")
         self._inputs = [*self._spec.inputs, *([self._state] if self.state_size else [])]
         self._action_names = [part.name for part in self._spec.actions.parts]
@@ -36,6 +34,11 @@ class Policy:
     @property
     def state_size(self) -> int:
         return self._state.shape[0]
+
+    @property
+    def words(self) -> Dict[str, Sequence[str]]:
+        """For each input that is a table's column of text, the values that it may have."""
+        return {field.name: field.labels for field in self._spec.inputs if field.labels}
 
     @property
     def output_names(self) -> List[str]:
@@ -65,7 +68,7 @@ class Policy:
         outputs: Optional[Sequence[str]] = None,
     ) -> Arrays:
         """The named `outputs`, or all of `output_names`, for one observation or a batch."""
-        first = self._spec.observations[0]
+        first, observation = self._spec.observations[0], self._spec.arranged(observation)
         shape = _shape(first.pick(observation))
         batched = len(shape) == len(first.shape) + 1
         inputs = self._spec.flatten(observation, action_mask, batched)

@@ -14,7 +14,11 @@ def env_actions(actions: Actions, action: Tensor) -> Tensors:
         choices = tf.gather(actions.combinations(), choices)
     outputs = {}
     for name, _, space, own_choices, own_numbers in actions.parts:
-        if space.sizes:
+        if space.sizes and space.labels:
+            starts = np.cumsum((0, *space.sizes[:-1]), dtype=np.int32)
+            labels = tf.constant([label for own in space.labels for label in own], space.dtype)
+            values = tf.gather(labels, _columns(choices, own_choices) + starts)
+        elif space.sizes:
             values = tf.cast(_columns(choices, own_choices), tf.int64) + np.int64(space.start)
         else:
             values = _within_bounds(_columns(numbers, own_numbers), space)

@@ -1,5 +1,6 @@
 """usage: rl-estimator evaluate --model_dir=DIR [--checkpoint=best|latest|all|ENV_STEPS] [--episodes=N]
     [--set=env.kwargs.NAME=VALUE]... [--env=ID] [--baseline=random|module:callable|PATH]
+    [--data=LOG]... [--estimate]
 
 Plays greedy episodes, from seeds that neither training nor the choice of the best checkpoint used.
 On the parent of several seeds, it scores each and then all together.
@@ -35,12 +36,14 @@ def define_flags(flags: Any) -> None:
     absl_flags.DEFINE_multi_string(
         "data", None, "Score on this file's episodes, and play none. May be repeated.", flag_values=flags
     )
+    text = "With --data: estimate what the policy would earn there, beside what the log did."
+    absl_flags.DEFINE_boolean("estimate", False, text, flag_values=flags)
     for name, text in {
         "baseline": "Compare on the same episodes with random, module:callable, a run or an export.",
         "env": "Score on this environment, which must have the same spaces. The run is not changed.",
     }.items():
         absl_flags.DEFINE_string(name, None, text, flag_values=flags)
-    text = "env.kwargs.NAME=VALUE, or another key of the environment. It wins over eval.env_kwargs."
+    text = "env.kwargs.NAME=VALUE, or another key of the environment. With --data, data.KEY=VALUE."
     absl_flags.DEFINE_multi_string("set", [], text, flag_values=flags)
 
 
@@ -64,7 +67,9 @@ def _results(flags: Any, model_dir: Any) -> Iterator[Dict[str, Any]]:
     if flags.record and not flags.record.endswith(".npz"):
         raise UserError(f"--record is {flags.record}. End its name in .npz.")
     overrides = {**({} if flags.env is None else {"env.id": flags.env}), **parse_assignments(flags.set)}
-    options = {name: flags[name].value for name in ("seed", "video", "record", "data", "baseline")}
+    options = {
+        name: flags[name].value for name in ("seed", "video", "record", "data", "baseline", "estimate")
+    }
 
     def evaluate(checkpoint: Any) -> Dict[str, Any]:
         RunFolder(model_dir).identity()  # A wrong path need not wait for TensorFlow.
@@ -106,7 +111,10 @@ def _results_of_seeds(flags: Any, model_dir: str) -> Iterator[Dict[str, Any]]:
 
 def _sentences(result: Dict[str, Any]) -> str:
     from rl_estimator.acting.baselines import describe_gain
+    from rl_estimator.reporting.logged import describe_logged
 
+    if "action_agreement" in result:
+        return describe_logged(result)
     own = [
         f"{name} {number(value)}"
         + (f" (baseline {number(result['baseline_' + name])})" if "baseline_" + name in result else "")
@@ -126,9 +134,8 @@ def _scores(result: Dict[str, Any]) -> str:
             f"mean {number(result['return_mean'])}"
         )
     low, high = result["return_ci95"]
-    logged = "action_agreement" in result
     parts = [
-        f"step {result['env_steps']:,}: {'logged ' * logged}return {number(result['return_mean'])} "
+        f"step {result['env_steps']:,}: return {number(result['return_mean'])} "
         f"(95% interval {number(low)} to {number(high)}) over {result['episodes']} episodes",
         f"length {result['length_mean']:.1f}",
         f"loss {result['loss']:.3g}",
@@ -137,6 +144,4 @@ def _scores(result: Dict[str, Any]) -> str:
         parts.append(f"success {result['success_rate']:.0%}")
     if result["episodes_cut"]:
         parts.append(f"{result['episodes_cut']} cut at eval.max_episode_steps")
-    if logged:
-        parts += [f"value error {result['value_error']:.3g}", f"agreement {result['action_agreement']:.0%}"]
     return ", ".join([f"seed {result['seed']}", *parts] if "seed" in result else parts)

@@ -1,6 +1,8 @@
-"""usage: rl-estimator train --model_dir=DIR [--config=PRESET|FILE] [--env=ID] [--set=section.key=VALUE]...
+"""usage: rl-estimator train --model_dir=DIR [--config=PRESET|FILE] [--env=ID] [--data=LOG]...
+    [--set=section.key=VALUE]...
 
-Trains an agent. In a folder that holds a run, it resumes, and needs no other flag.
+Trains an agent, in an environment or from logs.
+In a folder that holds a run, it resumes, and needs no other flag.
 Later sources win: the algorithm's defaults, --config, the named flags, --set.
 """
 
@@ -14,7 +16,13 @@ from rl_estimator.errors import UserError
 from rl_estimator.reporting.verdict import has_failed
 from rl_estimator.wording import number
 
-_KEY_BY_FLAG = {"env": "env.id", "algo": "agent.algo", "seed": "seed", "env_steps": "train.env_steps"}
+_KEY_BY_FLAG = {
+    "env": "env.id",
+    "algo": "agent.algo",
+    "seed": "seed",
+    "env_steps": "train.env_steps",
+    "data": "data.files",
+}
 
 
 def define_flags(flags: Any) -> None:
@@ -34,6 +42,8 @@ def define_run_flags(flags: Any) -> None:
         "env_steps": "The run's total of environment steps.",
     }.items():
         absl_flags.DEFINE_string(name, None, text, flag_values=flags)
+    text = "A log to learn from: CSV, Parquet, Minari, D4RL or an episode file. May be repeated."
+    absl_flags.DEFINE_multi_string("data", None, text, flag_values=flags)
     absl_flags.DEFINE_multi_string(
         "set", [], "section.key=VALUE, for any key of docs/config.md. May be repeated.", flag_values=flags
     )
@@ -65,7 +75,8 @@ def run(flags: Any, arguments: List[str]) -> None:
 
     from rl_estimator.runs.experiment import Experiment
 
-    _print_summary(Experiment(config, model_dir).train(), model_dir)
+    experiment = Experiment(config, model_dir)
+    _print_summary(experiment.train(), experiment.config, model_dir)
 
 
 def _parse_seeds(text: str) -> List[int]:
@@ -83,19 +94,20 @@ def _train_seeds(config: Any, model_dir: str, seeds: Optional[List[int]]) -> Non
     failures = train_seeds(config, model_dir, seeds)
     for seed in (seed for seed, failure in failures.items() if not failure):
         facts = Checkpoints(SeedsFolder(model_dir).run(seed).path).all()[-1].manifest()
-        print(f"Seed {seed}: {_extent(facts)}. {_best(facts)}".strip())
+        is_on_logs = bool(facts["config"].get("data", {}).get("files"))
+        print(f"Seed {seed}: {_extent(facts, is_on_logs)}. {_best(facts)}".strip())
     failed = [f"\n  seed {seed}: {failure}" for seed, failure in failures.items() if failure]
     if failed:
         raise UserError(
             f"{len(failed)} of {len(failures)} seeds failed. The same command resumes them.{''.join(failed)}"
         )
     print("Next:")
-    print(" ", command_line("evaluate", f"--model_dir={model_dir}"))
+    print(" ", _evaluation(config, model_dir))
     print(" ", command_line("report", model_dir, "--out=report.html"))
 
 
-def _print_summary(result: Dict[str, Any], model_dir: str) -> None:
-    print(f"Trained for {_extent(result)}, in {result['wall_seconds']:.1f} s.")
+def _print_summary(result: Dict[str, Any], config: Any, model_dir: str) -> None:
+    print(f"Trained for {_extent(result, config.learns_from_logs)}, in {result['wall_seconds']:.1f} s.")
     if result["best"]:
         print(_best(result))
     if result["random_return"] is not None:
@@ -104,12 +116,18 @@ def _print_summary(result: Dict[str, Any], model_dir: str) -> None:
         return
     export_dir = os.path.join("exports", os.path.basename(os.path.abspath(model_dir)))
     print("Next:")
-    print(" ", command_line("evaluate", f"--model_dir={model_dir}"))
+    print(" ", _evaluation(config, model_dir))
     print(" ", command_line("export", f"--model_dir={model_dir}", f"--export_dir={export_dir}"))
 
 
-def _extent(result: Dict[str, Any]) -> str:
-    return f"{result['env_steps']:,} steps and {result['updates']:,} updates"
+def _evaluation(config: Any, model_dir: str) -> str:
+    logs = [] if config.env.id else [f"--data={path}" for path in config.data.files]
+    return command_line("evaluate", f"--model_dir={model_dir}", *logs, *["--estimate"] * bool(logs))
+
+
+def _extent(result: Dict[str, Any], is_on_logs: bool) -> str:
+    updates = f"{result['updates']:,} updates"
+    return updates if is_on_logs else f"{result['env_steps']:,} steps and {updates}"
 
 
 def _best(result: Dict[str, Any]) -> str:

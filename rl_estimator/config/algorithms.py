@@ -47,6 +47,8 @@ _PPO = (
     "train.batch_size",
 )
 
+_IQL = (*_TD, "agent.actor_learning_rate", "agent.twin_critics", "agent.expectile", "agent.advantage_weight")
+
 _DISCRETE, _CONTINUOUS = ("discrete", "multi_discrete"), ("continuous",)
 _ANY = (*_DISCRETE, *_CONTINUOUS, "mixed")
 _DETERMINISTIC = Algorithm(
@@ -64,7 +66,16 @@ ALGORITHMS = {
         "rl_estimator.heads.reinforce:ReinforceHead", _ANY, ("policy",), _REINFORCE, "episodes"
     ),
     "ppo": Algorithm("rl_estimator.heads.ppo:PpoHead", _ANY, ("policy",), _PPO, "rollouts"),
+    "bc": Algorithm("rl_estimator.heads.cloning:CloningHead", _ANY, ("policy",), ("train.batch_size",)),
+    "cql": Algorithm(
+        "rl_estimator.heads.cql:CqlHead", _DISCRETE, ("epsilon_greedy",), (*_DQN, "agent.conservatism")
+    ),
+    "td3_bc": Algorithm(
+        "rl_estimator.heads.td3_bc:Td3BcHead", _CONTINUOUS, ACTION_NOISE, (*_DDPG, "agent.departure")
+    ),
+    "iql": Algorithm("rl_estimator.heads.iql:IqlHead", _ANY, ("policy",), _IQL),
 }
+FOR_LOGS = ("bc", "cql", "td3_bc", "iql")
 SETTINGS_OF_SOME = tuple(sorted({key for known in ALGORITHMS.values() for key in known.settings}))
 
 SETTINGS_BY_EXPLORATION = {
@@ -90,7 +101,9 @@ def algorithm(name: str) -> Algorithm:
     )
 
 
-def usual_algorithm(actions: Actions) -> str:
+def usual_algorithm(actions: Actions, on_logs: bool = False) -> str:
+    if on_logs:
+        return {"continuous": "td3_bc", "mixed": "iql"}.get(actions.kind, "cql")
     return "sac" if actions.dimensions else "dqn"
 
 

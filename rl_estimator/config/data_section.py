@@ -5,7 +5,7 @@ from typing import Any, List, Optional
 from pydantic import BeforeValidator
 from typing_extensions import Annotated
 
-from rl_estimator.config.types import AS_LIST, Section, setting
+from rl_estimator.config.types import AS_LIST, Section, Size, setting
 
 
 def _as_name(value: Any) -> Any:
@@ -18,6 +18,8 @@ Names = Annotated[List[Name], AS_LIST]
 
 
 class DataConfig(Section):
+    files: Annotated[List[str], AS_LIST] = setting([], "Logs to learn from, and no environment: `--data`.")
+    updates: Size = setting(20_000, "The length of a run on logs.")
     observation: Names = setting([], "A table's columns of what was known before the action.", fixed=True)
     action: Names = setting([], "Its columns of actions.", fixed=True)
     reward: Name = setting("reward", "Its column of rewards.", fixed=True)

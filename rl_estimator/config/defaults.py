@@ -2,11 +2,14 @@
 
 from typing import List
 
-from rl_estimator.config import defaults_1, defaults_2, rollout_defaults
+from rl_estimator.config import defaults_1, defaults_2, log_defaults, rollout_defaults
 from rl_estimator.config.algorithms import ACTION_NOISE, ALGORITHMS, algorithm, explorations, usual_algorithm
 from rl_estimator.config.situation import Layer, Rule, Settings, Situation
 
-LAYERS_BY_VERSION = [[*defaults_1.LAYERS, *rollout_defaults.LAYERS], defaults_2.LAYERS]
+LAYERS_BY_VERSION = [
+    [*defaults_1.LAYERS, *rollout_defaults.LAYERS],
+    [*defaults_2.LAYERS, *log_defaults.LAYERS],
+]
 
 _TD3_ONLY = (
     "agent.twin_critics",
@@ -25,8 +28,8 @@ _TD3_ONLY = (
 def algorithm_for(run: Situation) -> str:
     """For a run that names none."""
     assert run.spec is not None
-    if run.spec.actions.kind != "continuous":
-        return usual_algorithm(run.spec.actions)
+    if run.spec.actions.kind != "continuous" or run.plain.learns_from_logs:
+        return usual_algorithm(run.spec.actions, run.plain.learns_from_logs)
     means_td3 = run.sets(*_TD3_ONLY) or run.plain.exploration.kind in ACTION_NOISE
     return "td3" if means_td3 or run.plain.defaults_version == 1 else "sac"
 

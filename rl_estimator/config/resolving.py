@@ -29,7 +29,8 @@ def resolve(config: Config, spec: EnvSpec) -> Config:
     chosen = chosen_settings(config)
     resolved = _completed(config, chosen, spec)
     refusal = _refusal(resolved, spec)
-    if refusal and "defaults_version" not in chosen:  # New defaults never cost a command its validity.
+    if refusal and "defaults_version" not in chosen and not config.learns_from_logs:
+        # New defaults never cost a command its validity.
         released = {**chosen, "defaults_version": 1}
         resolved = _completed(build(released), released, spec)
         refusal = _refusal(resolved, spec) and refusal
@@ -57,12 +58,15 @@ def ignored_settings(requested: Config, resolved: Config) -> List[str]:
 
 
 def _completed(config: Config, chosen: Settings, spec: EnvSpec) -> Config:
-    total, decay_part = config.train.env_steps, 5 if config.defaults_version == 1 else 10
+    total = config.data.updates if config.learns_from_logs else config.train.env_steps
+    decay_part = 5 if config.defaults_version == 1 else 10
     filled = {
         "agent.algo": config.agent.algo or algorithm_for(Situation(config, chosen, spec)),
         "agent.schedule_steps": config.agent.schedule_steps or total,
         "exploration.decay_steps": config.exploration.decay_steps or max(1, total // decay_part),
     }
+    if config.learns_from_logs:
+        filled["train.env_steps"] = total
     if config.eval.min_steps is None:
         filled["eval.min_steps"] = 0 if "eval.episodes" in chosen else _USUAL_EVAL_STEPS
     return build({**chosen, **filled}, spec)
@@ -81,7 +85,7 @@ def _rules(config: Config, actions: Actions) -> Iterator[Tuple[bool, str]]:
     yield (
         actions.kind not in takes,
         f"{algo} needs {takes[0]} actions, and these are {actions.kind}. "
-        f"Use --algo={usual_algorithm(actions)}.",
+        f"Use --algo={usual_algorithm(actions, config.learns_from_logs)}.",
     )
     yield (
         config.exploration.kind not in kinds,
@@ -99,7 +103,7 @@ def _rules(config: Config, actions: Actions) -> Iterator[Tuple[bool, str]]:
         ("distribution", agent.distribution != "none"),
     ):
         yield (
-            used and algo != "dqn" and ":" not in algo,
+            used and algo not in ("dqn", "cql") and ":" not in algo,
             f"agent.{key} belongs to dqn, not to {algo}. Leave it out.",
         )
     yield (
@@ -108,7 +112,7 @@ def _rules(config: Config, actions: Actions) -> Iterator[Tuple[bool, str]]:
         "Turn it off.",
     )
     yield (
-        algo == "dqn"
+        algo in ("dqn", "cql")
         and actions.kind == "multi_discrete"
         and (agent.distribution == "c51" or agent.value_rescaling),
         f"With over {MAX_COMBINATIONS:,} combinations, an action's value is a sum over its dimensions, which "
@@ -145,6 +149,17 @@ def _rules(config: Config, actions: Actions) -> Iterator[Tuple[bool, str]]:
             getattr(train, key) is not None and not config.eval.every_steps,
             f"train.{key} goes by evaluations. Set eval.every_steps above 0.",
         )
+    yield (
+        algo == "bc" and not config.learns_from_logs,
+        "bc copies the actions of a log. Give one with --data, or choose another --algo.",
+    )
+    if config.learns_from_logs:
+        yield (
+            config.on_policy,
+            f"{algo} learns only from its own fresh steps, not from logs. Leave out --algo.",
+        )
+        yield bool(replay.prefill), "A run on logs has no use for replay.prefill. Give those files as --data."
+        yield config.distributed.actors > 0, "A run on logs collects nothing. Leave out distributed.actors."
     if config.on_policy:
         fresh = f"{algo} learns from its own fresh {replay.sampling}, so"
         yield replay.prioritized, f"{fresh} it cannot use replay.prioritized. Turn that off."
@@ -165,6 +180,6 @@ def _rules(config: Config, actions: Actions) -> Iterator[Tuple[bool, str]]:
     span += 2 * replay.sequence_length + replay.burn_in if config.has_memory else 0
     needed = span * config.env.num_envs * max(1, config.distributed.actors)
     yield (
-        replay.capacity < needed,
+        replay.capacity < needed and not config.learns_from_logs,
         f"replay.capacity cannot hold one window a stream. Set it to {needed} or more.",
     )

@@ -71,7 +71,7 @@ class AgentConfig(Section):
     algo: Optional[str] = setting(
         None,
         "Ours, or your head as `module:Class`. Unset: `dqn` for discrete actions and `sac` for all "
-        "others, or `td3` where you set one of its keys.",
+        "others, or `td3` where you set one of its keys. On logs: `cql`, `td3_bc` or `iql`.",
         choices=" ".join(ALGORITHMS),
         or_path=True,
         fixed=True,
@@ -132,6 +132,14 @@ class AgentConfig(Section):
     target_entropy: Optional[Float] = setting(
         None,
         "SAC: the entropy aimed at. `null` is -1 a dimension, or for discrete actions a quarter of the most.",
+    )
+    conservatism: NonNegative = setting(1.0, "CQL: weight of the penalty on actions that the log lacks.")
+    departure: Fraction = setting(
+        0.8, "TD3+BC: how far the critic may pull actions from the log's, as a share of their spread."
+    )
+    expectile: Fraction = setting(0.7, "IQL: a state's value lies at this expectile of its actions' values.")
+    advantage_weight: NonNegative = setting(
+        3.0, "IQL: how strongly better actions are favoured, for each deviation of the advantages."
     )
     baseline: str = setting(
         "value", "REINFORCE: what is taken from returns.", choices="none standardize value", fixed=True
@@ -311,6 +319,11 @@ class Config(Section):
     @property
     def has_memory(self) -> bool:
         return self.network.core != "none"
+
+    @property
+    def learns_from_logs(self) -> bool:
+        """Then there is no step of an environment, and the run's clock counts updates."""
+        return bool(self.data.files)
 
     @property
     def on_policy(self) -> bool:

@@ -25,7 +25,7 @@ class Findings(NamedTuple):
 
 def left_to_warmup(requested: Config, resolved: Config) -> Settings:
     """The keys that warm-up may still change in a new run, with their values until then."""
-    if resolved.defaults_version == 1 or resolved.learns_whole_episodes:
+    if resolved.defaults_version == 1 or resolved.learns_whole_episodes or resolved.learns_from_logs:
         return {}
     chosen, values = chosen_settings(requested), resolved.flat()
     keys = KEYS[:1] if resolved.learns_rollouts else KEYS  # Its first rollout stands in for warm-up.

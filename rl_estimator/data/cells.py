@@ -27,6 +27,10 @@ _BYTES_A_CELL, _BYTES_A_ROW = 4, 48
 _SPACE = "' ' || chr(9) || chr(13) || chr(160) || chr(8239)"
 _DECIMAL_COMMA = r"[-+]?([\d.]*,(\d{1,2}|\d{4,})|(0?|\d{4,}|\d+\.[\d.]+),\d+|\d*,\d+[eE][-+]?\d+)"
 _DECIMAL_POINT = r"[-+]?\d{1,3}((,\d{3})+\.\d+|(,\d{3}){2,})"
+_COUNT_OF_FRACTIONS = (
+    "count(*) FILTER (isfinite({n}) AND {n} % 1 <> 0 "
+    "AND (abs({n}) < 1 OR {n} = round({n}, 2) OR {n} <> round({n}, 3)))"
+)
 _EITHER_MARK = r"[-+]?[1-9]\d{0,2},\d{3}"
 
 
@@ -115,7 +119,8 @@ class Cells:
         cells = " UNION ALL ".join(f"SELECT {text} AS word FROM file{i}" for i in range(len(self.files)))
         self.database.execute(
             f"""CREATE OR REPLACE TABLE words AS SELECT row_number() OVER (ORDER BY key) - 1 AS code, *
-            FROM (SELECT lower(word) AS key, max(word) AS word FROM ({cells}) WHERE word <> '' GROUP BY key)"""
+            FROM (SELECT lower(word) AS key, max(word) AS word FROM ({cells}) WHERE word <> ''
+            GROUP BY key)"""
         )
         rows = f"(SELECT position, lower({text}) AS key FROM {{rows}})"
         sql = f"SELECT coalesce(code, -1) AS x FROM {rows} LEFT JOIN words USING (key) ORDER BY position"
@@ -170,8 +175,7 @@ class Cells:
         if not (comma or point or doubtful):
             return None
         # 1.234 may be a thousand and more, so only other fractions count.
-        fractions = (f"count(*) FILTER (n{i} % 1 <> 0 AND (abs(n{i}) < 1 OR n{i} = round(n{i}, 2) OR "
-                     f"n{i} <> round(n{i}, 3)) AND isfinite(n{i}))" for i in self._numbers.values())  # fmt: skip
+        fractions = [_COUNT_OF_FRACTIONS.format(n=f"n{i}") for i in self._numbers.values()]
         point += self._one(f"SELECT list_sum([{', '.join(fractions)}]) FROM file{index}")[0]
         if doubtful and not (comma or point):
             self.starts.append(self.starts[-1] + doubtful[1] + 1)

@@ -101,7 +101,8 @@ class Columns:
 
 
 def unknown_value(labels: Sequence[Any]) -> str:
-    return f"The run knows only these values: {', '.join(map(str, labels[:30])):.500}{', ...' * (len(labels) > 30)}."
+    shown = ", ".join(map(str, labels[:30]))[:500] + ", ..." * (len(labels) > 30)
+    return f"The run knows only these values: {shown}."
 
 
 def _is_numeric(word: str, flags_too: bool) -> bool:

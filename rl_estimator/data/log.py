@@ -36,6 +36,11 @@ class Log(NamedTuple):
     def lengths(self) -> np.ndarray:
         return np.diff(self.bounds) - ~self.terminated
 
+    def horizons(self) -> np.ndarray:
+        """For each episode: its length if it was cut, and otherwise that of the longest."""
+        lengths = self.lengths()
+        return np.where(self.terminated, lengths.max(), lengths)
+
     def ages(self) -> np.ndarray:
         """For each row, the steps before it in its episode."""
         return np.arange(len(self.rewards)) - np.repeat(self.bounds[:-1], np.diff(self.bounds))
@@ -86,6 +91,24 @@ class Log(NamedTuple):
             observations = {name: column[seen] for name, column in self.observations.items()}
             rewards = self.rewards[start:last].astype(np.float64)
             yield Episode(observations, self.actions[start:last], rewards, bool(terminated))
+
+    def spread_sample(self, rows: int) -> "Log":
+        """Whole episodes from all over the log, with at most about so many rows. Only a lone one is cut."""
+        if len(self.rewards) <= rows:
+            return self
+        count = max(1, self.episodes * rows // len(self.rewards))
+        log = self.take(np.arange(count) * self.episodes // count)
+        if count > 1 or len(log.rewards) <= rows:
+            return log
+        return Log(
+            self.spec,
+            {name: column[:rows] for name, column in log.observations.items()},
+            log.actions[:rows],
+            np.append(log.rewards[: rows - 1], np.float32(0)),
+            np.array([0, rows]),
+            np.array([False]),
+            None if log.probabilities is None else log.probabilities[:rows],
+        )
 
     def digest(self) -> str:
         """The same for the same steps, however they were written down."""

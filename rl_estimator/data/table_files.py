@@ -45,6 +45,9 @@ class CsvFile:
         self._above, self._separator, self.names = -found[2], found[3], found[4]
         while len(self.names) > 1 and not self.names[-1].strip():
             self.names.pop()
+        # Not DuckDB's `skip`, which counts an empty line with some line endings and not with others.
+        top = _first_records(text, self._separator)[: self._above + 1]
+        self._filled_rows_to_skip = sum(bool("".join(row[: len(self.names) + 1]).strip(" ")) for row in top)
         size = path.stat().st_size * (_USUAL_GZIP_RATIO if self._is_zipped else 1)
         self.estimated_rows = size * max(text.count("\n"), 1) // len(text)
 
@@ -55,13 +58,14 @@ class CsvFile:
         # No cell equals `nullstr`, so NULL is a cell that the row lacks.
         sql = f"""
             SELECT *, {columns[-2]} IS NOT NULL AND coalesce(trim({columns[-1]}), '') = '' AS fits
-            FROM read_csv(?, delim = ?, skip = ?, compression = ?, columns = {{{types}}}, header = false,
+            FROM read_csv(?, delim = ?, skip = 0, compression = ?, columns = {{{types}}}, header = false,
                 auto_detect = false, quote = '"', escape = '"', nullstr = chr(1), null_padding = true,
                 strict_mode = false, parallel = false, hive_partitioning = false,
                 max_line_size = {MAX_LINE_BYTES}, buffer_size = {4 * MAX_LINE_BYTES})
-            WHERE c0 > ' ~' OR trim(concat({", ".join(columns)})) <> ''"""
+            WHERE c0 > ' ~' OR trim(concat({", ".join(columns)})) <> ''
+            OFFSET {self._filled_rows_to_skip}"""
         compression = "gzip" if self._is_zipped else "none"
-        return sql, [str(self._link), self._separator, self._above + 1, compression]
+        return sql, [str(self._link), self._separator, compression]
 
     def is_numeric(self, column: int) -> bool:
         return False
@@ -88,7 +92,9 @@ class ParquetFile:
     def __init__(self, path: Path, link: Path, database: Any) -> None:
         self.path, self._link = path, link
         described = database.execute("DESCRIBE FROM read_parquet(?, hive_partitioning = false)", [str(link)])
-        self.names, self._types = map(list, zip(*(row[:2] for row in described.fetchall())))
+        columns = described.fetchall()
+        self.names: List[str] = [column[0] for column in columns]
+        self._types: List[str] = [column[1] for column in columns]
         counted = database.execute("SELECT num_rows FROM parquet_file_metadata(?)", [str(link)])
         self.estimated_rows = counted.fetchone()[0]
 

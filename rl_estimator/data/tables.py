@@ -38,7 +38,7 @@ def read_tables(paths: Sequence[Path], data: DataConfig, spec: Optional[EnvSpec]
         order, bounds, terminated = into_episodes(cells, data, episode)
         columns, is_step = Columns(cells, data.categories, order), rows_that_are_steps(bounds, terminated)
         inputs, observations = _observations(columns, data.observation, spec, len(order))
-        space, actions = read_actions(columns, data, is_step, spec and spec.actions, is_bounded)
+        space, actions = read_actions(columns, data, is_step, spec.actions if spec else None, is_bounded)
         rewards = columns.numbers(data.reward, is_step, "A reward must be a finite number, with no unit.")
         rewards = rewards.astype(np.float32) + 0
         actions[~is_step], rewards[~is_step] = 0, 0

@@ -20,9 +20,12 @@ EpisodeSource = Callable[[Player], Generator[Episode, None, None]]
 _COLLECTION = ("rl_estimator", "episodes_input")  # A key that is not text stays out of saved graphs.
 
 
-def episodes_input(run: RunSpec, source: EpisodeSource) -> Tensors:
-    """It ends with the episodes. The `model_fn` must pass its spec through `with_episodes`."""
-    hook = _EpisodesHook(run, source)
+def episodes_input(run: RunSpec, source: EpisodeSource, steps_together: int = 1) -> Tensors:
+    """It ends with the episodes. The `model_fn` must pass its spec through `with_episodes`.
+
+    Episodes share batches until they have `steps_together`.
+    """
+    hook = _EpisodesHook(run, source, steps_together)
     tf.add_to_collection(_COLLECTION, hook)
     return hook.features
 
@@ -40,7 +43,8 @@ def with_episodes(spec: Any) -> Any:
 class _EpisodesHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
     """Keeps one episode's batches waiting. Environments run here, on the main thread, not in a generator."""
 
-    def __init__(self, run: RunSpec, source: EpisodeSource) -> None:
+    def __init__(self, run: RunSpec, source: EpisodeSource, steps_together: int) -> None:
+        self._steps_together = steps_together
         self._run = run
         self._source = source
         self._waiting: Deque[Arrays] = collections.deque()
@@ -60,10 +64,18 @@ class _EpisodesHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
         self._episodes.close()  # `steps` may have ended the evaluation before its episodes.
 
     def _refill(self) -> None:
-        episode = None if self._waiting else next(self._episodes, None)
-        if episode is not None:
-            returns = [episode.rewards.sum()]
-            for batch in evaluation_batches(self._run.config, self._run.spec, episode.rows()):
+        if self._waiting:
+            return
+        parts, returns, steps = [], [], 0
+        for episode in self._episodes:
+            parts.append(episode.rows())
+            returns.append(episode.rewards.sum())
+            steps += len(episode.rewards)
+            if steps >= self._steps_together:
+                break
+        if parts:
+            rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+            for batch in evaluation_batches(self._run.config, self._run.spec, rows):
                 self._waiting.append({**batch, "episode_return": np.float32(returns)})
                 returns = []
 

@@ -49,10 +49,11 @@ def rounds(replay: EpisodicContents, counters: Counters) -> Stream:
 
 def example_features(config: Config, spec: EnvSpec) -> Dict[str, Any]:
     """How to parse the export's inputs from a tf.Example."""
-    features = {
-        field.name: tf.io.FixedLenFeature(field.shape, tf.float32 if "float" in field.dtype else tf.int64)
-        for field in spec.inputs
-    }
+
+    def dtype(field: Input) -> Any:
+        return tf.string if field.labels else tf.float32 if "float" in field.dtype else tf.int64
+
+    features = {field.name: tf.io.FixedLenFeature(field.shape, dtype(field)) for field in spec.inputs}
     size = state_size(config, spec)
     return {**features, **({"state": tf.io.FixedLenFeature([size], tf.float32)} if size else {})}
 

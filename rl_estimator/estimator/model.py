@@ -14,7 +14,7 @@ from rl_estimator.compat import Tensor, Tensors, tf
 from rl_estimator.errors import UserError, suggest
 from rl_estimator.heads.choices import split_action
 from rl_estimator.inference import named_tensors
-from rl_estimator.inference.graph_actor import build_acting, export_inputs
+from rl_estimator.inference.graph_actor import build_acting, export_inputs, with_codes
 from rl_estimator.memory.base import INDEX
 from rl_estimator.memory.episodic import FRESH
 from rl_estimator.plans.run_spec import RunSpec
@@ -150,7 +150,7 @@ def _agreement(actions: Actions, greedy: Tensor, taken: Tensor) -> Tensor:
 def _predict(agent: Agent, features: Tensors, export_layers: Sequence[str]) -> Any:
     inputs = export_inputs(features, agent.spec, agent.state_size)
     named: Tensors = {}
-    outputs = agent.act(inputs, named=named)
+    outputs = agent.act(with_codes(inputs, agent.spec), named=named)
     outputs = {**env_actions(agent.spec.actions, outputs.pop("action")), **outputs}
     taken = {*_RESERVED, *outputs}
     layers = {f"layer_{name}" if name in taken else name: tensor for name, tensor in named.items()}

@@ -15,6 +15,7 @@ from rl_estimator.hooks.checkpoint import CheckpointHook
 from rl_estimator.hooks.closing import ClosingHook
 from rl_estimator.hooks.collect import CollectHook
 from rl_estimator.hooks.evaluate import EvaluateHook
+from rl_estimator.hooks.logged import LogHook
 from rl_estimator.hooks.metrics import MetricsHook
 from rl_estimator.hooks.priorities import PriorityHook
 from rl_estimator.hooks.rescoring import Rescoring
@@ -47,7 +48,10 @@ class EstimatorParts:
         env_fn: Optional[EnvFn] = None,
         torso_fn: Optional[TorsoFn] = None,
     ) -> None:
-        self._planner = Planner(config, model_dir, env_fn, torso_fn)
+        self._follow(Planner(config, model_dir, env_fn, torso_fn))
+
+    def _follow(self, planner: Planner) -> None:
+        self._planner = planner
         self._call = TrainingCall(self._planner, self._planner.plan(), Supervisor())
         self._planner.warn_of_ignored_settings(self.config)
         self.memory = EpisodicMemory(lambda: newest_replay(self._planner.folder.path, self._call.run))
@@ -111,7 +115,7 @@ class EstimatorParts:
 
     def serving_input_receiver_fn(self) -> Any:
         run = self._call.run
-        placeholders = input_placeholders(run.spec, inputs.state_size(run.config, run.spec))
+        placeholders = input_placeholders(run.spec, inputs.state_size(run.config, run.spec), takes_words=True)
         return tf.estimator.export.ServingInputReceiver(placeholders, placeholders)
 
     def close(self) -> None:
@@ -148,9 +152,8 @@ class EstimatorParts:
             priorities.append(
                 PriorityHook(self.memory, counters, call.features[INDEX], tensors["priorities"])
             )
-        metrics = MetricsHook(
-            config, counters, replay, call.log, call.collector.metrics, saved.hooks.get("metrics")
-        )
+        exploration = (lambda env_steps: {}) if call.run.log else call.collector.metrics
+        metrics = MetricsHook(config, counters, replay, call.log, exploration, saved.hooks.get("metrics"))
         rescoring = Rescoring(call.run, Checkpoints(call.folder.path), call.supervisor.on_rescored)
         evaluate = EvaluateHook(
             lambda: call.run,
@@ -166,17 +169,22 @@ class EstimatorParts:
         checkpoint = CheckpointHook(
             lambda: call.run, run_config, saved, call.log, evaluate, call.supervisor.on_best
         )
-        collect = CollectHook(
-            config,
-            counters,
-            replay,
-            call.collector,
-            saved.hooks.get("collect"),
-            call.prefill,
-            should_stop,
-            stop.with_time_limit(call.supervisor.is_interrupted),
-            call.settle,
-        )
+        is_interrupted = stop.with_time_limit(call.supervisor.is_interrupted)
+        collect: Any
+        if call.run.log:
+            collect = LogHook(config.train.env_steps, counters, should_stop, is_interrupted)
+        else:
+            collect = CollectHook(
+                config,
+                counters,
+                replay,
+                call.collector,
+                saved.hooks.get("collect"),
+                call.prefill,
+                should_stop,
+                is_interrupted,
+                call.settle,
+            )
         collect.timed, collect.on_steps = [metrics, evaluate, checkpoint], call.progress.show
         checkpoint.stateful = {"collect": collect, "metrics": metrics, "evaluate": evaluate}
 

@@ -11,7 +11,8 @@ from rl_estimator.acting.rollouts import Rollouts
 from rl_estimator.acting.simulators import Simulators
 from rl_estimator.compat import Tensors, tf
 from rl_estimator.config.schema import Config
-from rl_estimator.data.episode_files import read_episodes
+from rl_estimator.data.reading import read_as_episodes
+from rl_estimator.data.summary import summary
 from rl_estimator.errors import UserError
 from rl_estimator.estimator.inputs import rounds
 from rl_estimator.hooks.metrics_log import MetricsLog
@@ -22,6 +23,7 @@ from rl_estimator.hooks.warmup import settled
 from rl_estimator.hooks.writing import writing_to
 from rl_estimator.importing import import_callable
 from rl_estimator.plans.evaluation import for_evaluation
+from rl_estimator.plans.logs import warn_if_unguarded
 from rl_estimator.plans.notes import as_assignments, chosen_for, note_learning_rate
 from rl_estimator.plans.planning import Planner
 from rl_estimator.plans.run_spec import RunSpec
@@ -89,6 +91,9 @@ class TrainingCall:
         with self.supervisor.at_once():
             started = bool(Checkpoints(self.folder.path).all())
             run = self._planner.plan_to_resume() if started else self.run
+            if run.log and run.log.unused:
+                print(*summary(run.log.unused, run.config.data), sep="\n", file=sys.stderr, flush=True)
+                warn_if_unguarded(run.config)
             call = TrainingCall(
                 self._planner, run._replace(may_compile=self.run.may_compile), self.supervisor
             )
@@ -140,17 +145,20 @@ class TrainingCall:
                 self._evaluated = for_evaluation(self.run)  # While no other instance is in use.
         self._simulators = simulators = self.run.simulators(saved.counters)
         self.resources.callback(simulators.close)
-        self.collector = self.resources.enter_context(contextlib.closing(_collector(self.run, simulators)))
+        if not self.run.log:
+            collector = _collector(self.run, simulators)
+            self.collector: Collector = self.resources.enter_context(contextlib.closing(collector))
         with self.supervisor.at_once():
             is_empty = saved.replay.is_empty
-            self.prefill: List[Episode] = (
-                read_episodes(config.replay.prefill, self.run.spec) if is_empty else []
-            )
+            files = config.replay.prefill if is_empty else []
+            self.prefill: List[Episode] = list(read_as_episodes(files, config, self.run.spec))
             self._resume_collecting()
         with writing_to(self.folder.path):
             self.folder.path.mkdir(parents=True, exist_ok=True)
             self.folder.write(config, self.run.identity())
-        self.progress = Progress(config.train.env_steps, saved.counters.env_steps)
+        self.progress = Progress(
+            config.train.env_steps, saved.counters.env_steps, "update" if self.run.log else "step"
+        )
         self.resources.callback(self.progress.close)
         size = saved.hooks.get("metrics", {}).get("size", 0)
         self.log = MetricsLog(self.folder.path, size, lambda: self.run.config, self._show)
@@ -197,6 +205,8 @@ class TrainingCall:
             return
         logger.info("Resuming at step %s.", f"{saved.counters.env_steps:,}")
         note_learning_rate(config, saved.settings["agent"], saved.counters.env_steps)
+        if self.run.log:
+            return
         has_replay = not saved.replay.is_empty
         reason = self.collector.restore(
             saved.hooks["collect"]["collector"], has_replay and config.checkpoint.rebuild_episodes

@@ -4,7 +4,7 @@ from typing import Any, Dict, List
 
 import numpy as np
 
-from rl_estimator.acting.policy import Predictor
+from rl_estimator.acting.words import Predictor
 from rl_estimator.arrays import Arrays
 from rl_estimator.errors import UserError
 from rl_estimator.specs import ACTION_MASK, Actions, EnvSpec

@@ -91,13 +91,17 @@ def _check(description: Dict[str, Any]) -> None:
     _require(values <= MAX_ROW_VALUES, f"a row of inputs is above the limit of {MAX_ROW_VALUES:,} values")
     for tensor in (*description["inputs"].values(), *description["outputs"].values()):
         is_whole = isinstance(tensor["tensor"], str) and isinstance(tensor["shape"], list)
-        is_numeric = isinstance(tensor["dtype"], str) and tensor["dtype"] in np.sctypeDict
+        is_numeric = isinstance(tensor["dtype"], str) and tensor["dtype"] in {*np.sctypeDict, "string"}
         _require(is_whole and is_numeric, "a tensor lacks its name, shape or type")
     listed = {name: (x["dtype"], x["shape"][1:]) for name, x in description["inputs"].items()}
+    text = "int64" if description["format"] == "onnx" else "string"
     _require(
-        listed == {field.name: (field.dtype, list(field.shape)) for field in fields},
+        listed == {f.name: (text if f.labels else f.dtype, list(f.shape)) for f in fields},
         "inputs does not fit spaces and state_size",
     )
+    for field in (field for field in spec.inputs if field.labels):
+        is_text = all(isinstance(label, str) for label in field.labels)
+        _require(is_text and field.sizes == (len(field.labels),), f"the labels of {field.name} do not fit it")
     _check_actions(spec.actions, description["outputs"])
     if spec.mask:
         _check_mask(spec.mask, spec.actions)
@@ -117,6 +121,8 @@ def _check_actions(actions: Actions, outputs: Dict[str, Any]) -> None:
             and all(type(start) is int and abs(start) < 2**62 for start in lists[1] * bool(space.sizes)),
             "the actions' sizes, start and shape do not fit each other",
         )
+        labels = getattr(space, "labels", ())
+        _require(not labels or tuple(map(len, labels)) == space.sizes, "the actions' labels do not fit them")
     for part in actions.parts:
         _require(part.name in outputs, f"outputs lacks {part.name}")
 

@@ -8,7 +8,8 @@ import tempfile
 from pathlib import Path
 from typing import Any, Dict, Iterator, Sequence
 
-from rl_estimator.acting.policy import Policy, Predictor
+from rl_estimator.acting.policy import Policy
+from rl_estimator.acting.words import Predictor, holds_text, with_words
 from rl_estimator.compat import tf
 from rl_estimator.estimator.model import model_fn
 from rl_estimator.exporting.checking import require_agreement
@@ -42,8 +43,9 @@ def checkpoint_policy(run: RunSpec, checkpoint: Checkpoint) -> Policy:
 def export(
     run: RunSpec, checkpoint: Checkpoint, export_dir: Path, format: str, layers: Sequence[str]
 ) -> Path:
+    held = run._replace(spec=run.spec.without_words()) if format == "onnx" else run
     with _scratch_in(export_dir) as scratch:
-        folder = write_saved_model(run, checkpoint, scratch, layers, widen=format == "saved_model")
+        folder = write_saved_model(held, checkpoint, scratch, layers, widen=format == "saved_model")
         saved = open_saved_model(folder, run.config.train.threads)
         description = _describe(run, checkpoint, format, saved)
         exported: Predictor = saved
@@ -53,7 +55,9 @@ def export(
             convert_to_onnx(saved, folder)
             exported = open_onnx(folder)
         observations = load_state(checkpoint.path / OBSERVATIONS)
-        require_agreement(exported, _open_checkpoint(run, checkpoint), description, observations)
+        exported = with_words(exported, run.spec, holds_text(description["inputs"]))
+        original = with_words(_open_checkpoint(run, checkpoint), run.spec, takes_text=True)
+        require_agreement(exported, original, description, observations)
         (folder / DESCRIPTION).write_text(json.dumps(description, indent=1))
         read_description(folder)  # What is past the reader's limits is not published.
         for path in (*folder.rglob("*"), folder):

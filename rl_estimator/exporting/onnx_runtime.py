@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Sequence
 
-from rl_estimator.acting.policy import Predictor
+from rl_estimator.acting.words import Predictor
 from rl_estimator.arrays import Arrays
 from rl_estimator.exporting.description import MAX_GRAPH_BYTES, ONNX_MODEL, require_file
 from rl_estimator.importing import import_extra

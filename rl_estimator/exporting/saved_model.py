@@ -19,7 +19,7 @@ _FOR_LOADING = ("saved_model_main_op", "saved_model_assets", "asset_filepaths", 
 
 
 def placeholders(run: RunSpec) -> Tensors:
-    return input_placeholders(run.spec, state_size(run.config, run.spec))
+    return input_placeholders(run.spec, state_size(run.config, run.spec), takes_words=True)
 
 
 def write_saved_model(

@@ -134,11 +134,7 @@ class CheckpointHook(TimedHook, tf.train.CheckpointSaverHook):  # type: ignore[n
         started = counters.read_clock()
         self._require_sound_weights()
         with writing_to(self._folder):
-            replay = (
-                self._replay.save(self._checkpoints.parts_folder)
-                if run.config.checkpoint.save_replay
-                else None
-            )
+            replay = self._replay.save(self._checkpoints.parts_folder) if run.saves_replay else None
             state: Dict[str, Any] = {name: hook.state() for name, hook in self.stateful.items()}
             state.update(counters=dataclasses.asdict(counters), replay=replay)
 

@@ -37,7 +37,7 @@ class Rescoring:
             return None
         if self._run.has_own_model_fn:  # Only its owner can build that network again.
             return best
-        with self._session_with(checkpoint.weights) as session:
+        with restored_session(self._run, checkpoint.weights) as session:
             summary = score(GraphActor(session))
         if not math.isclose(summary["return_mean"], best["return_mean"], rel_tol=1e-6):
             logger.warning(
@@ -52,11 +52,12 @@ class Rescoring:
         self._on_rescored(best)
         return best
 
-    def _session_with(self, weights: str) -> Any:
-        run = self._run
-        with tf.Graph().as_default():
-            agent = Agent(run.config, run.spec, run.torso(), learns=False)
-            build_acting(agent, explores=False)
-            session = tf.Session(config=session_config(run.config.train.threads))
-            tf.train.Saver().restore(session, weights)
-        return session
+
+def restored_session(run: RunSpec, weights: str) -> Any:
+    """For a GraphActor that acts greedily."""
+    with tf.Graph().as_default():
+        agent = Agent(run.config, run.spec, run.torso(), learns=False)
+        build_acting(agent, explores=False)
+        session = tf.Session(config=session_config(run.config.train.threads))
+        tf.train.Saver().restore(session, weights)
+    return session

@@ -6,9 +6,11 @@ from typing import Any, Dict, NamedTuple, Optional
 
 from rl_estimator.config.loading import load_config
 from rl_estimator.config.stopping import early_end
+from rl_estimator.data.log import Log
 from rl_estimator.hooks.base import State
 from rl_estimator.hooks.counters import Counters
 from rl_estimator.memory.episodic import EpisodicContents
+from rl_estimator.memory.logged import LoggedContents
 from rl_estimator.plans.run_spec import RunSpec
 from rl_estimator.storage.checkpoints import Checkpoint, Checkpoints
 from rl_estimator.storage.files import load_state
@@ -39,10 +41,10 @@ class SavedRun(NamedTuple):
 
 
 def start_from(folder: Path, run: RunSpec, keep: int) -> SavedRun:
-    checkpoints = Checkpoints(folder)
-    saved = checkpoints.resume(lambda checkpoint: _load(checkpoint, checkpoints, run), keep)
+    checkpoints, log = Checkpoints(folder), _log_of(run)
+    saved = checkpoints.resume(lambda checkpoint: _load(checkpoint, checkpoints, run, log), keep)
     if saved is None:
-        return _afresh(run)
+        return _afresh(run, log)
     if saved.replay.is_empty and 0 < saved.counters.env_steps < run.config.train.env_steps:
         logger.warning(
             "Replay is not restored (checkpoint.save_replay). The run warms up again, and is not exact."
@@ -54,13 +56,22 @@ def start_from(folder: Path, run: RunSpec, keep: int) -> SavedRun:
 def newest_replay(folder: Path, run: RunSpec) -> EpisodicContents:
     """Changes nothing in the folder."""
     checkpoints = Checkpoints(folder)
-    found = checkpoints.all()
-    return (_load(found[-1], checkpoints, run) if found else _afresh(run)).replay
+    found, log = checkpoints.all(), _log_of(run)
+    return (_load(found[-1], checkpoints, run, log) if found else _afresh(run, log)).replay
 
 
-def _afresh(run: RunSpec) -> SavedRun:
+def _log_of(run: RunSpec) -> Optional[Log]:
+    """Read before any checkpoint, so that a fault in it is not taken for damage there."""
+    return run.log.take(run.config, run.spec) if run.log else None
+
+
+def _new_replay(run: RunSpec, log: Optional[Log]) -> EpisodicContents:
+    return EpisodicContents(run.config, run.spec) if log is None else LoggedContents(run.config, log)
+
+
+def _afresh(run: RunSpec, log: Optional[Log]) -> SavedRun:
     run = _unsettled(run)
-    return SavedRun(run, Counters(), EpisodicContents(run.config, run.spec))
+    return SavedRun(run, Counters(), _new_replay(run, log))
 
 
 def _unsettled(run: RunSpec) -> RunSpec:
@@ -68,7 +79,7 @@ def _unsettled(run: RunSpec) -> RunSpec:
     return run._replace(config=load_config(run.config, run.undecided)) if run.undecided else run
 
 
-def _load(checkpoint: Checkpoint, checkpoints: Checkpoints, run: RunSpec) -> SavedRun:
+def _load(checkpoint: Checkpoint, checkpoints: Checkpoints, run: RunSpec, log: Optional[Log]) -> SavedRun:
     state, settings = load_state(checkpoint.path / STATE), checkpoint.manifest()["config"]
     if "tally" in state:
         state = _from_version_1(state, settings)
@@ -77,8 +88,8 @@ def _load(checkpoint: Checkpoint, checkpoints: Checkpoints, run: RunSpec) -> Sav
     if settings["eval"].get("env_kwargs", {}) != run.config.eval.env_kwargs:  # Other data, other scores.
         state["counters"]["random_returns"] = []
         state["evaluate"]["evaluations_without_gain"] = 0
-    replay, stored = EpisodicContents(run.config, run.spec), state.pop("replay")
-    if stored and run.config.checkpoint.save_replay:
+    replay, stored = _new_replay(run, log), state.pop("replay")
+    if stored and run.saves_replay:
         replay.load(checkpoints.parts_folder, stored)
     return SavedRun(run, Counters(**state.pop("counters")), replay, state, checkpoint.weights, settings)
 

@@ -21,10 +21,13 @@ from rl_estimator.specs import ACTION_MASK, EnvSpec
 Run = Callable[[List[np.ndarray]], List[np.ndarray]]
 
 
-def input_placeholders(spec: EnvSpec, state_size: int) -> Tensors:
-    """The export's inputs."""
+def input_placeholders(spec: EnvSpec, state_size: int, takes_words: bool = False) -> Tensors:
+    """The export's inputs. Without `takes_words`, a table's words come as their codes."""
     inputs = {
-        field.name: tf.placeholder(field.dtype, [None, *field.shape], field.name) for field in spec.inputs
+        field.name: tf.placeholder(
+            tf.string if field.labels and takes_words else field.dtype, [None, *field.shape], field.name
+        )
+        for field in spec.inputs
     }
     if state_size:
         inputs["state"] = tf.placeholder(tf.float32, [None, state_size], "state")
@@ -39,10 +42,21 @@ def export_inputs(features: Tensors, spec: EnvSpec, state_size: int) -> Tensors:
     for name, (dtype, shape) in wanted.items():
         if name not in features:
             raise UserError(f"The features lack {name}. Experiment.input_fn makes all that PREDICT needs.")
-        tensor = tf.cast(features[name], dtype)
+        tensor = features[name] if features[name].dtype == tf.string else tf.cast(features[name], dtype)
         is_shaped = tensor.shape.ndims is not None and tensor.shape.as_list()[1:] == list(shape)
         inputs[name] = tensor if is_shaped else tf.reshape(tensor, [-1, *shape])
     return inputs
+
+
+def with_codes(inputs: Tensors, spec: EnvSpec) -> Tensors:
+    """A word that the log did not have is an error, and never passes for another."""
+    coded = dict(inputs)
+    for field in (field for field in spec.inputs if inputs[field.name].dtype == tf.string):
+        matches = tf.equal(inputs[field.name][:, None], list(field.labels))
+        problem = f"{field.name} holds a word that the log did not have."
+        with tf.control_dependencies([tf.Assert(tf.reduce_all(tf.reduce_any(matches, axis=1)), [problem])]):
+            coded[field.name] = tf.argmax(tf.cast(matches, tf.int32), axis=1)
+    return coded
 
 
 def build_own_acting(spec: EnvSpec, act: Callable[[Tensors], Any]) -> None:

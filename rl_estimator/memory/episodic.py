@@ -34,7 +34,10 @@ class EpisodicContents(Contents):
 
     def __init__(self, config: Config, spec: EnvSpec) -> None:
         streams = config.env.num_envs * max(1, config.distributed.actors)
-        capacity, train = config.replay.capacity, config.train
+        self._allocate(config, spec, config.replay.capacity, streams)
+
+    def _allocate(self, config: Config, spec: EnvSpec, capacity: int, streams: int) -> None:
+        train = config.train
         self._windows = windows = make_windows(
             config, spec, core_state_size(config), capacity, streams, for_training=True
         )
@@ -114,7 +117,7 @@ class EpisodicContents(Contents):
     def _fresh(self) -> Arrays:
         """What the running statistics have yet to take in, as batches will show it."""
         agent, columns = self._windows.agent, self.store.columns
-        slots = self.store.slots_since(self._counted)
+        slots = self._uncounted_slots()
         fresh = {field.name: columns[field.name][slots] for field in self._normalized}
         if self.relabels and ACHIEVED in fresh and DESIRED in fresh:
             both = np.concatenate([fresh[ACHIEVED], fresh[DESIRED]])
@@ -128,6 +131,9 @@ class EpisodicContents(Contents):
             rewards, terminated = columns["reward"][steps], columns["terminated"][steps]
         discounts = np.float32(agent.discount) * ~terminated
         return {**fresh, "reward": clipped_rewards(rewards, agent), "discount": discounts}
+
+    def _uncounted_slots(self) -> np.ndarray:
+        return self.store.slots_since(self._counted)
 
     def read(self, index: Any) -> Arrays:
         first, end = self._windows.span()

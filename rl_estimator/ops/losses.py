@@ -109,6 +109,16 @@ def munchausen_terms(
     return tf.stop_gradient(factors.softmax(next_logits, sizes)), tf.stop_gradient(extra)
 
 
+def cross_entropy(logits: Tensor, taken: Tensor, sizes: Sequence[int] = ()) -> Tensor:
+    """logsumexp(logits) less the logit that the one-hot `taken` picks, summed over the choices."""
+    return -tf.reduce_sum(taken * factors.log_softmax(logits, sizes), axis=1)
+
+
+def expectile(errors: Tensor, level: float) -> Tensor:
+    """level * e^2 where e > 0, and (1 - level) * e^2 elsewhere (Kostrikov et al., 2022)."""
+    return tf.abs(level - tf.cast(errors < 0, tf.float32)) * tf.square(errors)
+
+
 def categorical_entropy(logits: Tensor, sizes: Sequence[int] = ()) -> Tensor:
     return -tf.reduce_sum(factors.softmax(logits, sizes) * factors.log_softmax(logits, sizes), axis=-1)
 

@@ -7,6 +7,7 @@ from rl_estimator.config.schema import Config
 from rl_estimator.envs.factory import on_trial
 from rl_estimator.errors import UserError
 from rl_estimator.plans.run_spec import RunSpec
+from rl_estimator.specs import EnvSpec
 
 _OF_PLAYING = ("eval.env_kwargs", "eval.num_envs", "eval.max_episode_steps")
 _OF_THE_POLICY = ("env.frame_stack", "env.omit", "env.unscaled")
@@ -28,12 +29,33 @@ def for_evaluation(run: RunSpec, overrides: Optional[Mapping[str, Any]] = None) 
         raise UserError(
             f"The environment to evaluate on cannot be made with this {source}. {error}"
         ) from None
-    if spec != run.spec:
+    if spec != run.spec and (run.has_own_bounds or _form(spec) != _form(run.spec)):
         raise UserError(
             f"With this {source}, the environment has other spaces than the policy was made for.\n"
             f"  the policy's: {run.spec}\n  the environment's: {spec}\nChoose one with the same spaces."
+            + " Or give --env beside --data in training, so that the log is read into its spaces."
+            * (not run.has_own_bounds)
         )
     return run._replace(time_limit=time_limit)
+
+
+def for_reading(run: RunSpec, overrides: Mapping[str, Any]) -> RunSpec:
+    """A run as it scores a log, whose columns may have other names than training's."""
+    for key in chosen_settings(load_config(None, overrides)):
+        if not key.startswith("data.") and key != "agent.discount":
+            raise UserError(
+                f"With data, no episode is played, so {key} cannot be set. Leave it out. The keys of the data "
+                "section say how to read the log, and agent.discount how to sum its rewards."
+            )
+    changed = load_config(run.config, overrides)
+    return run._replace(config=run.config.model_copy(update={"data": changed.data, "agent": changed.agent}))
+
+
+def _form(spec: EnvSpec) -> Any:
+    """What must agree where a log gave the spaces, whose types and bounds are only those that it held."""
+    inputs = [(field.name, field.shape, field.sizes, field.start, field.labels) for field in spec.inputs]
+    parts = [(part.name, part.space) for part in spec.actions.parts]
+    return inputs, [(name, space.shape, bool(space.sizes), space.dtype == "string") for name, space in parts]
 
 
 def _changed_keys(overrides: Mapping[str, Any]) -> List[str]:

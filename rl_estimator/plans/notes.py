@@ -10,7 +10,7 @@ from rl_estimator.config.schema import Config
 from rl_estimator.wording import number
 
 _RATES = ("learning_rate", "actor_learning_rate")
-_FILLED_IN = ("agent.schedule_steps", "exploration.decay_steps", "eval.min_steps")
+_FILLED_IN = ("agent.schedule_steps", "exploration.decay_steps", "eval.min_steps", "train.env_steps")
 
 logger = logging.getLogger(__name__)
 

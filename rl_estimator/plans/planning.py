@@ -10,18 +10,51 @@ from rl_estimator.config.resolving import ignored_settings, resolve
 from rl_estimator.config.resuming import preset_record, resume_with, with_preset_as_it_was
 from rl_estimator.config.schema import Config
 from rl_estimator.config.warmup import left_to_warmup
+from rl_estimator.data.reading import read_log
 from rl_estimator.envs.factory import EnvFn, fitted_to, on_trial
 from rl_estimator.errors import UserError
 from rl_estimator.networks.keras_torso import TorsoFn, require_factory
+from rl_estimator.plans import logs
 from rl_estimator.plans.hindsight import with_hindsight
 from rl_estimator.plans.run_spec import RunSpec
-from rl_estimator.plans.warm_start import resolve_new
+from rl_estimator.plans.warm_start import resolve_new, source_of
 from rl_estimator.specs import EnvSpec
 from rl_estimator.specs.goals import Goals
 from rl_estimator.storage.checkpoints import Checkpoints
 from rl_estimator.storage.run_folder import PathLike, RunFolder
 
 logger = logging.getLogger(__name__)
+
+
+def plan_new(requested: Config, env_fn: Optional[EnvFn] = None) -> RunSpec:
+    """From a trial instance of the environment, from the logs, or from both."""
+    if requested.learns_from_logs:
+        return _plan_on_logs(requested, env_fn)
+    with on_trial(requested.env, env_fn) as env:
+        requested = fitted_to(requested, env)
+        spec = with_hindsight(env, functools.partial(resolve_new, requested))
+        config = resolve_new(requested, spec)
+        # A warm start's warm-up is not random, and the old run has chosen already.
+        undecided = {} if config.train.warm_start_from else left_to_warmup(requested, config)
+        return RunSpec(config, spec, env.time_limit, env_fn, undecided=undecided)
+
+
+def _plan_on_logs(requested: Config, env_fn: Optional[EnvFn]) -> RunSpec:
+    has_environment = bool(requested.env.id or env_fn)
+    requested = logs.for_logs(requested, has_environment)
+    spec, time_limit = None, None
+    if has_environment:
+        with on_trial(requested.env, env_fn) as env:
+            spec, time_limit = env.spec, env.time_limit
+    elif requested.train.warm_start_from:  # The old weights know its codes and bounds.
+        with source_of(requested) as folder:
+            spec = EnvSpec.from_json(folder.identity()["spaces"])
+    if requested.replay.hindsight == "true":
+        raise UserError("A run on logs does not relabel goals. Leave out replay.hindsight.")
+    log = read_log(requested.data.files, requested, spec, has_environment)
+    config = resolve_new(logs.with_discount_for(log, requested, time_limit), log.spec)
+    source = logs.LogSource(log.digest(), has_environment, log)
+    return RunSpec(config, log.spec, time_limit, env_fn, log=source)
 
 
 class Planner:
@@ -42,7 +75,7 @@ class Planner:
         if (
             requested is not None
             and not started
-            and (requested.env.id or self._env_fn or not folder.has_config())
+            and (requested.env.id or self._env_fn or requested.learns_from_logs or not folder.has_config())
         ):
             if folder.exists():
                 folder.identity()
@@ -52,6 +85,8 @@ class Planner:
     def plan_to_resume(self) -> RunSpec:
         """Anew, since another process may have trained here in the meantime."""
         run = self.plan()
+        if not run.has_own_bounds:
+            return run
         with on_trial(run.config.env, self._env_fn) as env:
             if env.spec != run.spec:
                 raise UserError(
@@ -73,14 +108,8 @@ class Planner:
             )
 
     def _plan_afresh(self, requested: Config) -> RunSpec:
-        with on_trial(requested.env, self._env_fn) as env:
-            requested = fitted_to(requested, env)
-            spec = with_hindsight(env, functools.partial(resolve_new, requested))
-            config = resolve_new(requested, spec)
-            undecided, preset = left_to_warmup(requested, config), preset_record(requested)
-            if config.train.warm_start_from:  # Its warm-up is not random, and the old run has chosen already.
-                undecided = {}
-            run = RunSpec(config, spec, env.time_limit, self._env_fn, self._torso_fn, undecided, preset)
+        run = plan_new(requested, self._env_fn)
+        run = run._replace(torso_fn=self._torso_fn, preset=preset_record(requested))
         run.torso()
         return run
 
@@ -104,7 +133,15 @@ class Planner:
                 "This run began without hindsight. Leave out replay.hindsight, or give a new --model_dir."
             )
         requested = with_preset_as_it_was(requested, preset, stored.defaults_version)
+        log = logs.LogSource(**identity["log"]) if "log" in identity else None
+        if log:
+            requested = logs.for_logs(requested, log.is_bounded)
         chosen = chosen_settings(requested)
+        if bool(chosen.get("data.files", log)) != bool(log):
+            raise UserError(
+                "A run cannot change between logs and an environment. Give a new --model_dir, and this one "
+                "as train.warm_start_from."
+            )
         return RunSpec(
             resolve(resume_with(stored, requested), spec),
             spec,
@@ -114,4 +151,5 @@ class Planner:
             {key: value for key, value in identity.get("undecided", {}).items() if key not in chosen},
             preset,
             identity["needs"].get("model_fn", False),
+            log=log,
         )

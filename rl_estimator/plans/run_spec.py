@@ -12,6 +12,7 @@ from rl_estimator.envs.groups import EnvGroup
 from rl_estimator.errors import UserError
 from rl_estimator.importing import import_callable
 from rl_estimator.networks.keras_torso import TorsoFn, require_factory
+from rl_estimator.plans.logs import LogSource
 from rl_estimator.specs import EnvSpec
 
 
@@ -25,16 +26,32 @@ class RunSpec(NamedTuple):
     preset: Optional[Dict[str, Any]] = None  # As it was when the run began.
     has_own_model_fn: bool = False
     may_compile: bool = True  # False once XLA has failed on this network.
+    log: Optional[LogSource] = None
+
+    @property
+    def has_environment(self) -> bool:
+        return self.config.env.id is not None or self.env_fn is not None
+
+    @property
+    def has_own_bounds(self) -> bool:
+        """Whether the spaces are an environment's, and not merely what a log happened to hold."""
+        return self.log is None or self.log.is_bounded
+
+    @property
+    def saves_replay(self) -> bool:
+        """Of a log that is only where sampling stands, which costs nothing."""
+        return self.config.checkpoint.save_replay or self.log is not None
 
     def identity(self) -> Dict[str, Any]:
         """What run.json records."""
         needs = {
-            "env_fn": self.config.env.id is None,
+            "env_fn": self.config.env.id is None and self.has_own_bounds,
             "torso_fn": bool(self.torso_fn) and not self.config.network.torso,
             "model_fn": self.has_own_model_fn,
         }
         task = {"spaces": self.spec.to_json(), "time_limit": self.time_limit}
         task.update({"goals": self.spec.goals.to_json()} if self.spec.goals else {})
+        task.update({"log": self.log.to_json()} if self.log else {})
         return {**task, "needs": needs, "undecided": self.undecided, "preset": self.preset}
 
     def torso(self) -> Optional[TorsoFn]:
@@ -57,7 +74,12 @@ class RunSpec(NamedTuple):
         return simulators.for_training(env)
 
     def require_environment(self) -> None:
-        if self.config.env.id is None and self.env_fn is None:
+        if not self.has_environment and not self.has_own_bounds:
+            raise UserError(
+                "This run learned from logs, and has no environment to play in. Give one with --env, or "
+                "estimate its value with --data=FILE --estimate."
+            )
+        if not self.has_environment:
             raise UserError(
                 "This run's environment came from env_fn=. Pass that to Experiment again to play it, or "
                 "give --env=module:callable."

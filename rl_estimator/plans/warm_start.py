@@ -18,6 +18,7 @@ _OF_THE_OLD_BUDGET_AND_DATA = (
     "replay.capacity",
     "replay.prefill",
 )
+_OF_VALUES = ("agent.normalize_rewards", "agent.reward_scale", "agent.twin_critics")
 _GENTLE_EXPLORATION = {"exploration.initial_epsilon": 0.1, "exploration.noise_scale": 0.2}
 
 
@@ -41,6 +42,8 @@ def resolve_new(requested: Config, spec: EnvSpec) -> Config:
         old = folder.config()
     own = chosen_settings(requested)
     algo = own.get("agent.algo") or old.agent.algo
+    if algo == "bc" and not own.get("agent.algo") and not requested.learns_from_logs:
+        algo = "iql"  # It has the same actor, and can improve on it.
     carried = _for_same_algorithm(old) if algo == old.agent.algo else _for_another_algorithm(old)
     try:
         return resolve(load_config({**carried, **own, "agent.algo": algo}), spec)
@@ -72,4 +75,6 @@ def _for_another_algorithm(old: Config) -> Settings:
         for key, value in old.flat().items()
         if key == "agent.discount" or (key.startswith(("agent.", "network.")) and is_fixed(key))
     }
+    if old.agent.algo == "bc":  # It had no values.
+        carried = {key: value for key, value in carried.items() if key not in _OF_VALUES}
     return {**carried, **_GENTLE_EXPLORATION}

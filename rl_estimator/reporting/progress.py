@@ -12,7 +12,8 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 class Progress:
-    def __init__(self, total: int, done: int) -> None:
+    def __init__(self, total: int, done: int, unit: str = "step") -> None:
+        self._unit = unit
         self._total = total
         self._start = (time.monotonic(), done)
         self._last_line = time.monotonic()
@@ -20,7 +21,7 @@ class Progress:
         self._bar: Optional[Any] = None
         if sys.stderr.isatty():
             self._bar = tqdm(
-                total=total, initial=done, unit="step", unit_scale=True, dynamic_ncols=True, smoothing=0.05
+                total=total, initial=done, unit=unit, unit_scale=True, dynamic_ncols=True, smoothing=0.05
             )
 
     def show(self, env_steps: int, record: Optional[Dict[str, Any]] = None) -> None:
@@ -42,11 +43,11 @@ class Progress:
             self._bar.update(env_steps - self._bar.n)
         elif at_once or now - self._last_line >= _SECONDS_BETWEEN_LINES:
             self._last_line = now
-            parts = [f"step {env_steps:,} of {self._total:,}"]
+            parts = [f"{self._unit} {env_steps:,} of {self._total:,}"]
             rate = (env_steps - self._start[1]) / max(now - self._start[0], 1e-9)
             if rate > 0:
                 left = tqdm.format_interval(max(self._total - env_steps, 0) / rate)
-                parts += [f"{rate:,.0f} steps/s", f"{left} left"]
+                parts += [f"{rate:,.0f} {self._unit}s/s", f"{left} left"]
             self.say(", ".join(filter(None, [*parts, self._scores_text()])))
 
     def say(self, line: str) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from rl_estimator.acting.rollouts import confidence_interval
 
 _RESAMPLES = 2000
+_ESTIMATES = ("estimated_return", "logged_return", "estimated_gain", "doubly_robust_return")
 
 
 def interquartile_mean(values: Any) -> np.ndarray:
@@ -29,7 +30,7 @@ def across_seeds(results: Sequence[Dict[str, Any]]) -> Dict[str, Any]:
         return [result[name] for result in results]
 
     returns = each("return_mean")
-    averaged = ("info/", "baseline_info/", "baseline_return_mean", "gain_mean")
+    averaged = ("info/", "baseline_info/", "baseline_return_mean", "gain_mean", "action_agreement")
     extras: Dict[str, Any] = {
         name: float(np.mean(each(name)))
         for name in results[0]
@@ -37,6 +38,13 @@ def across_seeds(results: Sequence[Dict[str, Any]]) -> Dict[str, Any]:
     }
     if "gain_mean" in extras:
         extras["gain_ci95"] = confidence_interval(each("gain_mean"))
+    if "estimated_return" in results[0]:
+        extras.update({name: results[0][name] for name in ("discount", "horizon")})
+        extras["warnings"] = list(dict.fromkeys(warning for own in each("warnings") for warning in own))
+        for name in (name for name in _ESTIMATES if name in results[0]):
+            # All seeds saw one sample of episodes, so together they are no surer of it than one is.
+            lows, highs = zip(*each(f"{name}_ci95"))
+            extras.update({name: float(np.mean(each(name))), f"{name}_ci95": [min(lows), max(highs)]})
     return {
         "seeds": each("seed"),
         "env_steps": max(each("env_steps")),

@@ -9,7 +9,7 @@ from typing import Any, Callable, Dict, List, Mapping, Optional, Sequence, Union
 from rl_estimator.acting.policy import Policy
 from rl_estimator.config.loading import Source
 from rl_estimator.config.schema import Config
-from rl_estimator.data.episode_files import read_episodes, write_episodes
+from rl_estimator.data.episode_files import write_episodes
 from rl_estimator.envs.factory import EnvFn
 from rl_estimator.errors import UserError, suggest
 from rl_estimator.estimator.inputs import array_input_fn
@@ -20,7 +20,7 @@ from rl_estimator.hooks.stopping import Callback
 from rl_estimator.hooks.writing import writing_to
 from rl_estimator.interrupts import Interrupts
 from rl_estimator.networks.keras_torso import TorsoFn
-from rl_estimator.plans.evaluation import for_evaluation
+from rl_estimator.plans.evaluation import for_evaluation, for_reading
 from rl_estimator.process_setup import without_noise
 from rl_estimator.replay.episodes import Episode
 from rl_estimator.runs.comparing import Baseline, play_baseline, rule_for
@@ -118,19 +118,29 @@ class Experiment:
         data: Union[None, PathLike, Sequence[PathLike]] = None,
         baseline: Optional[Baseline] = None,
         overrides: Optional[Mapping[str, Any]] = None,
+        estimate: bool = False,
     ) -> Dict[str, Any]:
         """Plays greedy episodes that training never saw; or, with `data`, scores logged ones.
 
         `baseline` plays the same episodes: "random", a rule or its `module:callable`, a Policy or its path.
         `overrides`, such as `{"env.kwargs.period": "test"}`, change the environment for this call alone.
+        With `data` they say how to read it, and `estimate` adds what the policy would earn there.
         """
         if episodes < 1 or seed < 0:
             raise UserError("episodes must be at least 1, and seed at least 0.")
         if data is not None and (video or record):
             raise UserError("With data, no episode is played, so there is nothing to film or record.")
-        if data is not None and (baseline is not None or overrides):
-            raise UserError("With data, no episode is played. Leave out the baseline, --env and --set.")
-        run = self._parts.run if data is not None else for_evaluation(self._parts.run, overrides)
+        if data is not None:
+            if baseline is not None:
+                raise UserError("With data, no episode is played. Leave out the baseline.")
+            paths = list(data) if isinstance(data, (list, tuple)) else [data]
+            with self._checkpoints.borrow(checkpoint) as borrowed:
+                require_room_beside(borrowed, _SUMMARY_BYTES)
+                run = for_reading(self._parts.run, overrides or {})
+                return evaluate_logged(run, borrowed, paths, seed if estimate else None)
+        if estimate:
+            raise UserError("An estimate is made from a log. Name one with --data.")
+        run = for_evaluation(self._parts.run, overrides)
         rival = None
         if baseline is not None:
             # One episode at a time, since a rule may keep state, and a vector seeds only whole batches.
@@ -140,9 +150,6 @@ class Experiment:
         recorded: Optional[List[Episode]] = [] if record else None
         with self._checkpoints.borrow(checkpoint) as borrowed, contextlib.ExitStack() as stack:
             require_room_beside(borrowed, _SUMMARY_BYTES)
-            if data is not None:
-                paths = data if isinstance(data, (list, tuple)) else [data]
-                return evaluate_logged(run, borrowed, read_episodes(paths, run.spec))
             on_frame = None
             if video:
                 from rl_estimator.reporting.video import filming

@@ -7,7 +7,9 @@ from rl_estimator.acting.actor import Player
 from rl_estimator.acting.baselines import compare
 from rl_estimator.acting.rollouts import Outcome, summarize, with_states
 from rl_estimator.compat import Tensors, tf
+from rl_estimator.data.reading import read_as_episodes, read_log
 from rl_estimator.envs.info_metrics import warn_of_missing
+from rl_estimator.estimating.estimate import MOST_ROWS, estimate
 from rl_estimator.estimator.episodes_input import EpisodeSource, episodes_input, with_episodes
 from rl_estimator.estimator.model import model_fn
 from rl_estimator.estimator.run_config import make_estimator
@@ -15,14 +17,20 @@ from rl_estimator.plans.run_spec import RunSpec
 from rl_estimator.replay.episodes import Episode
 from rl_estimator.storage.checkpoints import Checkpoint
 
+_STEPS_TOGETHER = 1024  # A log may be a million episodes of one step.
 
-def _evaluate(run: RunSpec, checkpoint: Checkpoint, source: EpisodeSource) -> Dict[str, Any]:
+
+def _evaluate(
+    run: RunSpec, checkpoint: Checkpoint, source: EpisodeSource, steps_together: int = 1
+) -> Dict[str, Any]:
     def scoring_fn(features: Tensors, mode: str) -> Any:
         return with_episodes(model_fn(run, features, mode))
 
     # The checkpoint is a private copy, so the summaries that the Estimator writes stay out of the run.
     estimator = make_estimator(scoring_fn, run.config, checkpoint.path)
-    metrics = estimator.evaluate(lambda: episodes_input(run, source), checkpoint_path=checkpoint.weights)
+    metrics = estimator.evaluate(
+        lambda: episodes_input(run, source, steps_together), checkpoint_path=checkpoint.weights
+    )
     tf.summary.FileWriterCache.clear()
     results = {"env_steps": checkpoint.env_steps, "updates": int(metrics.pop("global_step"))}
     metrics["loss"] = metrics.pop("loss_per_step")
@@ -68,10 +76,23 @@ def evaluate_greedy(
     return {**results, **compare(outcomes, theirs)} if baseline else results
 
 
-def evaluate_logged(run: RunSpec, checkpoint: Checkpoint, episodes: Sequence[Episode]) -> Dict[str, Any]:
-    results = _evaluate(run, checkpoint, lambda actor: (with_states(actor, episode) for episode in episodes))
-    discount = run.config.agent.discount
-    logged = summarize(
-        [Outcome.of(number, episode.rewards, discount) for number, episode in enumerate(episodes)]
-    )
-    return {**results, **logged}
+def evaluate_logged(
+    run: RunSpec, checkpoint: Checkpoint, paths: Sequence[Any], estimate_seed: Optional[int]
+) -> Dict[str, Any]:
+    """With a seed, it also estimates the policy's return."""
+    extras: Dict[str, Any] = {}
+    if estimate_seed is None:
+        episodes = read_as_episodes(paths, run.config, run.spec, run.has_own_bounds)
+    else:
+        log = read_log(paths, run.config, run.spec, run.has_own_bounds)
+        extras = estimate(run, checkpoint.weights, log, estimate_seed)
+        episodes = log.spread_sample(MOST_ROWS).each_episode()
+    outcomes: List[Outcome] = []
+
+    def replay(actor: Player) -> Generator[Episode, None, None]:
+        for number, episode in enumerate(episodes):
+            outcomes.append(Outcome.of(number, episode.rewards, run.config.agent.discount))
+            yield with_states(actor, episode)
+
+    results = _evaluate(run, checkpoint, replay, steps_together=_STEPS_TOGETHER)
+    return {**results, **summarize(outcomes), **extras}

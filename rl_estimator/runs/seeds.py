@@ -16,7 +16,8 @@ from rl_estimator.config.warmup import left_to_warmup
 from rl_estimator.envs.factory import fitted_to, on_trial
 from rl_estimator.errors import UserError
 from rl_estimator.interrupts import Interrupts
-from rl_estimator.plans.warm_start import resolve_new
+from rl_estimator.plans.logs import for_logs
+from rl_estimator.plans.planning import plan_new
 from rl_estimator.program import SEEDS_AWAITED_FOR
 from rl_estimator.reporting.progress import Progress
 from rl_estimator.runs.jobs import (
@@ -62,7 +63,8 @@ def train_seeds(config: Config, model_dir: PathLike, seeds: Optional[List[int]])
         jobs = {seed: _job(folder.run(seed).path, seed, shared.settings, defaults, exports) for seed in seeds}
         with pool_for(config) as pool:
             futures = {seed: pool.submit(job) for seed, job in jobs.items()}
-            failures = _watch(futures, folder, config.train.env_steps, interrupts.pending)
+            total = config.data.updates if config.learns_from_logs else config.train.env_steps
+            failures = _watch(futures, folder, total, interrupts.pending)
         if interrupts.pending():
             _report_stop({seed: futures[seed] for seed in seeds if seed not in failures}, folder)
     return failures
@@ -75,7 +77,8 @@ def _started(folder: SeedsFolder, seeds: List[int]) -> List[RunFolder]:
 def _shared(requested: Config, stored: Shared, folder: SeedsFolder) -> Shared:
     """Refuses here, once, what every seed would refuse."""
     started = _started(folder, stored.seeds)
-    if not started and requested.env.id:  # As in a single run, a corrected command may start anew.
+    if not started and (requested.env.id or requested.learns_from_logs):
+        # As in a single run, a corrected command may start anew.
         stored = Shared(preset=preset_record(requested))
     if started:
         first = started[0].config()
@@ -85,10 +88,18 @@ def _shared(requested: Config, stored: Shared, folder: SeedsFolder) -> Shared:
         resume_with(first, load_config(None, chosen))
     settings, defaults = {**stored.settings, **chosen}, stored.defaults if started else {}
     config = load_config(None, {**defaults, **settings})
-    with on_trial(config.env) as env:
-        config = fitted_to(config, env)
-        resolved = (resolve if started else resolve_new)(config, env.spec)
-    values, undecided = resolved.flat(), left_to_warmup(config, resolved)
+    if started and config.learns_from_logs:
+        values, undecided = first.flat(), {}
+    elif started:
+        with on_trial(config.env) as env:
+            config = fitted_to(config, env)
+            resolved = resolve(config, env.spec)
+        values, undecided = resolved.flat(), left_to_warmup(config, resolved)
+    else:
+        run = plan_new(config)
+        values, undecided = run.config.flat(), run.undecided
+    if config.learns_from_logs:
+        settings["data.files"] = for_logs(requested, True).data.files or values["data.files"]
     # A seed that is added after the total was raised then follows the same schedules as the others.
     settings.update({key: values[key] for key in ("agent.schedule_steps", "exploration.decay_steps")})
     defaults = {key: value for key, value in values.items() if key not in ("seed", *settings, *undecided)}

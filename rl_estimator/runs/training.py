@@ -90,7 +90,8 @@ class SupervisedParts(EstimatorParts):
                 return True
             if call.saved.is_finished():
                 reached = f"{call.saved.counters.env_steps:,}"
-                logger.info("The run is already at step %s. A higher --env_steps trains on.", reached)
+                key = "data.updates" if self.run.log else "--env_steps"
+                logger.info("The run is already at step %s. A higher %s trains on.", reached, key)
                 return True
             estimator = make_estimator(self.model_fn, self.config, call.folder.path, self.config.train.device)
             estimator.train(self.train_input_fn, hooks=list(hooks))

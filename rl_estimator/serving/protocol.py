@@ -46,9 +46,15 @@ def predict(policy: Policy, body: bytes, max_batch: int) -> Json:
         columns = _by_name(request["inputs"], list(signature), "inputs")
     for name, column in columns.items():
         _require_batch(name, column, max_batch)
-    outputs = policy.predict_inputs({name: _array(name, columns[name], signature[name]) for name in columns})
+    words = policy.words
+    outputs = policy.predict_inputs(
+        {
+            name: _words(name, rows) if name in words else _array(name, rows, signature[name])
+            for name, rows in columns.items()
+        }
+    )
     for name, array in outputs.items():
-        if not np.isfinite(array).all():
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
             raise UserError(f"The inputs are so large that {name} is not finite.")
     lists = {name: array.tolist() for name, array in outputs.items()}
     if len(lists) == 1:  # A lone output goes without its name.
@@ -125,6 +131,13 @@ def _rows_to_columns(instances: List[Any], names: List[str]) -> Json:
         raise UserError("instances mixes objects with plain values. Use one form throughout.")
     rows = [_by_name(row, names, f"instances[{index}]") for index, row in enumerate(instances)]
     return {name: [row[name] for row in rows] for name in names}
+
+
+def _words(name: str, rows: List[Any]) -> List[str]:
+    if set(map(type, rows)) != {str}:
+        wrong = json.dumps(next(row for row in rows if type(row) is not str))
+        raise UserError(f"{name} holds {wrong:.80}. It takes one word a row, in quotes.")
+    return rows
 
 
 def _array(name: str, rows: List[Any], tensor: Json) -> np.ndarray:

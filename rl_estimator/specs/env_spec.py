@@ -46,6 +46,11 @@ class EnvSpec:
         spaces = [*self.inputs, *(part.space for part in self.actions.parts)]
         return any(getattr(space, "labels", ()) for space in spaces)
 
+    def without_words(self) -> "EnvSpec":
+        """Each word is then its place among the labels."""
+        inputs = tuple(dataclasses.replace(field, labels=()) for field in self.inputs)
+        return dataclasses.replace(self, inputs=inputs, actions=_without_words(self.actions))
+
     def arranged(self, observation: Any) -> Any:
         """A table's row, or its columns by name, in the form in which the inputs find their parts."""
         words = [field.path[0] for field in self.inputs if field.labels and field.path]
@@ -84,3 +89,9 @@ class EnvSpec:
     def from_json(cls, data: Dict[str, Any]) -> "EnvSpec":
         inputs = tuple(Input(**with_tuples(field)) for field in data["inputs"])
         return cls(inputs, actions_from_json(data["actions"]), tuple(data.get("columns", ())))
+
+
+def _without_words(space: Any) -> Actions:
+    if isinstance(space, NestedActions):
+        return dataclasses.replace(space, members=tuple(map(_without_words, space.members)))
+    return dataclasses.replace(space, labels=(), dtype="int64") if space.dtype == "string" else space

@@ -88,6 +88,7 @@ SAVED = {
     "tabs": CLEAN.replace(",", "\t"),
     "bom, crlf, title, empty rows": "\ufeffSales, 2024\r\n\r\n"
     + CLEAN.replace("true\n", "true\n\n,,,,,,\n").replace("\n", "\r\n"),
+    "an empty first line, and a wide title": '\n,,,,\n"Sales, all",a,b,c,d,e,f,g,h,i,j\n\n' + CLEAN,
     "capitals": CLEAN.upper(),
     "padded": CLEAN.replace(",", " , "),
     "other flags": CLEAN.replace("false", "No").replace("true", "1"),

@@ -11,9 +11,8 @@ from rl_estimator.config.resolving import MAX_EVAL_EPISODES
 from rl_estimator.config.resuming import preset_record, with_preset_as_it_was
 from rl_estimator.config.schema import Config
 from rl_estimator.config.search_space import SpaceSource, as_plain, load_space
-from rl_estimator.envs.factory import fitted_to, on_trial
 from rl_estimator.errors import UserError
-from rl_estimator.plans.warm_start import resolve_new
+from rl_estimator.plans.planning import plan_new
 from rl_estimator.storage.study_folder import MOST_RERUNS, MOST_TRIALS, Study
 
 _WHERE_IT_RUNS = ("distributed.parallel_seeds", "distributed.address")
@@ -62,15 +61,15 @@ def _resolved(config: Config) -> Config:
     for key in _NAMING_CODE:
         if "__main__:" in json.dumps(config.flat()[key]):
             raise UserError(f"{key} names __main__, which a trial's process cannot import. Use a module.")
-    with on_trial(config.env) as env:
-        return resolve_new(fitted_to(config, env), env.spec)
+    return plan_new(config).config
 
 
 def _afresh(requested: Config, source: Optional[SpaceSource], options: Dict[str, Any]) -> Study:
     config = _resolved(requested)
     space = default_space(config) if source is None else load_space(source, config)
     # All other defaults follow from these, for each trial and later for best.yaml, in the same way.
-    pinned = {key: config.flat()[key] for key in ("defaults_version", "agent.algo", "train.env_steps")}
+    budget = "data.updates" if config.learns_from_logs else "train.env_steps"
+    pinned = {key: config.flat()[key] for key in ("defaults_version", "agent.algo", budget)}
     settings = {**chosen_settings(requested), **pinned}
     study = Study(settings=settings, preset=preset_record(requested), space=as_plain(space), **options)
     if study.prune and not 0 < config.eval.every_steps < config.train.env_steps:

@@ -1,0 +1,135 @@
+"""Trains the critic of a frozen policy, as a short run on logs in a temporary folder."""
+
+import contextlib
+import dataclasses
+import io
+import tempfile
+from pathlib import Path
+from typing import Any, Dict, NamedTuple
+
+import numpy as np
+
+from rl_estimator.config.loading import load_config
+from rl_estimator.config.resolving import resolve
+from rl_estimator.config.schema import Config
+from rl_estimator.data.log import Log
+from rl_estimator.estimating.coverage import Comparison
+from rl_estimator.estimating.critic import OUTSIDE, REWARDS, STEPS, FrozenPolicyCritic
+from rl_estimator.estimator.parts import EstimatorParts
+from rl_estimator.estimator.run_config import make_estimator
+from rl_estimator.exporting.export import checkpoint_policy
+from rl_estimator.plans.logs import LogSource
+from rl_estimator.plans.planning import Planner
+from rl_estimator.plans.run_spec import RunSpec
+from rl_estimator.specs import DiscreteActions, EnvSpec, Input
+from rl_estimator.storage.checkpoints import Checkpoints
+
+_ROUND, _BATCH = 100, 256
+_PASSES = 50  # Over the log. Many more would fit its noise, and hide that from the interval.
+_UPDATES_A_STEP_AHEAD = 60  # A value travels back one step in about ten updates.
+_FEWEST_UPDATES, _MOST_UPDATES_FOR_PASSES, _MOST_UPDATES = 500, 6000, 30_000
+_ROWS_AT_ONCE = 4096
+_CUES = "cues"
+_SETTINGS = {
+    "agent.algo": f"{FrozenPolicyCritic.__module__}:{FrozenPolicyCritic.__name__}",
+    "agent.n_step": 1,
+    "agent.normalize_rewards": False,
+    "agent.learning_rate": 3e-3,
+    "agent.final_learning_rate_fraction": 0.0,
+    "agent.max_gradient_norm": None,
+    "agent.target_rate": 0.1,
+    "agent.target_every_updates": 1,
+    "network.hidden": [64, 64],
+    "network.layer_norm": True,
+    "train.batch_size": _BATCH,
+    "train.updates": _ROUND,
+    "eval.every_steps": 0,
+    "checkpoint.every_steps": 0,
+    "data.files": ["in memory"],
+}
+
+
+class Values(NamedTuple):
+    """For each row, up to its episode's horizon, with the policy acting from the next step on."""
+
+    logged: np.ndarray  # Of the logged action.
+    own: np.ndarray  # Of the policy's.
+    outside_share: float  # Of the policy's discounted steps.
+
+
+class _Planned(Planner):
+    def __init__(self, run: RunSpec, folder: Path) -> None:
+        super().__init__(None, folder, None, None)
+        self._run = run
+
+    def plan(self) -> RunSpec:
+        return self._run
+
+
+class _Parts(EstimatorParts):
+    def __init__(self, run: RunSpec, folder: Path) -> None:
+        self._follow(_Planned(run, folder))
+
+
+def fit_values(log: Log, actions: Comparison, is_outside: np.ndarray, config: Config, seed: int) -> Values:
+    rewards = log.rewards[log.is_step()].astype(np.float64)
+    # Where episodes can end, the rewards' level counts as much as their differences.
+    unit = float(np.sqrt(np.mean(rewards**2)) if log.terminated.any() else rewards.std()) or 1.0
+    steps_left = np.repeat(log.horizons(), np.diff(log.bounds)) - log.ages()
+    cues = np.column_stack([steps_left, is_outside, actions.logged, actions.own]).astype(np.float32)
+    fitted_log = _with_cues(log, cues)._replace(rewards=log.rewards / np.float32(unit))
+    settings = {**_settings(log, config, float(rewards.mean()) / unit), "seed": seed}
+    source = LogSource("", False, fitted_log)
+    run = RunSpec(resolve(load_config(settings), fitted_log.spec), fitted_log.spec, None, log=source)
+    with tempfile.TemporaryDirectory() as name, contextlib.redirect_stderr(io.StringIO()):
+        folder = Path(name).resolve()
+        parts = _Parts(run, folder)
+        with contextlib.closing(parts):
+            make_estimator(parts.model_fn, run.config, folder).train(parts.train_input_fn)
+        critic = checkpoint_policy(run, Checkpoints(folder).all()[-1])
+    found = [
+        critic.predict_inputs(
+            {name: x[start : start + _ROWS_AT_ONCE] for name, x in fitted_log.observations.items()}
+        )
+        for start in range(0, len(cues), _ROWS_AT_ONCE)
+    ]
+    logged, own = (
+        np.concatenate([part[name] for part in found]).astype(np.float64) for name in ("logged", "own")
+    )
+    firsts = log.bounds[:-1]
+    outside = np.mean(is_outside[firsts] + own[firsts, OUTSIDE]) / max(1, 1 + own[firsts, STEPS].mean())
+    return Values(unit * logged[:, REWARDS], unit * own[:, REWARDS], float(np.clip(outside, 0, 1)))
+
+
+def _settings(log: Log, config: Config, mean_reward: float) -> Dict[str, Any]:
+    horizon, discount, actions = int(log.horizons().max()), config.agent.discount, log.spec.actions
+    steps_ahead = min(horizon, 1 / max(1 - discount, 1e-9))
+    for_passes = min(_PASSES * log.steps / _BATCH, _MOST_UPDATES_FOR_PASSES)
+    updates = np.clip(max(for_passes, _UPDATES_A_STEP_AHEAD * steps_ahead), _FEWEST_UPDATES, _MOST_UPDATES)
+    return {
+        **_SETTINGS,
+        "agent.discount": discount,
+        "agent.head_kwargs": {
+            "choices": actions.choice_counts,
+            "numbers": actions.dimensions,
+            "horizon": horizon,
+            "mean_reward": mean_reward,
+        },
+        "data.updates": int(updates) // _ROUND * _ROUND,
+        "network.image_channels": config.network.image_channels,
+    }
+
+
+def _with_cues(log: Log, cues: np.ndarray) -> Log:
+    """For the built-in torso, which keeps the order of its inputs."""
+    inputs = [
+        dataclasses.replace(field, kind="categorical" if field.sizes else "box")
+        if field.kind == "unscaled"
+        else field
+        for field in log.spec.without_words().observations
+    ]
+    spec = EnvSpec(
+        (*inputs, Input(_CUES, "unscaled", cues.shape[1:], "float32")), DiscreteActions((1,), (0,))
+    )
+    observations = {**{field.name: log.observations[field.name] for field in inputs}, _CUES: cues}
+    return log._replace(spec=spec, observations=observations, actions=np.zeros(len(cues), np.int32))
