@@ -11,7 +11,7 @@ ENVIRONMENTS := $(PYTHON) tools/environments.py
 # Without bytecode, every process that a test or a benchmark starts would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test test-long check bench suite setup setup-current setup-peers setup-simulators lock
+.PHONY: train test test-long check bench suite setup setup-current setup-d3rlpy setup-peers setup-simulators lock
 
 train: setup
 	$(BIN)/python scripts/train.py --config=dqn_cartpole --model_dir=runs/dqn_cartpole
@@ -46,6 +46,9 @@ setup:
 
 setup-current:
 	@$(ENVIRONMENTS) other .venv-current current
+
+setup-d3rlpy:
+	@$(ENVIRONMENTS) other .venv-d3rlpy d3rlpy
 
 setup-peers:
 	@$(ENVIRONMENTS) other .venv-peers peers

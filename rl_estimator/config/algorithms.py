@@ -103,7 +103,7 @@ def algorithm(name: str) -> Algorithm:
 
 def usual_algorithm(actions: Actions, on_logs: bool = False) -> str:
     if on_logs:
-        return {"continuous": "td3_bc", "mixed": "iql"}.get(actions.kind, "cql")
+        return "iql" if actions.dimensions else "cql"
     return "sac" if actions.dimensions else "dqn"
 
 

@@ -83,7 +83,7 @@ class FrozenPolicyCritic(Head):
     def _sums(self, state: Tensor, action: Tensor, steps_left: Tensor) -> Tensor:
         """A rate for each step that is left, and a lump. Both count for nothing once no step is left."""
         span = self._span(steps_left)
-        times = [2 * span / self._span(np.float32(self._horizon)) - 1, 2 / tf.maximum(steps_left, 1.0)]
+        times = [2 * span / self._span(tf.constant(float(self._horizon))) - 1, 2 / tf.maximum(steps_left, 1.0)]
         rates, lumps = tf.split(self._network(tf.concat([state, *self._encoded(action), *times], 1)), 2, 1)
         return span * (self._usual_rates + rates) + tf.minimum(steps_left, 1.0) * lumps
 

@@ -1,0 +1,74 @@
+"""Sets `evaluate --estimate` beside the true value, for policies from poor to good.
+
+python benchmarks/logs_estimates.py [TASK ...]  # writes benchmarks/results/logs_estimates/TASK.json
+
+The policies are the checkpoints of runs in the environment, which never saw the log, and some that are trained
+on the log. The true value is the mean discounted return of 200 episodes.
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any, Dict, Iterator, Tuple
+
+HERE = Path(__file__).resolve().parent
+sys.path.insert(0, str(HERE.parent))
+
+from logs import LOGS, settings_for  # noqa: E402
+from logs_making import TASKS  # noqa: E402
+
+import rl_estimator as rle  # noqa: E402
+
+FORMAT_VERSION = 1
+DISCOUNT = 0.99
+# For each log: the steps of the run in the environment, and those between the checkpoints that are taken.
+ONLINE = {"inventory_1_noisy": (12_000, 1200), "inventory_5_noisy": (6000, 1200)}
+ON_THE_LOG = {"inventory_1_noisy": ["bc", "cql"], "inventory_5_noisy": ["bc", "iql", "td3"]}
+
+
+def policies(name: str, logs: Path, folder: Path, seed: int) -> Iterator[Tuple[str, rle.Experiment, Any]]:
+    (total, every), common = ONLINE[name], {"seed": seed, "agent.discount": DISCOUNT, "eval.every_steps": 0}
+    saving = {"checkpoint.every_steps": every, "checkpoint.keep": 100, "checkpoint.save_replay": False}
+    run = rle.Experiment({"env": TASKS[name].env, "train.env_steps": total, **common, **saving}, folder / "online")
+    run.train()
+    for step in range(every, total + 1, every):
+        yield f"online, step {step:,}", run, step
+    for algo in ON_THE_LOG[name]:
+        run = rle.Experiment({**settings_for(name, logs), **common, "agent.algo": algo}, folder / algo)
+        run.train()
+        yield f"{algo} on the log", run, "latest"
+
+
+def measure(name: str, logs: Path, seed: int) -> Dict[str, Any]:
+    data, rows = settings_for(name, logs)["data"], []
+    paths = data.pop("files")
+    with tempfile.TemporaryDirectory() as folder:
+        for label, run, step in policies(name, logs, Path(folder), seed):
+            found = run.evaluate(checkpoint=step, data=paths, overrides={"data": data}, estimate=True)
+            rows.append(
+                {
+                    "policy": label,
+                    "true": run.evaluate(200, step)["discounted_return"],
+                    "estimate": found["estimated_return"],
+                    "interval": found["estimated_return_ci95"],
+                    "outside_share": found["outside_share"],
+                    "is_flagged": bool(found["warnings"]),
+                }
+            )
+            print(name, json.dumps(rows[-1]), flush=True)
+    return {"format_version": FORMAT_VERSION, "logged": found["logged_return"], "policies": rows}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("tasks", nargs="*", metavar="TASK", help=" ".join(ONLINE))
+    parser.add_argument("--logs", type=Path, default=LOGS)
+    parser.add_argument("--tune", action="store_true", help="other policies; writes nothing")
+    options = parser.parse_args()
+    for task in options.tasks or ONLINE:
+        result = measure(task, options.logs, 101 if options.tune else 1)
+        if not options.tune:
+            (HERE / "results" / "logs_estimates").mkdir(exist_ok=True)
+            (HERE / "results" / "logs_estimates" / f"{task}.json").write_text(json.dumps(result) + "\n")
