@@ -57,9 +57,7 @@ def score_task(name: str, settings: Dict[str, Any]) -> None:
     config, seeds = rle.load_config(settings), range(1, SEEDS + 1)
     result = {
         "format_version": FORMAT_VERSION,
-        "logged": read_log(config.data.files, rle.load_config(config, {"data.action_kind": "continuous"}))
-        .returns()
-        .mean(),
+        "logged": read_log(config.data.files, config).returns().mean(),
         "runs": [run_seed(name, settings, seed, False) for seed in seeds],
     }
     if TASKS[name].random_share:

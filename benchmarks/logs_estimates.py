@@ -2,8 +2,8 @@
 
 python benchmarks/logs_estimates.py [TASK ...]  # writes benchmarks/results/logs_estimates/TASK.json
 
-The policies are the checkpoints of runs in the environment, which never saw the log, and some that are trained
-on the log. The true value is the mean discounted return of 200 episodes.
+The policies are the checkpoints of runs in the environment, which never saw the log, clones of base-stock
+rules, and some that are trained on the log. A true value is the mean discounted return of 200 episodes.
 """
 
 import argparse
@@ -12,6 +12,8 @@ import sys
 import tempfile
 from pathlib import Path
 from typing import Any, Dict, Iterator, Tuple
+
+import numpy as np
 
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent))
@@ -24,21 +26,38 @@ import rl_estimator as rle  # noqa: E402
 FORMAT_VERSION = 1
 DISCOUNT = 0.99
 # For each log: the steps of the run in the environment, and those between the checkpoints that are taken.
-ONLINE = {"inventory_1_noisy": (12_000, 1200), "inventory_5_noisy": (6000, 1200)}
-ON_THE_LOG = {"inventory_1_noisy": ["bc", "cql"], "inventory_5_noisy": ["bc", "iql", "td3"]}
+ONLINE = {"inventory_1_noisy": (12_000, 3000), "cartpole": (6000, 600), "inventory_5_noisy": (0, 1)}
+DAYS_OF_COVER = {"inventory_1_noisy": [3, 3.6, 5, 7, 9, 11, 13, 15, 18, 21]}
+ON_THE_LOG = {"inventory_5_noisy": ["bc", "iql", "td3"]}
+
+
+def clone_of_rule(log: Path, days_of_cover: float, folder: Path) -> Dict[str, Any]:
+    """Settings that train on the log's states, with the rule's actions."""
+    table = np.genfromtxt(log, delimiter=",", names=True)
+    stock = sum(table[f"observation_{index}"] for index in range(3))
+    table["action_0"] = np.clip(np.rint((days_of_cover * table["observation_3"] - stock) / 4), 0, 9)
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"{days_of_cover}.csv"
+    np.savetxt(path, table, "%g", ",", header=",".join(table.dtype.names), comments="")
+    return {"agent.algo": "bc", "data.files": [path], "data.updates": 5000}
 
 
 def policies(name: str, logs: Path, folder: Path, seed: int) -> Iterator[Tuple[str, rle.Experiment, Any]]:
     (total, every), common = ONLINE[name], {"seed": seed, "agent.discount": DISCOUNT, "eval.every_steps": 0}
-    saving = {"checkpoint.every_steps": every, "checkpoint.keep": 100, "checkpoint.save_replay": False}
-    run = rle.Experiment({"env": TASKS[name].env, "train.env_steps": total, **common, **saving}, folder / "online")
-    run.train()
-    for step in range(every, total + 1, every):
-        yield f"online, step {step:,}", run, step
-    for algo in ON_THE_LOG[name]:
-        run = rle.Experiment({**settings_for(name, logs), **common, "agent.algo": algo}, folder / algo)
+    if total:
+        saving = {"checkpoint.every_steps": every, "checkpoint.keep": 100, "checkpoint.save_replay": False}
+        settings = {"env": TASKS[name].env, "train.env_steps": total, **common, **saving}
+        run = rle.Experiment(settings, folder / "online")
         run.train()
-        yield f"{algo} on the log", run, "latest"
+        yield from ((f"online, step {step:,}", run, step) for step in range(every, total + 1, every))
+    on_log = settings_for(name, logs)
+    others = {f"{algo} on the log": {"agent.algo": algo} for algo in ON_THE_LOG.get(name, [])}
+    for days in DAYS_OF_COVER.get(name, []):
+        others[f"{days} days of cover"] = clone_of_rule(on_log["data"]["files"][0], days, folder)
+    for label, settings in others.items():
+        run = rle.Experiment(rle.load_config(on_log, {**common, **settings}), folder / label)
+        run.train()
+        yield label, run, "latest"
 
 
 def measure(name: str, logs: Path, seed: int) -> Dict[str, Any]:

@@ -35,7 +35,9 @@ def dataset_of(path):
     terminals, timeouts = np.zeros((2, ends[-1]), np.float32)
     terminals[ends - 1], timeouts[ends - 1] = arrays["terminated"], ~arrays["terminated"]
     rewards = arrays["reward"].astype(np.float32)
-    return d3rlpy.dataset.MDPDataset(observations.astype(np.float32), arrays["action"], rewards, terminals, timeouts)
+    return d3rlpy.dataset.MDPDataset(
+        observations.astype(np.float32), arrays["action"], rewards, terminals, timeouts
+    )
 
 
 def configs_for(space):
@@ -46,7 +48,10 @@ def configs_for(space):
         return {"DiscreteCQL": algos.DiscreteCQLConfig(**scaled, **rates)}
     scaled["action_scaler"] = preprocessing.MinMaxActionScaler(space.low, space.high)
     by_returns = preprocessing.ReturnBasedRewardScaler(multiplier=1000.0)
-    return {"IQL": algos.IQLConfig(**scaled, reward_scaler=by_returns), "TD3+BC": algos.TD3PlusBCConfig(**scaled)}
+    return {
+        "IQL": algos.IQLConfig(**scaled, reward_scaler=by_returns),
+        "TD3+BC": algos.TD3PlusBCConfig(**scaled),
+    }
 
 
 def mean_return(env, model):

@@ -13,6 +13,7 @@ HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent))
 
 import decision_tables  # noqa: E402
+import logs_tables  # noqa: E402
 import scores_tables  # noqa: E402
 import speed_tables  # noqa: E402
 import suite_tables  # noqa: E402
@@ -24,7 +25,7 @@ def pages() -> Dict[Path, str]:
     """Each page as it should be."""
     speed = json.loads((HERE / "results" / "speed.json").read_text())["parts"]
     tables = {"speed": speed_tables.tables(speed)}
-    for source in (scores_tables, suite_tables, decision_tables):
+    for source in (scores_tables, suite_tables, decision_tables, logs_tables):
         tables.update(source.tables())
     paths = [HERE.parent / "docs" / name for name in ("results.md", "speed.md")]
     texts = {

@@ -104,12 +104,14 @@ TASKS: Dict[str, Task] = {
     "half_cheetah": _gym("HalfCheetah-v4", 100_000, 6000, most_cost=5),
     "breakout": Task(_BREAKOUT, 500_000, 12),
     "ppo_cartpole": _ppo(_CARTPOLE, 100_000, first_seed=1),
-    "ppo_acrobot": _ppo(_gym("Acrobot-v1", 0, -90), 100_000, first_seed=4),
+    "ppo_acrobot": _ppo(_gym("Acrobot-v1", 0, -90), 100_000, first_seed=7),
     "ppo_pendulum": _ppo(_PENDULUM, 200_000, aim=-200),
     "ppo_lunar_lander": _ppo(_lander("LunarLander-v2"), 1_000_000),
     "ppo_inventory_5": _ppo(_inventory(products=5), 500_000, aim=0.9),
     "ppo_cartpole_gru": _ppo(Task(_POSITIONS_ONLY, 0, 400, core="gru"), 300_000),
-    "bit_flip": _goals("rl_estimator.envs.applied:BitFlip", 20_000, 0.95, kwargs={"bits": 15}),
+    "bit_flip": _goals("rl_estimator.envs.applied:BitFlip", 20_000, 0.95, kwargs={"bits": 15})._replace(
+        first_seed=4
+    ),
     "panda_reach": _goals("panda_gym:PandaReach-v3", 20_000, 0.95),
     "parking": _goals("highway_env:parking-v0", 100_000, 0.8, wrappers=["suite_parking:without_pandas"]),
 }

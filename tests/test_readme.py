@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -119,11 +120,17 @@ def test_the_estimator_pages_program_runs(tmp_path, monkeypatch):
 
 
 @pytest.mark.long
-def test_the_callback_reaches_a_local_mlflow_store(tmp_path, monkeypatch):
-    mlflow = pytest.importorskip("mlflow")
-    monkeypatch.chdir(tmp_path)
-    exec(blocks(ROOT / "docs" / "decisions.md", "python")[0], {})
-    history = mlflow.MlflowClient().get_metric_history(
-        mlflow.last_active_run().info.run_id, "train/return_mean"
+def test_the_callback_reaches_a_local_mlflow_store(tmp_path):
+    python = os.environ.get("RLE_SIMULATORS_PYTHON")
+    if not python:
+        pytest.skip("RLE_SIMULATORS_PYTHON is not set; `make test-long` sets it")
+    reading = """
+run_id = mlflow.last_active_run().info.run_id
+print([point.step for point in mlflow.MlflowClient().get_metric_history(run_id, "train/return_mean")])
+"""
+    program = blocks(ROOT / "docs" / "decisions.md", "python")[0] + reading
+    environment = {**os.environ, "PYTHONPATH": str(ROOT), "MLFLOW_DISABLE_TELEMETRY": "true"}
+    done = subprocess.run(
+        [python, "-c", program], cwd=tmp_path, env=environment, capture_output=True, text=True
     )
-    assert [point.step for point in history] == [1000, 2000, 3000]
+    assert done.stdout.splitlines()[-1:] == ["[1000, 2000, 3000]"], done.stderr

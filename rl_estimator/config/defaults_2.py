@@ -108,4 +108,14 @@ LAYERS = [
         lambda run: _is_actor_critic(run) and run.budget >= 100_000 and run.continuous_dimensions >= 3,
         _LARGE,
     ),
+    Layer(
+        "DQN, without a core or images, on goals",
+        lambda run: _is_dense_dqn(run) and run.has_goals,
+        {"network.hidden": [128, 128], "train.updates": 192},
+    ),
+    Layer(
+        "DDPG, TD3 or SAC, without a core or images, on goals",
+        lambda run: _is_actor_critic(run) and run.has_goals,
+        {"network.hidden": [128, 128, 128], "replay.hindsight_goals": "episode"},
+    ),
 ]

@@ -47,6 +47,10 @@ class Situation(NamedTuple):
         return len(parts) == 1 and parts[0].kind == "categorical" and len(parts[0].sizes) == 1
 
     @property
+    def has_goals(self) -> bool:
+        return self.spec is not None and self.spec.goals is not None
+
+    @property
     def budget(self) -> int:
         """The run's first total, which stays when the run is made longer."""
         return self.plain.agent.schedule_steps or self.plain.train.env_steps

@@ -1,6 +1,6 @@
 """Where a policy acts as the log did, and where it goes beyond what the log has seen."""
 
-from typing import NamedTuple
+from typing import List, NamedTuple, Tuple
 
 import numpy as np
 
@@ -8,7 +8,6 @@ from rl_estimator.data.log import Log
 from rl_estimator.specs import Actions, Input
 
 _TOLERANCE = 0.1  # On the ±1 scale. Nearer actions count as the same.
-_FEWEST_ALIKE = {True: 0.01, False: 0.1}  # As a share of the steps, by whether all dimensions are discrete.
 _REFERENCES, _NEIGHBOURS, _ROWS_AT_ONCE = 3000, 30, 1000
 _WIDEST = 64
 _RARE_STATES, _RARE_ACTIONS = 0.95, 0.75  # Quantiles of the log's own distances.
@@ -19,7 +18,7 @@ class Comparison(NamedTuple):
 
     logged: np.ndarray
     own: np.ndarray
-    choices: int
+    choice_counts: List[int]
 
     @classmethod
     def of(cls, space: Actions, logged: np.ndarray, own: np.ndarray) -> "Comparison":
@@ -27,7 +26,11 @@ class Comparison(NamedTuple):
             logged, own = (space.combinations()[x] for x in (logged, own))
         choices, own = len(space.choice_counts), own.astype(np.float32)
         own[:, choices:] = own[:, choices:].clip(-1, 1)  # As it would reach an environment.
-        return cls(logged.astype(np.float32), own, choices)
+        return cls(logged.astype(np.float32), own, space.choice_counts)
+
+    @property
+    def choices(self) -> int:
+        return len(self.choice_counts)
 
     @property
     def is_discrete(self) -> bool:
@@ -39,11 +42,13 @@ class Comparison(NamedTuple):
         differing = np.count_nonzero(gaps[..., : self.choices], axis=-1)
         return differing + (0 if self.is_discrete else np.sqrt(np.square(gaps[..., self.choices :]).mean(-1)))
 
-    def is_alike(self, is_step: np.ndarray) -> np.ndarray:
-        """The steps whose logged action is the policy's, or where those are too few, the nearest."""
-        distances = self.distance(self.logged, self.own)
-        nearest = np.quantile(distances[is_step], _FEWEST_ALIKE[self.is_discrete])
-        return (distances <= max(_TOLERANCE, nearest)) & is_step
+    def codes(self, random: np.random.Generator) -> Tuple[np.ndarray, ...]:
+        """The logged actions and the policy's, as points."""
+        both = np.vstack([self.logged, self.own])
+        choices = both[:, : self.choices].astype(np.int64).T
+        ranks = 4 * choices.T / np.float32(self.choice_counts)  # Choices are often amounts.
+        ones = [_codes(size, random)[own] for size, own in zip(self.choice_counts, choices)]
+        return tuple(np.split(np.hstack([*ones, ranks, both[:, self.choices :]]).astype(np.float32), 2))
 
 
 class Cover(NamedTuple):
@@ -53,11 +58,8 @@ class Cover(NamedTuple):
     logged_is_outside: np.ndarray  # By the same measure, which shows how much of that is chance.
 
 
-def cover(log: Log, actions: Comparison, seed: int) -> Cover:
+def cover(log: Log, states: np.ndarray, actions: Comparison, seed: int) -> Cover:
     random, is_step = np.random.default_rng(seed), log.is_step()
-    states = np.hstack(
-        [_standardised(field, log.observations[field.name], random) for field in log.spec.observations]
-    )
     references = random.permutation(np.flatnonzero(is_step))[:_REFERENCES]
     known, count = states[references], max(1, min(_NEIGHBOURS, len(references) - 1))
     episodes = np.repeat(np.arange(log.episodes), np.diff(log.bounds))
@@ -80,6 +82,28 @@ def cover(log: Log, actions: Comparison, seed: int) -> Cover:
         _TOLERANCE if is_one_choice else max(_TOLERANCE, np.quantile(logged_gaps[is_step], _RARE_ACTIONS))
     )
     return Cover(is_rare | (own_gaps > usual_gap), is_rare | (logged_gaps > usual_gap))
+
+
+class Points(NamedTuple):
+    """Each row's state, standardised."""
+
+    values: np.ndarray
+    ranks: np.ndarray  # As log odds, which sets rare values apart. A policy may live among those.
+
+    @classmethod
+    def of(cls, log: Log, seed: int) -> "Points":
+        random, values, ranks = np.random.default_rng(seed), [], []
+        for field in log.spec.observations:
+            values.append(_standardised(field, log.observations[field.name], random))
+            ranks.append(values[-1] if field.sizes else np.apply_along_axis(_log_odds, 0, values[-1]))
+        return cls(np.hstack(values), np.hstack(ranks))
+
+
+def _log_odds(column: np.ndarray) -> np.ndarray:
+    _, places, counts = np.unique(column, return_inverse=True, return_counts=True)
+    below = (counts.cumsum() - counts / 2) / len(column)
+    odds = np.log(below / (1 - below))[places]
+    return ((odds - odds.mean()) / (odds.std() or 1)).astype(np.float32)
 
 
 def _standardised(field: Input, column: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Fitted Q evaluation (Le et al., 2019), as a head that learns a frozen policy's value for every horizon.
 
-The policy's actions have been written into the log. An observation ends with `CUES` numbers, the logged action
-and the policy's. Each action is its choices, dimension by dimension, and then its numbers.
+The policy's actions have been written into the log. An observation ends with the logged action and
+the policy's. Each action is its choices, dimension by dimension, and then its numbers.
 """
 
 import math
@@ -17,15 +17,11 @@ from rl_estimator.networks.weights import Weights
 from rl_estimator.ops import factors, losses
 from rl_estimator.specs import Actions
 
-CUES = 2  # The steps that are left, and whether the policy here leaves what the log covers.
-# What is summed over the steps to come: rewards, later steps outside the log's cover, and all later steps.
-REWARDS, OUTSIDE, STEPS = range(3)
+_HORIZONS_SHOWN = 8
 
 
 class _Seen(NamedTuple):
     state: Tensor
-    steps_left: Tensor
-    is_outside: Tensor
     logged: Tensor
     own: Tensor
 
@@ -46,19 +42,25 @@ class FrozenPolicyCritic(Head):
     ) -> None:
         super().__init__(weights, config, actions, features)
         self._choices, self._numbers, self._horizon = choices, numbers, horizon
-        self._usual_rates = np.float32([mean_reward, 0, 1])
+        self._usual_rate = mean_reward
         width = len(choices) + numbers
-        self._widths = [features - CUES - 2 * width, 1, 1, width, width]
-        self._network = self.mlp("critic", self._widths[0] + sum(choices) + width + 2, 6, output_gain=0.1)
+        self._widths = [features - 2 * width, width, width]
+        self._network = self.mlp("critic", self._widths[0] + sum(choices) + width + 2, 2, output_gain=0.1)
 
     def act(
         self, features: Tensor, action_mask: Tensor, seed: Optional[Tensor] = None, named: Named = None
     ) -> Tensors:
         seen = self._split(features)
+        horizons = np.unique(np.geomspace(1, self._horizon, _HORIZONS_SHOWN).round())
+        ones = tf.ones_like(features[:, :1])
+
+        def values(action: Tensor) -> Tensor:
+            return tf.concat([self._value(seen.state, action, ones * steps) for steps in horizons], axis=1)
+
         return {
             "action": tf.zeros_like(features[:, 0], tf.int32),
-            "logged": self._sums(seen.state, seen.logged, seen.steps_left),
-            "own": self._sums(seen.state, seen.own, seen.steps_left),
+            "logged": values(seen.logged),
+            "own": values(seen.own),
         }
 
     def loss(self, rows: Rows, target: Any) -> Loss:
@@ -66,13 +68,12 @@ class FrozenPolicyCritic(Head):
         uniform = 0.5 + 0.5 * tf.math.erf(rows.noise["horizon"] / math.sqrt(2))
         steps_left = tf.maximum(tf.math.ceil(uniform * self._horizon), 1.0)
         discount = rows.discount[:, None] * tf.minimum(steps_left - 1, 1.0)
-        gains = tf.concat([rows.reward[:, None], discount * following.is_outside, discount], axis=1)
-        wanted = gains + discount * target._sums(following.state, following.own, steps_left - 1)
-        sums = self._sums(now.state, now.logged, steps_left)
-        errors = tf.stop_gradient(wanted) - sums
-        return Loss(
-            tf.reduce_sum(losses.squared(errors), axis=1), tf.abs(errors[:, REWARDS]), sums[:, REWARDS]
+        wanted = rows.reward[:, None] + discount * target._value(
+            following.state, following.own, steps_left - 1
         )
+        value = self._value(now.state, now.logged, steps_left)[:, 0]
+        errors = tf.stop_gradient(wanted[:, 0]) - value
+        return Loss(losses.squared(errors), tf.abs(errors), value)
 
     def noise_shapes(self) -> NoiseShapes:
         return {"horizon": (None, 1)}
@@ -80,12 +81,15 @@ class FrozenPolicyCritic(Head):
     def _split(self, features: Tensor) -> _Seen:
         return _Seen(*tf.split(features, self._widths, axis=1))
 
-    def _sums(self, state: Tensor, action: Tensor, steps_left: Tensor) -> Tensor:
+    def _value(self, state: Tensor, action: Tensor, steps_left: Tensor) -> Tensor:
         """A rate for each step that is left, and a lump. Both count for nothing once no step is left."""
         span = self._span(steps_left)
-        times = [2 * span / self._span(tf.constant(float(self._horizon))) - 1, 2 / tf.maximum(steps_left, 1.0)]
-        rates, lumps = tf.split(self._network(tf.concat([state, *self._encoded(action), *times], 1)), 2, 1)
-        return span * (self._usual_rates + rates) + tf.minimum(steps_left, 1.0) * lumps
+        times = [
+            2 * span / self._span(tf.constant(float(self._horizon))) - 1,
+            2 / tf.maximum(steps_left, 1.0),
+        ]
+        rate, lump = tf.split(self._network(tf.concat([state, *self._encoded(action), *times], 1)), 2, 1)
+        return span * (self._usual_rate + rate) + tf.minimum(steps_left, 1.0) * lump
 
     def _span(self, steps: Tensor) -> Tensor:
         """So many steps, discounted."""

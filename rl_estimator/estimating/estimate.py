@@ -7,44 +7,49 @@ import numpy as np
 
 from rl_estimator.acting.rollouts import confidence_interval
 from rl_estimator.data.log import Log
-from rl_estimator.estimating import returns
-from rl_estimator.estimating.coverage import Comparison, cover
-from rl_estimator.estimating.fitting import fit_values
+from rl_estimator.estimating import least_squares, returns
+from rl_estimator.estimating.coverage import Comparison, Points, cover
+from rl_estimator.estimating.features import features_of
+from rl_estimator.estimating.fitting import fit_critic
 from rl_estimator.hooks.rescoring import restored_session
 from rl_estimator.inference.graph_actor import GraphActor
 from rl_estimator.plans.run_spec import RunSpec
 
-MOST_ROWS = 200_000
+MOST_ROWS = 100_000
 UNTRUSTED = "The estimate cannot be trusted"
 _MOST_OUTSIDE = 0.25  # Of the policy's steps, beyond the log's own share.
-_FEWEST_EPISODES = 10
+_FEWEST_EPISODES, _FEWEST_EFFECTIVE_STEPS = 10, 100
 _EPISODES_AT_ONCE = 4096
 
 logger = logging.getLogger(__name__)
 
 
-def estimate(run: RunSpec, weights: str, whole: Log, seed: int) -> Dict[str, Any]:
+def estimate(run: RunSpec, checkpoint: str, whole: Log, seed: int) -> Dict[str, Any]:
     log, discount = whole.spread_sample(MOST_ROWS), run.config.agent.discount
     if log is not whole:
         logger.info("The estimate takes %s steps from all over the log.", f"{log.steps:,}")
-    with restored_session(run, weights) as session:
+    with restored_session(run, checkpoint) as session:
         actions = Comparison.of(run.spec.actions, log.actions, _policys_actions(GraphActor(session), log))
-    covered, is_step = cover(log, actions, seed), log.is_step()
-    values = fit_values(log, actions, covered.own_is_outside, run.config, seed)
+    states = Points.of(log, seed)
+    features = features_of(log, states, actions, fit_critic(log, actions, run.config, seed), seed)
+    fit = least_squares.fit(log, features, discount)
+    values = fit.values
     errors, logged = returns.errors_of(log, values.logged, values.own, discount), log.returns(discount)
-
-    def corrected(weights: np.ndarray) -> Any:
-        return returns.corrected_returns(log, values.own, errors, weights, discount)
-
-    estimated = corrected(returns.weights_by_likeness(log, actions.is_alike(is_step), discount))
+    importance = discount ** log.ages() * log.is_step()
+    estimated = returns.corrected_returns(log, values.own, importance * errors + fit.influence)
     samples = {"estimated_return": estimated, "logged_return": logged, "estimated_gain": estimated - logged}
     if log.probabilities is not None and actions.is_discrete:
         agrees = actions.distance(actions.logged, actions.own) == 0
-        samples["doubly_robust_return"] = corrected(returns.weights_by_probability(log, agrees))
+        ratios = returns.weights_by_probability(log, agrees)
+        samples["doubly_robust_return"] = returns.corrected_returns(
+            log, values.own, importance * ratios * errors
+        )
     elif log.probabilities is not None:
         logger.warning("data.probability is not used, since a continuous action is never quite the policy's.")
-    usual = np.average(covered.logged_is_outside, weights=discount ** log.ages() * is_step)
-    warnings = [f"{UNTRUSTED}: {cause}" for cause in _doubts(log, values.outside_share, usual)]
+    covered = cover(log, states.values, actions, seed)
+    outside = float(np.average(covered.own_is_outside, weights=np.maximum(fit.weights, 0)))
+    usual = np.average(covered.logged_is_outside, weights=importance)
+    warnings = [f"{UNTRUSTED}: {cause}" for cause in _doubts(log, outside, usual, fit.effective_steps)]
     for warning in warnings:
         logger.warning("%s", warning)
     return {
@@ -52,7 +57,8 @@ def estimate(run: RunSpec, weights: str, whole: Log, seed: int) -> Dict[str, Any
         **{f"{name}_ci95": confidence_interval(each) for name, each in samples.items()},
         "discount": discount,
         "horizon": int(log.horizons().max()),
-        "outside_share": values.outside_share,
+        "outside_share": outside,
+        "effective_steps": round(fit.effective_steps),
         "warnings": warnings,
     }
 
@@ -73,12 +79,17 @@ def _policys_actions(actor: GraphActor, log: Log) -> np.ndarray:
     return actions
 
 
-def _doubts(log: Log, outside: float, usual: float) -> Iterator[str]:
+def _doubts(log: Log, outside: float, usual: float, effective_steps: float) -> Iterator[str]:
     if outside > usual + _MOST_OUTSIDE:
         yield (
             f"the policy leaves what the log covers. About {outside:.0%} of its steps would be in states, or "
             f"take actions, that the log hardly has, against {usual:.0%} of the log's own. Try it on a small "
             "scale first, or log a wider range of actions."
+        )
+    elif effective_steps < _FEWEST_EFFECTIVE_STEPS:
+        yield (
+            f"it rests on about {effective_steps:.0f} of the log's {log.steps:,} steps, since the others are "
+            "unlike the policy's. Log more steps, or a wider range of actions."
         )
     if log.episodes < _FEWEST_EPISODES:
         yield (

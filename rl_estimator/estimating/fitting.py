@@ -5,7 +5,7 @@ import dataclasses
 import io
 import tempfile
 from pathlib import Path
-from typing import Any, Dict, NamedTuple
+from typing import Any, Dict
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from rl_estimator.config.resolving import resolve
 from rl_estimator.config.schema import Config
 from rl_estimator.data.log import Log
 from rl_estimator.estimating.coverage import Comparison
-from rl_estimator.estimating.critic import OUTSIDE, REWARDS, STEPS, FrozenPolicyCritic
+from rl_estimator.estimating.critic import FrozenPolicyCritic
+from rl_estimator.estimating.features import Pair
 from rl_estimator.estimator.parts import EstimatorParts
 from rl_estimator.estimator.run_config import make_estimator
 from rl_estimator.exporting.export import checkpoint_policy
@@ -49,14 +50,6 @@ _SETTINGS = {
 }
 
 
-class Values(NamedTuple):
-    """For each row, up to its episode's horizon, with the policy acting from the next step on."""
-
-    logged: np.ndarray  # Of the logged action.
-    own: np.ndarray  # Of the policy's.
-    outside_share: float  # Of the policy's discounted steps.
-
-
 class _Planned(Planner):
     def __init__(self, run: RunSpec, folder: Path) -> None:
         super().__init__(None, folder, None, None)
@@ -71,12 +64,12 @@ class _Parts(EstimatorParts):
         self._follow(_Planned(run, folder))
 
 
-def fit_values(log: Log, actions: Comparison, is_outside: np.ndarray, config: Config, seed: int) -> Values:
+def fit_critic(log: Log, actions: Comparison, config: Config, seed: int) -> Pair:
+    """Values for several horizons, in units of its own."""
     rewards = log.rewards[log.is_step()].astype(np.float64)
     # Where episodes can end, the rewards' level counts as much as their differences.
     unit = float(np.sqrt(np.mean(rewards**2)) if log.terminated.any() else rewards.std()) or 1.0
-    steps_left = np.repeat(log.horizons(), np.diff(log.bounds)) - log.ages()
-    cues = np.column_stack([steps_left, is_outside, actions.logged, actions.own]).astype(np.float32)
+    cues = np.hstack([actions.logged, actions.own])
     fitted_log = _with_cues(log, cues)._replace(rewards=log.rewards / np.float32(unit))
     settings = {**_settings(log, config, float(rewards.mean()) / unit), "seed": seed}
     source = LogSource("", False, fitted_log)
@@ -93,12 +86,7 @@ def fit_values(log: Log, actions: Comparison, is_outside: np.ndarray, config: Co
         )
         for start in range(0, len(cues), _ROWS_AT_ONCE)
     ]
-    logged, own = (
-        np.concatenate([part[name] for part in found]).astype(np.float64) for name in ("logged", "own")
-    )
-    firsts = log.bounds[:-1]
-    outside = np.mean(is_outside[firsts] + own[firsts, OUTSIDE]) / max(1, 1 + own[firsts, STEPS].mean())
-    return Values(unit * logged[:, REWARDS], unit * own[:, REWARDS], float(np.clip(outside, 0, 1)))
+    return Pair(*(np.concatenate([part[name] for part in found]) for name in Pair._fields))
 
 
 def _settings(log: Log, config: Config, mean_reward: float) -> Dict[str, Any]:

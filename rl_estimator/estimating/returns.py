@@ -1,8 +1,8 @@
-"""From a fitted critic to one estimated return for each logged episode. Their mean is the estimate.
+"""From fitted values to one estimated return for each logged episode. Their mean is the estimate.
 
-Each adds to the critic's value of the first step the errors that the critic makes along the episode. Where the
-critic is right, those have a mean of zero under any weights. For the policy that made the log, every weight is 1,
-and the sum is the logged return itself.
+Each is the value of the first step, plus the weighted errors that the values make along the episode. Where
+the values are right, those have a mean of zero under any weights. With the discounts as weights, the sum for
+the policy that made the log is the logged return itself.
 """
 
 import numpy as np
@@ -19,20 +19,9 @@ def errors_of(log: Log, logged_values: np.ndarray, own_values: np.ndarray, disco
     return (log.rewards + discount * following - logged_values) * log.is_step()
 
 
-def corrected_returns(
-    log: Log, own_values: np.ndarray, errors: np.ndarray, weights: np.ndarray, discount: float
-) -> np.ndarray:
+def corrected_returns(log: Log, own_values: np.ndarray, weighted_errors: np.ndarray) -> np.ndarray:
     firsts = log.bounds[:-1]
-    return own_values[firsts] + np.add.reduceat(discount ** log.ages() * weights * errors, firsts)
-
-
-def weights_by_likeness(log: Log, is_alike: np.ndarray, discount: float) -> np.ndarray:
-    """The steps on which the log acted like the policy stand in for all."""
-    importance = discount ** log.ages() * log.is_step()
-    alike = importance @ is_alike
-    # If those are a few late ones, their errors are no guide to the early steps that count.
-    share = max(alike / importance.sum(), np.count_nonzero(is_alike) / log.steps / 2)
-    return is_alike / share
+    return own_values[firsts] + np.add.reduceat(weighted_errors, firsts)
 
 
 def weights_by_probability(log: Log, agrees: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from rl_estimator.ops import losses, policy_gradients
 from rl_estimator.specs import Actions
 
 _VALUE_GAIN = 4.0  # A value sums many normalised rewards, and small steps would be slow to reach its size.
+_ROUNDING = 1e-4  # Normalised, the usual reward is 0 within this.
 _LARGEST_LOG_RATIO = 20.0  # Keeps one very unlikely action from making the loss infinite.
 
 
@@ -31,16 +32,21 @@ class PpoHead(Head):
     def prepare(self, rows: Rows) -> Tensors:
         value = self._value(rows.features)
         errors = losses.td_error(value, rows.reward, rows.discount, self._value(rows.next_features))
-        advantage = policy_gradients.advantages(
-            errors, self.agent.gae_lambda * rows.discount * rows.continues
-        )
+        decay = self.agent.gae_lambda * rows.discount * rows.continues
+        advantage = policy_gradients.advantages(errors, decay)
         # Where all steps are alike, advantages are the critic's noise, and following it stops exploration.
         has_signal = tf.maximum(
             *(policy_gradients.varies(x, rows.valid) for x in (rows.reward, rows.discount))
         )
+        # Unless they pay better than usual, something better lies where the policy has seldom been.
+        is_poor = tf.cast(losses.weighted_mean(rows.reward, rows.valid) < _ROUNDING, tf.float32)
+        novelty = policy_gradients.novelty_gained(rows.features, rows.next_features, rows.valid)
+        followed = has_signal * advantage + (1 - has_signal) * is_poor * policy_gradients.advantages(
+            novelty, decay
+        )
         return {
             "log_probability": self._policy.assess(rows.features, rows.action_mask, rows.action)[0],
-            "advantage": policy_gradients.standardized(advantage, rows.valid) * has_signal,
+            "advantage": policy_gradients.standardized(followed, rows.valid),
             "value": value,
             "return": value + advantage,
         }

@@ -50,3 +50,11 @@ def explained_variance(predicted: Tensor, actual: Tensor, valid: Tensor) -> Tens
 
 def _variance(values: Tensor, valid: Tensor) -> Tensor:
     return weighted_mean(tf.square(values - weighted_mean(values, valid)), valid)
+
+
+def novelty_gained(features: Tensor, next_features: Tensor, valid: Tensor) -> Tensor:
+    """How much further from the rows' mean each step leads, in squared deviations of each feature."""
+    weights = tf.ones_like(features[:, :1]) if valid is None else valid[:, None]
+    mean, variance = tf.nn.weighted_moments(features, [0], weights)
+    before, after = (tf.square(x - mean) / (variance + 1e-6) for x in (features, next_features))
+    return tf.reduce_mean(after - before, axis=1)

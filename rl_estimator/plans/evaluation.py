@@ -44,8 +44,8 @@ def for_reading(run: RunSpec, overrides: Mapping[str, Any]) -> RunSpec:
     for key in chosen_settings(load_config(None, overrides)):
         if not key.startswith("data.") and key != "agent.discount":
             raise UserError(
-                f"With data, no episode is played, so {key} cannot be set. Leave it out. The keys of the data "
-                "section say how to read the log, and agent.discount how to sum its rewards."
+                f"With data, no episode is played, so {key} cannot be set. Leave it out. The keys of the "
+                "data section say how to read the log, and agent.discount how to sum its rewards."
             )
     changed = load_config(run.config, overrides)
     return run._replace(config=run.config.model_copy(update={"data": changed.data, "agent": changed.agent}))

@@ -21,8 +21,9 @@ def describe_logged(result: Dict[str, Any]) -> str:
         return f"None of this is what the policy would earn. For an estimate of that, add --estimate.\n{fit}"
     lines = [
         fit,
-        f"At discount {result['discount']:g}, over up to {result['horizon']:,} steps, the estimated return is "
-        f"{_with_interval(result, 'estimated_return')}, and the logged one {number(result['logged_return'])}.",
+        f"At discount {result['discount']:g}, over up to {result['horizon']:,} steps, the estimated return "
+        f"is {_with_interval(result, 'estimated_return')}. "
+        f"The logged one is {number(result['logged_return'])}.",
     ]
     if "doubly_robust_return" in result:
         lines.append(f"The doubly robust estimate is {_with_interval(result, 'doubly_robust_return')}.")

@@ -46,7 +46,7 @@ class NameTheBit(gym.Env):
             time.sleep(self._pause)
         reward = np.nan if self._fault == "nan" else float(action == self._bit)
         self._age += 1
-        return self._show(), reward, self._age == 8, False, {}
+        return self._show(), reward, self._age == 8, False, {"age": self._age}
 
     def _show(self):
         self._bit = self.np_random.integers(2)

@@ -65,6 +65,7 @@ def test_actors_with_memory_learn_through_the_loss_of_one(tmp_path, ray, caplog)
     settings = {
         "env.kwargs.diary": str(diary),
         "env.num_envs": 2,
+        "env.info_metrics": {"age": "last"},
         "network.core": "gru",
         "agent.discount": 0,
         "agent.learning_rate": 0.01,
@@ -101,6 +102,7 @@ def test_actors_with_memory_learn_through_the_loss_of_one(tmp_path, ray, caplog)
     assert hook.most_ahead <= 3 * 2 * 32  # Two calls for each actor, the lost one too.
     lines = [line for line in MetricsReader(run.model_dir).read_new() if "return_mean" in line]
     assert max(line["return_mean"] for line in lines) > 7  # Chance gets 4, as would weights never sent.
+    assert {line["info/age"] for line in lines} == {8}
     assert lines[-1]["actors"] == 2 and lines[-1]["epsilon"] == pytest.approx((0.005 + 0.08) / 2)
 
     store = saved_store(run)

@@ -52,8 +52,19 @@ def test_gae_by_hand_with_a_termination_a_time_out_and_the_rollouts_end():
 def test_steps_that_are_all_alike_do_not_move_the_policy(last_discount, moves):
     heads = LinearHeads("ppo", {}, discrete(2), 1, {"critic/output/kernel": 0.25})
     seen = {"features": [[1], [5], [2]], "next_features": [[5], [2], [7]], "continues": [1, 1, 0]}
-    given = rows([0] * 3, reward=[-1] * 3, discount=[0.5, 0.5, last_discount], **seen)
+    given = rows([0] * 3, reward=[1] * 3, discount=[0.5, 0.5, last_discount], **seen)
     assert heads.run(heads.online.prepare(given))["advantage"].any() == moves
+
+
+def test_steps_that_all_cost_alike_lead_towards_unusual_observations():
+    heads = LinearHeads("ppo", {"agent.gae_lambda": 0.5}, discrete(2), 1, {"critic/output/kernel": 0.25})
+    seen = {"features": [[2], [3], [4]], "next_features": [[3], [4], [1]], "continues": [1, 1, 0]}
+    given = rows([0] * 3, reward=[-1] * 3, discount=[0.5] * 3, **seen)
+    # The squared distances from 3 grow by -1, 1 and 3.
+    expected = np.array([-1 + 0.25 * 1.75, 1 + 0.25 * 3, 3])
+    assert_close(
+        heads.run(heads.online.prepare(given))["advantage"], (expected - expected.mean()) / expected.std()
+    )
 
 
 def test_the_clipped_loss_and_where_it_has_no_gradient():

@@ -1,0 +1,131 @@
+"""Runs on logs, with no environment: they learn, resume exactly, and export the user's own words."""
+
+import json
+
+import numpy as np
+import pytest
+
+import rl_estimator as rle
+from rl_estimator.envs.registries import import_gym
+from tests.runs import tables
+from tests.runs.walks import AfterRound, everything
+from tests.serving.clients import serving
+from tests.support import tiny
+
+gym = import_gym()
+
+
+def long(*values):
+    return pytest.param(*values, marks=pytest.mark.long)
+
+
+def test_a_table_of_words_is_learned_and_shipped_in_those_words(tmp_path, command):
+    path = tables.offers(tmp_path / "offers.csv")["data"]["files"][0]
+    columns = ["--set=data.observation=[region, age]", "--set=data.action=offer", "--set=data.updates=300"]
+    done = command("train", f"--data={path}", *columns, f"--model_dir={tmp_path / 'run'}")
+    assert done.error is None
+    assert "900 episodes and 900 steps" in done.err and "one of boots, coat, hat" in done.err
+    run = rle.Experiment(None, tmp_path / "run")
+    assert run.config.agent.algo == "cql"
+    path.unlink()  # An export needs no log.
+    exports = [run.export(tmp_path / form, format=form) for form in ("saved_model", "onnx")]
+    for policy in (run.policy(), *map(rle.load_policy, exports)):
+        chosen = {region: policy.act({"region": region, "age": 40})[0] for region in tables.OFFERS}
+        assert chosen == tables.OFFERS
+    with pytest.raises(rle.UserError, match="east"):
+        policy.act({"region": "east", "age": 40})
+    for folder in ("saved_model", "onnx"):
+        with serving(tmp_path / folder) as client:
+            answer = client.predict({"observation": [[40], [40]], "observation_region": ["south", "west"]})
+        assert answer["action"].tolist() == ["hat", "boots"]
+
+
+@pytest.mark.parametrize("algo", [None, long("td3_bc")])
+def test_random_pushes_teach_the_way_to_the_middle(tmp_path, algo):
+    log = tables.steering(tmp_path / "log.csv", tables.at_random)
+    run = rle.Experiment({**log, "agent.algo": algo, "data.updates": 1000}, tmp_path / "run")
+    assert run.train()["updates"] == 1000 and run.config.agent.algo == (algo or "iql")
+    policy = run.policy()
+    assert policy.act([1.5])[0] < -0.35 and policy.act([-1.5])[0] > 0.35
+
+
+@pytest.mark.parametrize(
+    "algo, choose, more",
+    [
+        ("td3_bc", tables.at_random, {"replay.prioritized": True}),
+        long("cql", tables.by_whole_steps, {"network.core": "gru", "replay.sequence_length": 4}),
+        long("iql", tables.by_whole_steps, {"env.frame_stack": 2}),
+        long("bc", tables.at_random, {"network.core": "gtrxl", "replay.sequence_length": 4}),
+    ],
+)
+def test_it_resumes_exactly_and_only_on_the_same_steps(tmp_path, algo, choose, more):
+    path = tmp_path / "log.csv"
+    settings = tables.brief(tables.steering(path, choose), **{"agent.algo": algo, **more})
+    rle.Experiment(settings, tmp_path / "whole").train()
+    assert rle.Experiment(settings, tmp_path / "parts").train([AfterRound(3)])["updates"] == 6
+    tables.steering(path, choose, episodes=59)
+    with pytest.raises(rle.UserError, match="other steps than this run began on"):
+        rle.Experiment(settings, tmp_path / "parts").train()
+    tables.steering(path, choose)
+    run = rle.Experiment(None, tmp_path / "parts")
+    run.train()
+    assert everything(tmp_path / "parts") == everything(tmp_path / "whole")
+    exported = rle.load_policy(run.export(tmp_path / "export"))
+    actions = [policy.act([1.0], policy.initial_state())[0] for policy in (exported, run.policy())]
+    np.testing.assert_allclose(*actions, atol=1e-6)
+
+
+class Steering(gym.Env):
+    observation_space = gym.spaces.Box(-2, 2, (1,))
+    action_space = gym.spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return np.ones(1, np.float32), {}
+
+    def step(self, action):
+        self.steps += 1
+        return np.ones(1, np.float32), 0.0, False, self.steps == 10, {}
+
+
+@pytest.mark.parametrize("before, after", [("iql", None), long("td3_bc", "td3"), long("bc", None)])
+def test_it_goes_on_in_an_environment_by_a_warm_start(tmp_path, before, after):
+    log = tables.steering(tmp_path / "log.csv", tables.at_random)
+    old = rle.Experiment(tables.brief(log, **{"agent.algo": before}), tmp_path / "old", env_fn=Steering)
+    old.train()
+    frozen = {"agent.learning_rate": 1e-12, "agent.actor_learning_rate": 1e-12}
+    settings = {"train.warm_start_from": old.model_dir, "network.normalize_observations": True, **frozen}
+    new = rle.Experiment(tiny(None, after, settings), tmp_path / "new", env_fn=Steering)
+    assert new.train()["env_steps"] == 160
+    np.testing.assert_allclose(new.policy().act([1.0])[0], old.policy().act([1.0])[0], atol=0.02)
+
+
+@pytest.mark.long
+def test_several_seeds_have_a_report_and_an_estimate(tmp_path, command):
+    path = tables.offers(tmp_path / "offers.csv")["data"]["files"][0]
+    columns = ["--set=data.observation=[region, age]", "--set=data.action=offer", "--set=data.updates=300"]
+    folder = f"--model_dir={tmp_path / 'runs'}"
+    assert command("train", f"--data={path}", *columns, folder, "--seeds=1,2").error is None
+    lines = command("evaluate", folder, f"--data={path}", "--estimate", "--json").out.splitlines()
+    scores = json.loads(lines[-1])
+    assert scores["estimated_return"] == pytest.approx(10, abs=0.3)
+    assert command("report", folder, f"--out={tmp_path / 'report.html'}").error is None
+    assert "seed_2" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    "settings, message",
+    [
+        ({"train.env_steps": 500}, "data.updates=500"),
+        ({"agent.algo": "ppo"}, "not from logs"),
+        ({"agent.algo": "cql"}, "Use --algo=iql"),
+        ({"train.stop_at_return": 1}, "need an environment"),
+        ({"distributed.actors": 2}, "collects nothing"),
+        ({"data.observation": []}, "The columns are: episode, place, push, reward"),
+    ],
+)
+def test_what_makes_no_sense_on_logs_is_refused(tmp_path, settings, message):
+    log = tables.steering(tmp_path / "log.csv", tables.at_random, episodes=3)
+    with pytest.raises(rle.UserError, match=message):
+        rle.Experiment(rle.load_config(log, settings), tmp_path / "run").train()
+    assert not (tmp_path / "run").exists()
