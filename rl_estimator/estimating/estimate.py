@@ -18,7 +18,8 @@ from rl_estimator.plans.run_spec import RunSpec
 MOST_ROWS = 100_000
 UNTRUSTED = "The estimate cannot be trusted"
 _MOST_OUTSIDE = 0.25  # Of the policy's steps, beyond the log's own share.
-_FEWEST_EPISODES, _FEWEST_EFFECTIVE_STEPS = 10, 100
+_FEWEST_EPISODES = 10
+_EFFECTIVE_SHARE, _EFFECTIVE_STEPS = 0.02, (100, 400)  # The share that is asked for, within these counts.
 _EPISODES_AT_ONCE = 4096
 
 logger = logging.getLogger(__name__)
@@ -86,7 +87,7 @@ def _doubts(log: Log, outside: float, usual: float, effective_steps: float) -> I
             f"take actions, that the log hardly has, against {usual:.0%} of the log's own. Try it on a small "
             "scale first, or log a wider range of actions."
         )
-    elif effective_steps < _FEWEST_EFFECTIVE_STEPS:
+    elif effective_steps < np.clip(_EFFECTIVE_SHARE * log.steps, *_EFFECTIVE_STEPS):
         yield (
             f"it rests on about {effective_steps:.0f} of the log's {log.steps:,} steps, since the others are "
             "unlike the policy's. Log more steps, or a wider range of actions."
