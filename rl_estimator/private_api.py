@@ -18,8 +18,10 @@ def fast_callable(session: Any, feeds: Sequence[Any], fetches: Sequence[Any]) ->
     )
     options.run_options.inter_op_thread_pool = -1
     made = session._make_callable_from_options(options)
+    # The session frees the handle. The callable's own finaliser fails if it runs as Python exits.
+    handle, made._handle = made._handle, None
     run = _session_module.tf_session.TF_SessionRunCallable
-    return lambda arrays: run(session._session, made._handle, arrays, None)
+    return lambda arrays: run(session._session, handle, arrays, None)
 
 
 def prebuild_steps(session: Any) -> None:

@@ -133,7 +133,7 @@ class AgentConfig(Section):
         None,
         "SAC: the entropy aimed at. `null` is -1 a dimension, or for discrete actions a quarter of the most.",
     )
-    conservatism: NonNegative = setting(0.1, "CQL: weight of the penalty on actions that the log lacks.")
+    conservatism: NonNegative = setting(0.25, "CQL: weight of the penalty on actions that the log lacks.")
     departure: Fraction = setting(
         0.8, "TD3+BC: how far the critic may pull actions from the log's, as a share of their spread."
     )
