@@ -102,7 +102,7 @@ class Columns:
 
 def unknown_value(labels: Sequence[Any]) -> str:
     shown = ", ".join(map(str, labels[:30]))[:500] + ", ..." * (len(labels) > 30)
-    return f"The run knows only these values: {shown}."
+    return f"The run knows only these values: {shown}. Mend it, or remove its episode."
 
 
 def _is_numeric(word: str, flags_too: bool) -> bool:

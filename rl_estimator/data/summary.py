@@ -19,7 +19,7 @@ def summary(log: Log, data: DataConfig) -> List[str]:
         f"The log has {log.episodes:,} episodes and {log.steps:,} steps, {span} in an episode.",
         f"  Observation: {'; '.join(_inputs(log, data))}.",
         f"  Action: {'; '.join(_actions(log, data))}.",
-        f"  Endings: {ended:,} episodes terminated, and {log.episodes - ended:,} were cut.",
+        f"  Endings: {ended:,} terminated, and {log.episodes - ended:,} cut.",
         f"  Logged return: {number(returns.mean())} an episode, from {number(returns.min())} to "
         f"{number(returns.max())}.",
     ]

@@ -60,6 +60,7 @@ def estimate(run: RunSpec, checkpoint: str, whole: Log, seed: int) -> Dict[str, 
         "horizon": int(log.horizons().max()),
         "outside_share": outside,
         "effective_steps": round(fit.effective_steps),
+        "is_training_log": run.log is not None and run.log.digest == whole.digest(),
         "warnings": warnings,
     }
 

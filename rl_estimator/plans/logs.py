@@ -27,16 +27,16 @@ class LogSource:
     def __init__(self, digest: str, is_bounded: bool, log: Optional[Log] = None) -> None:
         self.is_bounded = is_bounded
         self.unused = log  # As planning has read it, until replay takes it.
-        self._digest = digest
+        self.digest = digest
 
     def to_json(self) -> Dict[str, Any]:
-        return {"digest": self._digest, "is_bounded": self.is_bounded}
+        return {"digest": self.digest, "is_bounded": self.is_bounded}
 
     def take(self, config: Config, spec: EnvSpec) -> Log:
         log, self.unused = self.unused, None
         if log is None:
             log = read_log(config.data.files, config, spec, self.is_bounded)
-            if log.digest() != self._digest:
+            if log.digest() != self.digest:
                 raise UserError(
                     "The logs hold other steps than this run began on. Give the old ones to resume. To learn "
                     "on from the new ones, give a new --model_dir, and this one as train.warm_start_from."

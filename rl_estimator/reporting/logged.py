@@ -21,7 +21,7 @@ def describe_logged(result: Dict[str, Any]) -> str:
         return f"None of this is what the policy would earn. For an estimate of that, add --estimate.\n{fit}"
     lines = [
         fit,
-        f"At discount {result['discount']:g}, over up to {result['horizon']:,} steps, the estimated return "
+        f"At discount {result['discount']:g}, to a horizon of {result['horizon']:,}, the estimated return "
         f"is {_with_interval(result, 'estimated_return')}. "
         f"The logged one is {number(result['logged_return'])}.",
     ]
@@ -32,6 +32,11 @@ def describe_logged(result: Dict[str, Any]) -> str:
         "is estimated to gain" if low > 0 else "is estimated to lose" if high < 0 else "shows no clear gain"
     )
     verdict = f"The policy {finding}: the difference is {_with_interval(result, 'estimated_gain')}."
+    if result["is_training_log"]:
+        verdict += (
+            "\nBut it was trained on this log, so luck that it has learned counts in its favour, and can be "
+            "the whole gain. Before you ship, repeat this on episodes that it has not seen."
+        )
     return "\n".join([*lines, *(result["warnings"] or [verdict])])
 
 

@@ -39,7 +39,7 @@ def across_seeds(results: Sequence[Dict[str, Any]]) -> Dict[str, Any]:
     if "gain_mean" in extras:
         extras["gain_ci95"] = confidence_interval(each("gain_mean"))
     if "estimated_return" in results[0]:
-        extras.update({name: results[0][name] for name in ("discount", "horizon")})
+        extras.update({name: results[0][name] for name in ("discount", "horizon", "is_training_log")})
         extras["warnings"] = list(dict.fromkeys(warning for own in each("warnings") for warning in own))
         for name in (name for name in _ESTIMATES if name in results[0]):
             # All seeds saw one sample of episodes, so together they are no surer of it than one is.

@@ -76,7 +76,7 @@ def test_a_worked_table(read):
         "The log has 2 episodes and 4 steps, 1 to 3 in an episode.",
         "  Observation: observation is stock; sky is one of rain, sun.",
         "  Action: order is discrete, one of 0, 4, 8.",
-        "  Endings: 1 episodes terminated, and 1 were cut.",
+        "  Endings: 1 terminated, and 1 cut.",
         "  Logged return: 7.625 an episode, from 1 to 14.25.",
     ]
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import rl_estimator as rle
+from rl_estimator.reporting.logged import describe_logged
 from tests.runs import tables
 
 
@@ -33,6 +34,7 @@ def test_one_step_logs_get_both_estimates_and_plain_scores_disclaim(tmp_path, co
         low, high = found[f"{name}_ci95"]
         assert low < 10 < high < low + 0.5
     assert found["logged_return"] == pytest.approx(10 / 3, abs=0.4) and not found["warnings"]
+    assert "But it was trained on this log" in describe_logged(found)
     plain = command("evaluate", f"--model_dir={run.model_dir}", f"--data={tmp_path / 'offers.csv'}").out
     assert "None of this is what the policy would earn" in plain and "mean value" not in plain
 
@@ -43,6 +45,7 @@ def test_a_policy_is_valued_over_the_logs_horizon_and_flagged_where_the_log_has_
     found = run.evaluate(data=tmp_path / "wide.csv", estimate=True)
     assert found["estimated_return"] == pytest.approx(true_return(run.policy()), abs=0.6)
     assert found["estimated_gain_ci95"][0] > 5 and found["horizon"] == 10 and not found["warnings"]
+    assert not found["is_training_log"]
     tables.steering(tmp_path / "narrow.csv", lambda place, random: np.sign(place) * random.uniform(0.5, 1))
     assert "cannot be trusted" in run.evaluate(data=tmp_path / "narrow.csv", estimate=True)["warnings"][0]
 
