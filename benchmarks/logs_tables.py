@@ -74,5 +74,12 @@ def tables() -> Dict[str, str]:
             ["Log", "d3rlpy", *scores, "Its other, one seed"],
             (_peer(*item) for item in _results("logs_peer").items()),
         ),
+        "logs_loading": markdown(
+            ["Rows", "CPU seconds", "Arrays, MiB", "Peak of the process, MiB"],
+            (
+                [f"{run[key]:,}" for key in ("rows", "cpu_seconds", "array_megabytes", "peak_megabytes")]
+                for run in json.loads((RESULTS / "logs_loading.json").read_text())["runs"]
+            ),
+        ),
         "estimates": "\n\n".join(_estimates(*item) for item in _results("logs_estimates").items()),
     }
