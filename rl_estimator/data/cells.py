@@ -151,7 +151,8 @@ class Cells:
             number = f"{cell}::DOUBLE" if file.is_numeric(position) else _number(cell, mark)
             numbers.append(f"c{position} AS raw{i}, {number} AS n{i}")
             needed = "true" if is_kept else f"n{i} IS NULL OR abs(n{i}) >= 1e15"
-            texts.append(f"n{i}, CASE WHEN {needed} THEN trim(raw{i}::VARCHAR, {_SPACE}) END AS t{i}")
+            text = f"nfc_normalize(trim(raw{i}::VARCHAR, {_SPACE}))"
+            texts.append(f"n{i}, CASE WHEN {needed} THEN {text} END AS t{i}")
         source, parameters = file.source()
         parsed = f"SELECT fits, {', '.join(numbers)} FROM ({source})"
         self.database.execute(f"DROP TABLE IF EXISTS file{index}")

@@ -54,7 +54,7 @@ class Columns:
     def numbers(self, name: str, needed: Any = True, remedy: str = _NOT_A_NUMBER) -> np.ndarray:
         """Flags count as 0 and 1, in a column that holds nothing else."""
         values = self._ordered(self.cells.numbers(name))
-        is_bad = ~(np.abs(values) <= _LARGEST) & needed
+        is_bad = ~is_within(values, _LARGEST) & needed
         if is_bad.any() and np.isin(values[np.isfinite(values) & needed], (0, 1)).all():
             codes, _ = self.cells.words(name)
             flags = [FLAGS.get(plain(word), np.nan) for word in self.cells.word_list(MAX_CATEGORIES)]
@@ -98,6 +98,12 @@ class Columns:
 
     def _ordered(self, values: np.ndarray) -> np.ndarray:
         return values if self._order is None else values[self._order]
+
+
+def is_within(values: np.ndarray, most: float) -> np.ndarray:
+    """NaN is not."""
+    with np.errstate(invalid="ignore"):
+        return np.abs(values) <= most
 
 
 def unknown_value(labels: Sequence[Any]) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from rl_estimator.config.data_section import DataConfig
 from rl_estimator.data.cells import Cells
-from rl_estimator.data.columns import FILL_IN, Columns
+from rl_estimator.data.columns import FILL_IN, Columns, is_within
 from rl_estimator.errors import UserError
 
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
@@ -88,7 +88,7 @@ def _changes(values: np.ndarray) -> np.ndarray:
 
 def _ids(cells: Cells, name: str) -> np.ndarray:
     numbers = cells.numbers(name)
-    if (np.abs(numbers) < 1e15).all() and not (numbers % 1).any():
+    if is_within(numbers, 1e15 - 1).all() and not (numbers % 1).any():
         return numbers
     codes, _ = cells.words(name)
     Columns(cells).require(codes >= 0, name, FILL_IN)

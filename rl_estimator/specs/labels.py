@@ -1,5 +1,6 @@
 """A table's own words and columns, in place of the codes and vectors that networks take."""
 
+import unicodedata
 from typing import Any, Dict, Mapping, Sequence
 
 import numpy as np
@@ -15,7 +16,7 @@ FLAGS = {
 
 def plain(word: str) -> str:
     """Names and words that differ only in this way are the same."""
-    return " ".join(word.split()).lower()
+    return unicodedata.normalize("NFC", " ".join(word.split()).lower())
 
 
 def codes_of(values: Any, labels: Sequence[Any], name: str) -> np.ndarray:

@@ -96,6 +96,9 @@ SAVED = {
     "month first": dated(r"\2/\3/\1 3:00 PM"),
     "time zones": dated(r"\1-\2-\3T10:00:00+02:00"),
     "named episodes": CLEAN.replace("\n1,", "\nAlpha,").replace("\n2,", "\nbeta,"),
+    "accents in two forms": CLEAN.replace("\n1,", "\na\u0308,", 1)
+    .replace("\n1,", "\n\u00e4,")
+    .replace("\n2,", "\n\u00f6,"),
     "long ids": CLEAN.replace("\n1,", "\n9000000000000000001,").replace("\n2,", "\n9000000000000000002,"),
     "no last action": CLEAN.replace("sun,8,2,", "sun,,,"),
 }
