@@ -6,6 +6,7 @@ Parts:
   solved     time from the start of the process until an evaluation passes, on five seeds
   replay     prioritised against uniform replay, and 1M stored steps against 100k
   step       the Estimator's step as a prebuilt callable, against the stock session.run
+  overlap    train.overlap on two cores, against collecting and learning in turn
   actions    the default agent on 20 action dimensions of 10 choices, against 2
   memory     the LSTM and GTrXL presets
   matmul     the matrix-multiply rate of one core
@@ -44,6 +45,10 @@ Variants = Dict[str, Tuple[str, Callable[[int], Dict[str, Any]]]]
 Rows = Iterator[Tuple[str, Variants]]
 
 
+def _two_cores() -> List[int]:
+    return sorted(os.sched_getaffinity(0))[:2]
+
+
 def _row_command(options: Options, side: str, row: work.Row, threads: int, seed: int) -> Command:
     if side == "ours":
         return our_command({**work.our_row(row), "train.threads": threads, "seed": seed})
@@ -57,7 +62,8 @@ def _time_row(options: Options, side: str, row: work.Row, cores: List[int], thre
 
 def _time_ours(options: Options, settings: work.Settings, preset, seed: int):
     command = our_command({**settings, "train.threads": 1, "seed": seed}, preset)
-    return steady_speed(command, [options.core], options.seconds)
+    cores = _two_cores() if "train.overlap" in settings else [options.core]
+    return steady_speed(command, cores, options.seconds)
 
 
 def _time_task(options: Options, side: str, preset: str, seed: int):
@@ -79,7 +85,7 @@ def one_core(options: Options) -> Rows:
 
 
 def two_cores(options: Options) -> Rows:
-    cores = sorted(os.sched_getaffinity(0))[:2]
+    cores = _two_cores()
     if len(cores) < 2:
         print("Skipping two_cores: this process may use only one.", file=sys.stderr)
         return
@@ -114,6 +120,10 @@ def step(options: Options) -> Rows:
     return _pairs(options, work.our_row(work.ROWS["dqn_single"]), work.STEP_PAIRS)
 
 
+def overlap(options: Options) -> Rows:
+    return _pairs(options, work.our_row(work.OVERLAP_ROW), work.OVERLAP_PAIRS)
+
+
 def actions(options: Options) -> Rows:
     return _pairs(options, work.ACTION_SETTINGS, work.ACTION_PAIRS)
 
@@ -132,7 +142,10 @@ def matmul(options: Options) -> Rows:
     yield "float32", {"machine": ("sb3", measure)}
 
 
-PARTS = {part.__name__: part for part in (one_core, two_cores, solved, replay, step, actions, memory, matmul)}
+PARTS = {
+    part.__name__: part
+    for part in (one_core, two_cores, solved, replay, step, overlap, actions, memory, matmul)
+}
 
 
 @lru_cache(maxsize=None)
@@ -197,7 +210,7 @@ def merge(path: Path, part: str, name: str, results: Dict[str, Any]) -> None:
 
 
 def parse_options() -> Options:
-    pairs = [*work.REPLAY_PAIRS, *work.STEP_PAIRS, *work.ACTION_PAIRS]
+    pairs = [*work.REPLAY_PAIRS, *work.STEP_PAIRS, *work.OVERLAP_PAIRS, *work.ACTION_PAIRS]
     rows = [*work.ROWS, *work.TASKS, *pairs, *work.MEMORY_PRESETS, "float32"]
     cores = sorted(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)

@@ -3,7 +3,17 @@
 from statistics import median
 from typing import Any, Dict, Iterator, List, Optional
 
-from speed_work import ACTION_PAIRS, MEMORY_PRESETS, REPLAY_PAIRS, ROWS, STEP_PAIRS, TASKS
+from speed_work import (
+    ACTION_PAIRS,
+    MEMORY_PRESETS,
+    OVERLAP_PAIRS,
+    OVERLAP_ROW,
+    REPLAY_PAIRS,
+    ROWS,
+    STEP_PAIRS,
+    TASKS,
+    Row,
+)
 
 SIDES = {"ours": "rl_estimator", "sb3": "SB3", "sbx": "SBX"}
 PEERS = ["sb3", "sbx"]
@@ -39,7 +49,10 @@ def _table(title: str, header: List[str], rows: List[List[str]]) -> str:
 
 
 def _label(name: str) -> str:
-    row = ROWS[name]
+    return _work(ROWS[name])
+
+
+def _work(row: Row) -> str:
     return f"{row.title}, batch {row.batch_size}, {row.collect_steps}/{row.updates}"
 
 
@@ -134,6 +147,10 @@ def _step(parts: Parts) -> str:
     return _pairs(parts, "step", STEP_PAIRS, _label("dqn_single"))
 
 
+def _overlap(parts: Parts) -> str:
+    return _pairs(parts, "overlap", OVERLAP_PAIRS, f"{_work(OVERLAP_ROW)}, on two cores")
+
+
 def _actions(parts: Parts) -> str:
     return _pairs(parts, "actions", ACTION_PAIRS, "the default agent, with ten choices in each dimension")
 
@@ -164,5 +181,7 @@ def _origins(parts: Parts) -> str:
 
 
 def tables(parts: Parts) -> str:
-    others = (table(parts) for table in (_two_cores, _solved, _replay, _step, _actions, _memory, _origins))
+    others = (
+        table(parts) for table in (_two_cores, _solved, _replay, _step, _overlap, _actions, _memory, _origins)
+    )
     return "\n\n".join(filter(None, [*_one_core(parts), *others]))

@@ -85,6 +85,12 @@ STEP_PAIRS: Dict[str, Dict[str, Settings]] = {
     "session_run": {"stock session.run": {"env.id": "speed_plain_run:make"}, "prebuilt": {}}
 }
 
+# On two cores, with rounds that take about as long to learn as to collect.
+OVERLAP_ROW = ROWS["dqn_small"]._replace(batch_size=64, updates=128, log_every_steps=4096, warmup_steps=4096)
+OVERLAP_PAIRS: Dict[str, Dict[str, Settings]] = {
+    "overlap": {"in turn": {"train.overlap": False}, "overlapping": {"train.overlap": True}}
+}
+
 # The default agent on action dimensions of ten choices each.
 ACTION_PAIRS: Dict[str, Dict[str, Settings]] = {
     "dimensions": {f"{count} dimensions": {"env.kwargs.dimensions": count} for count in (2, 20)}

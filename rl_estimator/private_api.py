@@ -1,5 +1,6 @@
 """All that we use of TensorFlow's private API. Each use is the same on 1.15 and 2.15."""
 
+import functools
 import importlib
 from typing import Any, Callable, Dict, List, Optional, Sequence
 
@@ -12,9 +13,14 @@ _session_module: Any = importlib.import_module("tensorflow.python.client.session
 
 
 def fast_callable(session: Any, feeds: Sequence[Any], fetches: Sequence[Any]) -> Callable[..., List[Any]]:
-    """`session.run` without its Python or a change of thread. It takes a list, in the feeds' dtypes."""
+    """`session.run` without its Python or a change of thread. It takes a list, in the feeds' dtypes.
+
+    Ops among the fetches are run, and give no result.
+    """
     options = _config_pb2.CallableOptions(
-        feed=[tensor.name for tensor in feeds], fetch=[tensor.name for tensor in fetches]
+        feed=[tensor.name for tensor in feeds],
+        fetch=[item.name for item in fetches if not isinstance(item, tf.Operation)],
+        target=[item.name for item in fetches if isinstance(item, tf.Operation)],
     )
     options.run_options.inter_op_thread_pool = -1
     made = session._make_callable_from_options(options)
@@ -36,11 +42,7 @@ def prebuild_steps(session: Any) -> None:
 
     def run(fetches: Any, feed_dict: Any = None, options: Any = None, run_metadata: Any = None) -> Any:
         nonlocal last, step
-        if (
-            not (isinstance(fetches, dict) and "caller" in fetches)
-            or feed_dict
-            or (options and options.ByteSize())
-        ):
+        if not _is_step(fetches) or feed_dict or (options and options.ByteSize()):
             return plain_run(fetches, feed_dict, options, run_metadata)
         if fetches != last:
             last, step = _copied(fetches), None
@@ -49,6 +51,21 @@ def prebuild_steps(session: Any) -> None:
         return step()
 
     session.run = run
+
+
+def wrap_steps(session: Any, around: Callable[[Callable[[], Any]], Any]) -> None:
+    """`around` gets each of the Estimator's steps as a function to call, and returns what that gives."""
+    inner = session.run
+
+    def run(fetches: Any, *more: Any, **named: Any) -> Any:
+        call = functools.partial(inner, fetches, *more, **named)
+        return around(call) if _is_step(fetches) else call()
+
+    session.run = run
+
+
+def _is_step(fetches: Any) -> bool:
+    return isinstance(fetches, dict) and "caller" in fetches
 
 
 def _copied(fetches: Any) -> Any:

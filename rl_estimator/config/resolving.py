@@ -153,7 +153,13 @@ def _rules(config: Config, actions: Actions) -> Iterator[Tuple[bool, str]]:
         algo == "bc" and not config.learns_from_logs,
         "bc copies the actions of a log. Give one with --data, or choose another --algo.",
     )
+    yield (
+        train.overlap and config.exploration.kind == "parameter_noise",
+        "Parameter noise is fitted to the newest weights, and train.overlap acts on older ones. "
+        "Leave one of them out.",
+    )
     if config.learns_from_logs:
+        yield train.overlap, "A run on logs collects nothing. Leave out train.overlap."
         yield (
             config.on_policy,
             f"{algo} learns only from its own fresh steps, not from logs. Leave out --algo.",
@@ -170,6 +176,7 @@ def _rules(config: Config, actions: Actions) -> Iterator[Tuple[bool, str]]:
             f"{fresh} agent.n_step must be 1 and replay.burn_in 0. "
             "To look further ahead, raise agent.gae_lambda.",
         )
+        yield train.overlap, f"{fresh} it cannot act on the older weights of train.overlap. Turn that off."
         yield train.warmup_steps != 0, f"{fresh} train.warmup_steps must be 0."
         yield config.distributed.actors > 0, f"{fresh} it cannot use the stale weights of distributed.actors."
         yield (

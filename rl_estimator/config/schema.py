@@ -236,6 +236,9 @@ class TrainConfig(Section):
     collect_steps: Size = setting(128, "Steps collected in a round, all environments together.")
     updates: Size = setting(64, "Gradient updates in a round.")
     batch_size: Size = setting(64, "Transitions, or with a core sequences, in an update.")
+    overlap: Flag = setting(
+        False, "Collect the next round on a second core while this one is learned. Results depend on it."
+    )
     threads: Size = setting(1, "Threads inside an operation. Results depend on it.")
     xla: str = setting("auto", "Compile the round. `auto` does where that pays.", choices="auto true false")
     device: str = setting("cpu", "Where it learns. Only the CPU resumes exactly.", choices="cpu gpu")

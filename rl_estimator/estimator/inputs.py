@@ -32,7 +32,7 @@ def state_size(config: Config, spec: EnvSpec) -> int:
     return core_state_size(config) + frames_state_size(config, spec)
 
 
-def rounds(replay: EpisodicContents, counters: Counters) -> Stream:
+def rounds(replay: EpisodicContents, counters: Counters, on_sampled: Callable[[], None]) -> Stream:
     """One round's batches for each step, for as long as the hook that collects finds a round due."""
 
     def generate() -> Iterator[Arrays]:
@@ -42,6 +42,7 @@ def rounds(replay: EpisodicContents, counters: Counters) -> Stream:
             arrays["env_steps"] = np.int64(counters.env_steps)
             counters.round_began = time.perf_counter()
             counters.seconds["sampling"] += counters.round_began - started
+            on_sampled()
             yield arrays
 
     return Stream(generate, {**replay.fields(), "env_steps": Field((), np.int64)})

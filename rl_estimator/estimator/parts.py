@@ -1,5 +1,6 @@
 """The trainer as a `model_fn`, an `input_fn` and a list of hooks, for any `tf.estimator.Estimator`."""
 
+import functools
 from typing import Any, Callable, Dict, Generator, List, Optional
 
 from rl_estimator.acting.actor import Player
@@ -17,6 +18,7 @@ from rl_estimator.hooks.collect import CollectHook
 from rl_estimator.hooks.evaluate import EvaluateHook
 from rl_estimator.hooks.logged import LogHook
 from rl_estimator.hooks.metrics import MetricsHook
+from rl_estimator.hooks.overlap import OverlappingCollectHook
 from rl_estimator.hooks.priorities import PriorityHook
 from rl_estimator.hooks.rescoring import Rescoring
 from rl_estimator.hooks.rounds import DivergenceHook, RoundHook
@@ -174,7 +176,7 @@ class EstimatorParts:
         if call.run.log:
             collect = LogHook(config.train.env_steps, counters, should_stop, is_interrupted)
         else:
-            collect = CollectHook(
+            collect = _collect_hook(call, run_config)(
                 config,
                 counters,
                 replay,
@@ -205,3 +207,12 @@ class EstimatorParts:
             training_chief_hooks=(*first, *spec.training_chief_hooks),
             training_hooks=(*spec.training_hooks, *last),
         )
+
+
+def _collect_hook(call: TrainingCall, run_config: Any) -> Callable[..., CollectHook]:
+    if not call.run.config.train.overlap:
+        return CollectHook
+    snapshot = call.saved.hooks.get("collect", {}).get("snapshot")
+    return functools.partial(
+        OverlappingCollectHook, call.sampled, run_config.session_config, call.resources, snapshot
+    )

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import sys
+import threading
 from pathlib import Path
 from typing import Any, Callable, ContextManager, Dict, List, Optional
 
@@ -75,6 +76,7 @@ class TrainingCall:
         self.rounds: Optional[RoundHook] = None
         self.stop: Optional[StopHook] = None
         self.stream: Any = None
+        self.sampled = threading.Event()
         self.features: Tensors = {}
         self._planner = planner
         self._graph: Any = None
@@ -106,7 +108,7 @@ class TrainingCall:
 
     def input_fn(self) -> Tensors:
         self._graph = tf.get_default_graph()
-        self.stream = rounds(self.saved.replay, self.saved.counters)
+        self.stream = rounds(self.saved.replay, self.saved.counters, self.sampled.set)
         self.features = self.stream.input_fn()
         return dict(self.features)
 
@@ -118,6 +120,7 @@ class TrainingCall:
         needs_our_network = {
             "network.core": config.has_memory,
             "env.frame_stack": config.env.frame_stack > 1,
+            "train.overlap": config.train.overlap,
             "distributed.actors": config.distributed.actors > 0,
             f"exploration.kind={config.exploration.kind}": config.exploration.kind
             in ("policy", "noisy_net", "parameter_noise"),

@@ -1,8 +1,9 @@
 """Steps the environments between rounds, and writes what they give to replay."""
 
-from typing import Any, Callable, List, Optional, Sequence
+import contextlib
+from typing import Any, Callable, Iterator, List, Optional, Sequence
 
-from rl_estimator.acting.collector import Collector, Request
+from rl_estimator.acting.collector import Collected, Collector, Request
 from rl_estimator.acting.rollouts import with_states
 from rl_estimator.compat import tf
 from rl_estimator.config.schema import Config
@@ -63,7 +64,7 @@ class CollectHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
         }
 
     def after_create_session(self, session: Any, coord: Any) -> None:
-        self._actor = CollectingActor(session)
+        self._actor = self._start_acting(session)
         for hook in self.timed:
             hook.on_start(session)
         if self._prefill:
@@ -77,16 +78,14 @@ class CollectHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
         if not run_context.stop_requested and not self._advance():
             run_context.request_stop()
 
+    def _start_acting(self, session: Any) -> CollectingActor:
+        return CollectingActor(session)
+
     def _advance(self) -> bool:
         """Goes on until a round is due, and returns True; or until the run ends or is to stop."""
         self._actor.forget_weights()
-        try:
+        with failing_loudly():
             self._counters.round_is_next = self._collect_for_a_round()
-        except (
-            StopIteration,
-            tf.errors.OpError,
-        ) as error:  # The Estimator takes these for "done" or "retry".
-            raise RuntimeError(f"Collecting failed with {type(error).__name__}.") from error
         return self._counters.round_is_next
 
     def _collect_for_a_round(self) -> bool:
@@ -108,7 +107,8 @@ class CollectHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
                 self._next_pause_at = run_due(self.timed, counters)
             if counters.env_steps >= self._config.train.env_steps or self._should_stop():
                 break
-            self._collect()
+            request = self._request(self._next_round_at)
+            self._record(request, collector.collect(self._actor, request))
         return False
 
     def _pass_round(self) -> None:
@@ -126,21 +126,23 @@ class CollectHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
         self._replay.reconfigure(config)
         self._collector.reconfigure(config)
 
-    def _collect(self) -> None:
+    def _request(self, round_at: int) -> Request:
         counters, total = self._counters, self._config.train.env_steps
-        finishing = counters.env_steps >= self._next_round_at
+        finishing = counters.env_steps >= round_at
         until = min(
             self._next_pause_at,
             total,
             counters.env_steps + _MOST_STEPS_AT_ONCE,
             total
             if finishing and self._config.learns_whole_episodes
-            else max(self._next_round_at, counters.env_steps + 1),
+            else max(round_at, counters.env_steps + 1),
         )
-        request = Request(
+        return Request(
             counters.env_steps, int(until), total, self._random_until, finishing, self._is_interrupted
         )
-        collected = self._collector.collect(self._actor, request)
+
+    def _record(self, request: Request, collected: Collected) -> None:
+        counters = self._counters
         for stream, rows in collected.rows:
             self._replay.append(stream, rows)
         if (
@@ -156,6 +158,15 @@ class CollectHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
         counters.seconds["acting"] += collected.seconds_acting
         counters.seconds["environment"] += collected.seconds_environment
         self.on_steps(counters.env_steps)
+
+
+@contextlib.contextmanager
+def failing_loudly() -> Iterator[None]:
+    """The Estimator would take these errors for "done" or "retry"."""
+    try:
+        yield
+    except (StopIteration, tf.errors.OpError) as error:
+        raise RuntimeError(f"Collecting failed with {type(error).__name__}.") from error
 
 
 def _warmup_shows_chance(config: Config) -> bool:

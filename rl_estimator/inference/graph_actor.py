@@ -140,12 +140,12 @@ class GraphActor:
 
     def get_weights(self) -> List[np.ndarray]:
         """All that another process needs to act as this one does."""
-        return self._session.run(self._variables())
+        return self._session.run(self.variables())
 
     def set_weights(self, values: List[np.ndarray]) -> None:
-        assign_values(self._session, self._variables(), values)
+        assign_values(self._session, self.variables(), values)
 
-    def _variables(self) -> List[Any]:
+    def variables(self) -> List[Any]:
         by_name = {variable.name: variable for variable in self._session.graph.get_collection("variables")}
         return [by_name[handle.name] for handle in self._tensors["weights"]]
 

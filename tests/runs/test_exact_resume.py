@@ -82,6 +82,12 @@ def long(*values, id):
             "ddpg", {"exploration.kind": "parameter_noise", "env.num_envs": 2}, id="parameter noise"
         ),
         pytest.param("dqn", {"network.core": "gru", "env.frame_stack": 2}, id="memory"),
+        pytest.param("sac", {"train.overlap": True, "train.log_every_steps": 64}, id="overlap"),
+        long(
+            "dqn",
+            {"train.overlap": True, "network.core": "lstm", "env.num_envs": 3},
+            id="overlap with memory",
+        ),
         long("reinforce", {"env.num_envs": 3, "replay.capacity": 1000}, id="reinforce"),
         long("td3", {"exploration.kind": "ornstein_uhlenbeck", "env.num_envs": 3}, id="drifting noise"),
         long("sac", {}, id="sac"),
