@@ -16,6 +16,7 @@ WIDE = describe(box(2), spaces.MultiBinary(13), {})
 MIXED = describe(box(2), spaces.Tuple([spaces.Discrete(2), spaces.Box(-1, 1, (1,))]), {})
 IMAGES = describe(spaces.Box(0, 255, (8, 8, 3), np.uint8), spaces.Discrete(2), {})
 REINFORCE = {"agent.algo": "reinforce"}
+ON_LOGS = {"data.files": ["log.npz"]}
 
 REFUSED = [
     (CONTINUOUS, {"agent.algo": "dqn"}, "dqn needs discrete actions"),
@@ -45,6 +46,17 @@ REFUSED = [
     (DISCRETE, {"eval.episodes": 1e12}, "at most 1,000,000"),
     (DISCRETE, {"checkpoint.export_best_to": "out", "eval.every_steps": 0}, "needs evaluations"),
     (DISCRETE, {"train.stop_at_return": 1, "eval.every_steps": 0}, "goes by evaluations"),
+    (DISCRETE, {"agent.algo": "bc"}, "Give one with --data"),
+    (
+        DISCRETE,
+        {"train.overlap": True, "exploration.kind": "parameter_noise"},
+        "fitted to the newest weights",
+    ),
+    (DISCRETE, {**ON_LOGS, "train.overlap": True}, "collects nothing. Leave out train.overlap"),
+    (DISCRETE, {**ON_LOGS, **REINFORCE}, "not from logs"),
+    (DISCRETE, {**ON_LOGS, "replay.prefill": "a.npz"}, "Give those files as --data"),
+    (DISCRETE, {**ON_LOGS, "distributed.actors": 1}, "collects nothing. Leave out distributed.actors"),
+    (DISCRETE, {**REINFORCE, "train.overlap": True}, "cannot act on the older weights"),
     (DISCRETE, {**REINFORCE, "replay.prioritized": True}, "cannot use replay.prioritized"),
     (DISCRETE, {**REINFORCE, "replay.prefill": "a.npz"}, "cannot use logged data"),
     (DISCRETE, {**REINFORCE, "train.updates": 2}, "updates must be 1"),
@@ -70,7 +82,7 @@ def test_every_rule_has_a_refused_example():
         rules = resolving._rules(config, spec.actions)
         return next(rules.gi_frame.f_lineno for broken, _ in rules if broken)
 
-    rules = resolving._rules(rle.load_config(REINFORCE), DISCRETE.actions)  # It passes through all of them.
+    rules = resolving._rules(rle.load_config(REINFORCE, ON_LOGS), DISCRETE.actions)  # It meets all of them.
     assert {first_broken(spec, settings) for spec, settings, _ in REFUSED} == {
         rules.gi_frame.f_lineno for _ in rules
     }
@@ -79,8 +91,8 @@ def test_every_rule_has_a_refused_example():
 @pytest.mark.parametrize("core", ["none", "lstm", "gru", "gtrxl"])
 @pytest.mark.parametrize("algo", sorted(ALGORITHMS))
 def test_the_defaults_break_no_rule(algo, core):
-    config = rle.load_config({"agent.algo": algo, "network.core": core})
-    assert resolve(config, IMAGES if algo in ("dqn", "reinforce") else CONTINUOUS).agent.algo == algo
+    config = rle.load_config({"agent.algo": algo, "network.core": core}, ON_LOGS if algo == "bc" else {})
+    assert resolve(config, IMAGES if algo in ("dqn", "cql", "reinforce") else CONTINUOUS).agent.algo == algo
 
 
 def test_the_actions_choose_the_algorithm_and_its_defaults():

@@ -122,7 +122,7 @@ class LivePlayer(tf.train.SessionRunHook):
                 (action,), (state,) = actor.greedy([observation], [state])
                 action = env.spec.actions.to_env(action)
                 steps.append({"inputs": observation, "action": np.array(action), "next_state": state})
-                observation, _, terminated, truncated, _ = env.step(action)
+                observation, _, terminated, truncated, *_ = env.step(action)
                 ended = terminated or truncated
             self.episodes.append(steps)
         env.close()
