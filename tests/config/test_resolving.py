@@ -50,7 +50,7 @@ REFUSED = [
     (
         DISCRETE,
         {"train.overlap": True, "exploration.kind": "parameter_noise"},
-        "fitted to the newest weights",
+        "the newest weights",
     ),
     (DISCRETE, {**ON_LOGS, "train.overlap": True}, "collects nothing. Leave out train.overlap"),
     (DISCRETE, {**ON_LOGS, **REINFORCE}, "not from logs"),

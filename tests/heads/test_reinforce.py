@@ -93,7 +93,7 @@ def learn(tmp_path, monkeypatch):
         settings = {
             "env.single_instance": False,
             **settings,
-        }  # Or the steps of a probe would be recorded too.
+        }  # Or a probe would be recorded too.
         config = tiny(None, "reinforce", {"train.env_steps": 60, "train.collect_steps": 10, **settings})
         rle.Experiment(config, tmp_path, env_fn=lambda: Counter(played=played, **task)).train()
         return rounds
