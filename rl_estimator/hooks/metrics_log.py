@@ -65,4 +65,5 @@ class MetricsLog:
         return os.fstat(self._lines.fileno()).st_size
 
     def close(self) -> None:
+        self.followers.clear()  # They are hooks, which would keep the graph alive.
         self._files.close()

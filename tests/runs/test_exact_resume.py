@@ -168,8 +168,9 @@ def test_an_episode_that_is_not_rebuilt_is_cut(
     assert taken == [*range(1, replayed + 1), 1, 2, 3, 4]
     rows = everything(stopped)["replay"]["store"]["rows"]["parts"]
     # 96 steps and 8 first observations fill positions 0 to 103, in a ring of 101.
-    assert [rows["age"][position % 101] for position in range(102, 106)] == [4, 5, 0, 1]
-    assert not any(rows["terminated"].values())
+    ages = b"".join(rows["age"][position % 101] for position in range(102, 106))
+    assert np.frombuffer(ages, np.int32).tolist() == [4, 5, 0, 1]
+    assert set(rows["terminated"].values()) == {bytes(1)}
 
 
 def test_a_torso_with_dropout_is_announced_and_a_changed_torso_is_refused(tmp_path, caplog):

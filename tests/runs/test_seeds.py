@@ -70,7 +70,7 @@ def test_a_seeds_warnings_are_shown_but_not_those_of_its_earlier_processes(comma
         (["--seeds="], "different whole numbers"),
         (["--seeds=1,2", "--seed=3"], "leave out --seed"),
         (["--seeds=1,2", "--env=CartPol-v1"], "Did you mean CartPole-v1?"),
-        (["--seeds=1,2", "--env=CartPole-v1", "--algo=sac"], "needs continuous actions"),
+        (["--seeds=1,2", "--env=CartPole-v1", "--algo=td3"], "needs continuous actions"),
     ],
 )
 def test_what_every_seed_would_refuse_is_refused_before_any_starts(command, tmp_path, flags, message):

@@ -32,7 +32,8 @@ def test_a_signal_saves_and_leaves_no_worker(tmp_path, twin, number, raised, ste
     assert signal.getsignal(number) == handler
     assert saved_steps(folder)[-1] == saved_at and not metrics(folder, "eval")
     workers = [int(path.name) for path in pids.iterdir()]
-    assert len(workers) == 1 + evaluating and not any(map(is_alive, workers))
+    # Evaluation adds its own, and the two that show whether instances disturb each other.
+    assert len(workers) == 1 + 3 * evaluating and not any(map(is_alive, workers))
     experiment(folder, {"env.workers": False}).train()
     assert everything(folder) == twin
 
