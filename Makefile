@@ -11,7 +11,8 @@ ENVIRONMENTS := $(PYTHON) tools/environments.py
 # Without bytecode, every process that a test or a benchmark starts would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test test-long check bench suite setup setup-current setup-d3rlpy setup-peers setup-simulators lock
+.PHONY: train test test-long check bench suite setup setup-current setup-d3rlpy setup-peers setup-rltools \
+	setup-simulators lock
 
 train: setup
 	$(BIN)/python scripts/train.py --config=dqn_cartpole --model_dir=runs/dqn_cartpole
@@ -33,7 +34,7 @@ check: setup
 	$(BIN)/python -m mypy rl_estimator
 
 # Our side is the core install, as the peers' is: gym and TensorFlow import some extras at every start.
-bench: setup-peers
+bench: setup-peers setup-rltools
 	@$(ENVIRONMENTS) project .venv-bench --tensorflow=$(TF) --bare
 	.venv-bench/bin/python benchmarks/speed.py $(ARGS)
 
@@ -52,6 +53,9 @@ setup-d3rlpy:
 
 setup-peers:
 	@$(ENVIRONMENTS) other .venv-peers peers
+
+setup-rltools:
+	@$(ENVIRONMENTS) other .venv-rltools rltools
 
 setup-simulators:
 	@$(ENVIRONMENTS) other .venv-simulators simulators

@@ -1,8 +1,11 @@
-"""Times rl_estimator beside Stable-Baselines3 and SBX. Linux only; `make bench` builds what it needs.
+"""Times rl_estimator beside Stable-Baselines3, SBX and RLtools. Linux only; `make bench` builds them.
 
 Parts:
   one_core   start-up, steps a second and peak memory on the same work, pinned to one core
   two_cores  the same on two cores, with one thread and with two
+  defaults   DQN with the default network and options, beside the peers' plain one
+  bare       whole runs that get only an environment and a number of steps
+  native     small SAC and TD3 beside RLtools, which is written in C++
   solved     time from the start of the process until an evaluation passes, on five seeds
   replay     prioritised against uniform replay, and 1M stored steps against 100k
   step       the Estimator's step as a prebuilt callable, against the stock session.run
@@ -28,7 +31,17 @@ from pathlib import Path
 from typing import Any, Callable, Dict, Iterator, List, Tuple
 
 import speed_work as work
-from speed_runs import HERE, Command, RunError, our_command, peer_command, steady_speed, time_to_solved
+from speed_runs import (
+    HERE,
+    Command,
+    RunError,
+    our_command,
+    peer_command,
+    seconds_of,
+    steady_speed,
+    time_to_solved,
+    whole_run,
+)
 from speed_tables import SIDES, tables
 
 FORMAT_VERSION = 1
@@ -37,6 +50,7 @@ PACKAGES = {
     "ours": ["tensorflow", "numpy", "gym"],
     "sb3": ["stable-baselines3", "torch", "gymnasium"],
     "sbx": ["sbx-rl", "jax", "gymnasium"],
+    "rltools": ["rltools", "mkl", "gymnasium"],
 }
 
 Options = argparse.Namespace
@@ -49,11 +63,15 @@ def _two_cores() -> List[int]:
     return sorted(os.sched_getaffinity(0))[:2]
 
 
+def _python(options: Options, side: str) -> str:
+    return {"ours": sys.executable, "rltools": options.rltools_python}.get(side, options.peers_python)
+
+
 def _row_command(options: Options, side: str, row: work.Row, threads: int, seed: int) -> Command:
     if side == "ours":
         return our_command({**work.our_row(row), "train.threads": threads, "seed": seed})
     job = {**work.peer_row(row), "side": side, "threads": threads, "seed": seed}
-    return peer_command(options.peers_python, job)
+    return peer_command(_python(options, side), job)
 
 
 def _time_row(options: Options, side: str, row: work.Row, cores: List[int], threads: int, seed: int):
@@ -72,7 +90,7 @@ def _time_task(options: Options, side: str, preset: str, seed: int):
         command = our_command({**work.our_task(task), "train.threads": 1, "seed": seed}, preset)
     else:
         job = {**work.peer_task(task), "side": side, "threads": 1, "seed": seed}
-        command = peer_command(options.peers_python, job)
+        command = peer_command(_python(options, side), job)
     return time_to_solved(command, [options.core], task.pass_mark)
 
 
@@ -96,6 +114,35 @@ def two_cores(options: Options) -> Rows:
             for side, threads in choices
         }
         yield name, variants
+
+
+def defaults(options: Options) -> Rows:
+    _, plain = next(one_core(options))
+    yield "dqn_default", {**plain, "ours": ("ours", partial(_time_ours, options, work.DEFAULT_DQN, None))}
+
+
+def bare(options: Options) -> Rows:
+    def measure(settings: work.Settings, seed: int) -> Dict[str, Any]:
+        return whole_run(our_command({**settings, "seed": seed}), [options.core])
+
+    for name, settings in work.BARE_RUNS.items():
+        yield name, {"ours": ("ours", partial(measure, settings))}
+
+
+def native(options: Options) -> Rows:
+    compile_seconds: Dict[str, float] = {}
+
+    def measure(row: work.Row, seed: int) -> Dict[str, Any]:
+        job = {**work.rltools_row(row), "seed": seed}
+        command = peer_command(options.rltools_python, job, "speed_rltools.py")
+        if row.algo not in compile_seconds:
+            compile_seconds[row.algo] = seconds_of(command(""), [options.core])
+        figures = steady_speed(command, [options.core], options.seconds)
+        return {**figures, "compile_seconds": compile_seconds[row.algo]}
+
+    for name, row in work.NATIVE_ROWS.items():
+        ours = partial(_time_row, options, "ours", row, [options.core], 1)
+        yield name, {"ours": ("ours", ours), "rltools": ("rltools", partial(measure, row))}
 
 
 def solved(options: Options) -> Rows:
@@ -142,9 +189,9 @@ def matmul(options: Options) -> Rows:
     yield "float32", {"machine": ("sb3", measure)}
 
 
+_BESIDE_PEERS = [one_core, two_cores, defaults, native, solved]
 PARTS = {
-    part.__name__: part
-    for part in (one_core, two_cores, solved, replay, step, overlap, actions, memory, matmul)
+    part.__name__: part for part in (*_BESIDE_PEERS, bare, replay, step, overlap, actions, memory, matmul)
 }
 
 
@@ -170,7 +217,7 @@ def measure_row(options: Options, part: str, name: str, variants: Variants) -> D
         label: {
             "started": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
             "processor": _processor(),
-            "versions": _versions(sys.executable if side == "ours" else options.peers_python, side),
+            "versions": _versions(_python(options, side), side),
             "runs": [],
         }
         for label, (side, _) in variants.items()
@@ -211,24 +258,34 @@ def merge(path: Path, part: str, name: str, results: Dict[str, Any]) -> None:
 
 def parse_options() -> Options:
     pairs = [*work.REPLAY_PAIRS, *work.STEP_PAIRS, *work.OVERLAP_PAIRS, *work.ACTION_PAIRS]
-    rows = [*work.ROWS, *work.TASKS, *pairs, *work.MEMORY_PRESETS, "float32"]
-    cores = sorted(os.sched_getaffinity(0))
+    rows = [*work.ROWS, "dqn_default", *work.BARE_RUNS, *work.NATIVE_ROWS, *work.TASKS, *pairs]
+    rows += [*work.MEMORY_PRESETS, "float32"]
+    cores, sides = sorted(os.sched_getaffinity(0)), list(PACKAGES)
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     add = parser.add_argument
     add("--parts", nargs="*", choices=PARTS, default=list(PARTS), metavar="PART", help="none only prints")
     add("--rows", nargs="+", choices=rows, default=rows, metavar="ROW", help=" ".join(rows))
-    add("--sides", nargs="+", choices=SIDES, default=list(SIDES), metavar="SIDE", help=" ".join(SIDES))
+    add(
+        "--sides",
+        nargs="+",
+        choices=PACKAGES,
+        default=list(PACKAGES),
+        metavar="SIDE",
+        help=" ".join(PACKAGES),
+    )
     add("--core", type=int, choices=cores, default=cores[-1], metavar="N", help="the core to pin to")
     add("--repeats", type=int, default=3, help="runs of each measurement (default 3)")
     add("--seconds", type=float, default=3.0, help="steady training that a run is timed over (default 3)")
     add("--first_seed", type=int, default=11, help="default 11: earlier seeds had a part in tuning")
     add("--peers_python", type=os.path.abspath, default=str(HERE.parent / ".venv-peers/bin/python"))
+    add("--rltools_python", type=os.path.abspath, default=str(HERE.parent / ".venv-rltools/bin/python"))
     add("--results", type=Path, default=HERE / "results" / "speed.json")
     options = parser.parse_args()
     if options.repeats < 1 or options.seconds <= 0:
         parser.error("--repeats and --seconds must be positive.")
-    if options.parts and options.sides != ["ours"] and not os.path.exists(options.peers_python):
-        parser.error(f"There is no {options.peers_python}. `make bench` builds it.")
+    for python in (_python(options, side) for side in options.sides if options.parts):
+        if not os.path.exists(python):
+            parser.error(f"There is no {python}. `make bench` builds it.")
     return options
 
 

@@ -38,8 +38,8 @@ def _yaml(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def peer_command(python: str, job: Dict[str, Any]) -> Command:
-    return lambda folder: [python, str(HERE / "speed_peer.py"), folder, json.dumps(job)]
+def peer_command(python: str, job: Dict[str, Any], script: str = "speed_peer.py") -> Command:
+    return lambda folder: [python, str(HERE / script), folder, json.dumps(job)]
 
 
 def steady_speed(command: Command, cores: Sequence[int], seconds: float) -> Dict[str, Any]:
@@ -85,6 +85,26 @@ def time_to_solved(command: Command, cores: Sequence[int], pass_mark: float) -> 
         "peak_mb": trace.peak_mb,
         "cpu_share": trace.cpu_share,
     }
+
+
+def whole_run(command: Command, cores: Sequence[int]) -> Dict[str, Any]:
+    """From the start of the process to its end, and the seconds that each part of training took."""
+    started = time.time()
+    trace = _follow(command, cores, lambda lines: False)
+    seconds, lines = time.time() - started, [line for line in trace.lines if line["kind"] == "train"]
+    parts = {key: sum(line[key] for line in lines) for key in lines[-1] if key.startswith("seconds_")}
+    parts["seconds_evaluating"] += trace.lines[-1]["time"] - lines[-1]["time"]  # The last one comes after.
+    return {"seconds": seconds, **parts, "peak_mb": trace.peak_mb, "cpu_share": trace.cpu_share}
+
+
+def seconds_of(command: List[str], cores: Sequence[int]) -> float:
+    started = time.time()
+    done = subprocess.run(
+        command, capture_output=True, text=True, preexec_fn=lambda: os.sched_setaffinity(0, cores)
+    )
+    if done.returncode:
+        raise RunError(f"This failed: {command}\n{(done.stdout + done.stderr)[-3000:]}")
+    return time.time() - started
 
 
 def _learning(lines: List[Line]) -> List[Line]:

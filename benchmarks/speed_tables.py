@@ -5,7 +5,9 @@ from typing import Any, Dict, Iterator, List, Optional
 
 from speed_work import (
     ACTION_PAIRS,
+    BARE_RUNS,
     MEMORY_PRESETS,
+    NATIVE_ROWS,
     OVERLAP_PAIRS,
     OVERLAP_ROW,
     REPLAY_PAIRS,
@@ -104,6 +106,46 @@ def _two_cores(parts: Parts) -> str:
     return _table(title, [WORK, *SIDES.values(), *RATIOS], rows)
 
 
+def _defaults(parts: Parts) -> str:
+    sides = parts.get("defaults", {}).get("dqn_default", {})
+    row = [_label("dqn_small"), *(_cell(sides.get(side), SPEED) for side in SIDES), *_speed_ratios(sides)]
+    title = "Steps a second of our default DQN beside the peers' plain one, one core"
+    return _table(title, [WORK, *SIDES.values(), *RATIOS], [row])
+
+
+def _bare(parts: Parts) -> str:
+    spent = ["acting", "environment", "sampling", "learning", "evaluating", "saving"]
+    rows = []
+    for name, settings in BARE_RUNS.items():
+        entry = parts.get("bare", {}).get(name, {}).get("ours")
+        shares = [
+            _ratio(_median(entry, f"seconds_{part}"), _median(entry, "seconds"), ".0%") for part in spent
+        ]
+        label = f"{settings['env.id']}, {settings['train.env_steps']:,} steps, {name}"
+        rows.append([label, _cell(entry, "seconds", 1), *shares])
+    return _table("Whole runs on the defaults, one core", ["Run", "Seconds", *map(str.title, spent)], rows)
+
+
+def _native(parts: Parts) -> str:
+    rows = []
+    for name, row in NATIVE_ROWS.items():
+        ours, theirs = map(parts.get("native", {}).get(name, {}).get, ("ours", "rltools"))
+        ratio = _ratio(_median(ours, SPEED), _median(theirs, SPEED))
+        waits = [(ours, "startup_seconds"), (theirs, "startup_seconds"), (theirs, "compile_seconds")]
+        seconds = [_ratio(_median(*wait), 1, ".1f") for wait in waits]
+        rows.append([_work(row), _cell(ours, SPEED), _cell(theirs, SPEED), ratio, *seconds])
+    header = [
+        WORK,
+        SIDES["ours"],
+        "RLtools",
+        "Times RLtools",
+        "Our start-up",
+        "Its start-up",
+        "Its compiling",
+    ]
+    return _table("Steps a second beside RLtools, and seconds before them, one core", header, rows)
+
+
 def _solved_median(entry: Entry) -> Optional[float]:
     """A run that never passed counts as the slowest. With most runs unsolved there is no median."""
     if not entry:
@@ -181,7 +223,5 @@ def _origins(parts: Parts) -> str:
 
 
 def tables(parts: Parts) -> str:
-    others = (
-        table(parts) for table in (_two_cores, _solved, _replay, _step, _overlap, _actions, _memory, _origins)
-    )
-    return "\n\n".join(filter(None, [*_one_core(parts), *others]))
+    makers = [_two_cores, _defaults, _bare, _native, _solved, _replay, _step, _overlap, _actions, _memory]
+    return "\n\n".join(filter(None, [*_one_core(parts), *(make(parts) for make in makers), _origins(parts)]))

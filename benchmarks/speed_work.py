@@ -70,6 +70,32 @@ ROWS = {
     "cnn": Row("DQN Nature CNN 84x84x4", "dqn", "frames", [], 32, 32, 8, 128, 64, _NATURE, 10_000),
 }
 
+# Beside RLtools, which does an update after each step.
+NATIVE_ROWS = {
+    "sac_small": Row("SAC Pendulum 64x64", "sac", "Pendulum-v1", [64, 64], 128, 32, 32, 1024, 256),
+    "td3_small": Row("TD3 Pendulum 64x64", "td3", "Pendulum-v1", [64, 64], 128, 32, 32, 1024, 256),
+}
+
+# The first row's schedule, with the network and options that a user gets. The peers keep their plain DQN.
+DEFAULT_DQN: Settings = {
+    "env.id": "CartPole-v1",
+    "train.env_steps": ENDLESS,
+    "train.batch_size": 32,
+    "train.collect_steps": 256,
+    "train.updates": 64,
+    "train.warmup_steps": 1024,
+    "train.log_every_steps": 1024,
+    "exploration.decay_steps": 1,
+    "eval.every_steps": 0,
+}
+
+# Whole runs, with evaluation and saving.
+BARE_RUNS: Dict[str, Settings] = {
+    "discrete": {"env.id": "CartPole-v1", "train.env_steps": 50_000},
+    "continuous": {"env.id": "Pendulum-v1", "train.env_steps": 15_000},
+    "recurrent": {"env.id": "CartPole-v1", "train.env_steps": 25_000, "network.core": "lstm"},
+}
+
 # Pairs of changes to the first row, on our side only. The second is judged against the first.
 REPLAY_PAIRS: Dict[str, Dict[str, Settings]] = {
     "sampling": {"uniform": {}, "prioritised": {"replay.prioritized": True}},
@@ -255,6 +281,17 @@ def peer_row(row: Row) -> Settings:
             **_algorithm_settings(row)[1],
         },
     }
+
+
+def rltools_row(row: Row) -> Settings:
+    """Its delays, target rate and noise are by default those of `_algorithm_settings`."""
+    options = {"GAMMA": DISCOUNT, "OPTIMIZER_ALPHA": LEARNING_RATE, "N_WARMUP_STEPS": row.warmup_steps}
+    options.update(STEP_LIMIT=ENDLESS, REPLAY_BUFFER_CAP=row.capacity)
+    for part in ("ACTOR", "CRITIC"):
+        options[f"{part}_BATCH_SIZE"] = row.batch_size
+        options[f"{part}_HIDDEN_DIM"] = row.hidden[0]
+        options[f"{part}_NUM_LAYERS"] = len(row.hidden) + 1
+    return {"algo": row.algo, "env": row.env, "log_every_steps": row.log_every_steps, "options": options}
 
 
 def our_task(task: Task) -> Settings:
