@@ -190,9 +190,8 @@ def matmul(options: Options) -> Rows:
 
 
 _BESIDE_PEERS = [one_core, two_cores, defaults, native, solved]
-PARTS = {
-    part.__name__: part for part in (*_BESIDE_PEERS, bare, replay, step, overlap, actions, memory, matmul)
-}
+_OURS_ALONE = [bare, replay, step, overlap, actions, memory]
+PARTS = {part.__name__: part for part in (*_BESIDE_PEERS, *_OURS_ALONE, matmul)}
 
 
 @lru_cache(maxsize=None)
@@ -260,7 +259,7 @@ def parse_options() -> Options:
     pairs = [*work.REPLAY_PAIRS, *work.STEP_PAIRS, *work.OVERLAP_PAIRS, *work.ACTION_PAIRS]
     rows = [*work.ROWS, "dqn_default", *work.BARE_RUNS, *work.NATIVE_ROWS, *work.TASKS, *pairs]
     rows += [*work.MEMORY_PRESETS, "float32"]
-    cores, sides = sorted(os.sched_getaffinity(0)), list(PACKAGES)
+    cores = sorted(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     add = parser.add_argument
     add("--parts", nargs="*", choices=PARTS, default=list(PARTS), metavar="PART", help="none only prints")

@@ -186,7 +186,7 @@ class GraphActor:
 
 
 class CollectingActor(GraphActor):
-    """Quicker for one environment and a small network, and equal up to rounding.
+    """Quicker for one environment and a small network, and equal up to rounding. A seed gives other draws.
 
     It reads the weights once for many steps: call `forget_weights` when something else has changed them.
     """

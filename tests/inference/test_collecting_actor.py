@@ -5,11 +5,13 @@ import pytest
 
 from rl_estimator.agent.agent import Agent
 from rl_estimator.compat import tf
+from rl_estimator.config.resolving import resolve
 from rl_estimator.inference.graph_actor import CollectingActor, GraphActor, build_acting
 from rl_estimator.inference.row_runner import RowRunner
-from rl_estimator.specs import DiscreteActions, EnvSpec
+from rl_estimator.specs import BoxActions, DiscreteActions, EnvSpec, Input
 from tests.agent.graphs import plan
 from tests.ops.tensors import new_session
+from tests.support import tiny
 
 NO_STATE = np.zeros(0, np.float32)
 OBSERVATIONS = [{"observation": row} for row in np.random.default_rng(0).normal(0, 3, (60, 3)).astype("f4")]
@@ -25,6 +27,10 @@ def actors(algo, settings):
     config, spec = plan(algo, settings)
     if algo == "dqn":  # Among many actions, random weights do not always choose the same one.
         spec = EnvSpec(spec.inputs, DiscreteActions((20,), (0,)))
+    return actors_for(config, spec)
+
+
+def actors_for(config, spec):
     build_acting(Agent(config, spec), explores=True)
     session = new_session()
     session.run(tf.global_variables_initializer())
@@ -77,6 +83,71 @@ def test_it_follows_weights_and_noise_that_it_sets_itself():
     assert len(set(seen)) == 4
 
 
+def test_dict_observations_and_masks_by_dimension():
+    inputs = (
+        Input("level", "box", (2, 2), "float64"),
+        Input("place", "categorical", (2,), "int64", sizes=(3, 4), start=(1, 0)),
+        Input("action_mask", "mask", (200,), "bool"),
+    )
+    spec = EnvSpec(inputs, DiscreteActions((50,) * 4, (0,) * 4))
+    plain, quick = actors_for(resolve(tiny(None, "dqn", {}), spec), spec)
+    random = np.random.default_rng(0)
+    seen = [
+        {
+            "level": random.normal(size=(2, 2)),
+            "place": random.integers((1, 0), (4, 4)),
+            "action_mask": random.random(200) < 0.3,
+        }
+        for _ in range(30)
+    ]
+    expected = plain.greedy(seen, [NO_STATE] * 30)[0]
+    quick.greedy(seen[:1], [NO_STATE])
+    plain.set_weights(new_weights(plain, seed=3))  # Only NumPy goes on with the old ones.
+    assert_same(np.concatenate([quick.greedy([one], [NO_STATE])[0] for one in seen]), expected)
+
+
+@pytest.mark.parametrize(
+    "algo, space",
+    [
+        ("sac", BoxActions((-1.0, -1.0), (1.0, 1.0), (2,))),
+        ("ppo", BoxActions((-1.0, -1.0), (1.0, 1.0), (2,))),
+        ("ppo", DiscreteActions((5,), (0,))),
+        ("sac", DiscreteActions((9,) * 4, (0,) * 4)),
+    ],
+)
+def test_sampled_actions_follow_the_graphs_distribution_and_the_seed(algo, space):
+    spec = EnvSpec((Input("observation", "box", (3,), "float32"),), space)
+    plain, quick = actors_for(resolve(tiny(None, algo, {}), spec), spec)
+    count, seen = 4000, [{"observation": np.float32([0.2, -0.1, 0.3])}]
+    seeds = np.random.default_rng(0).integers(2**53, size=count).tolist()
+    expected = plain.sample(seen * count, [NO_STATE] * count, 0)[0].reshape(count, -1)
+    first = quick.sample(seen, [NO_STATE], seeds[-1])[0]
+    plain.set_weights(new_weights(plain, seed=3))
+    found = np.array([quick.sample(seen, [NO_STATE], seed)[0].ravel() for seed in seeds])
+    assert found.dtype == expected.dtype and np.array_equal(found[-1], first.ravel())
+    # Two samples of 4,000 from one distribution differ by this much less than once in a thousand times.
+    for ours, graphs in zip(found.T, expected.T):
+        assert len(np.unique(graphs)) > 1
+        assert (
+            np.abs((ours <= graphs[:500, None]).mean(1) - (graphs <= graphs[:500, None]).mean(1)).max()
+            < 0.045
+        )
+    assert np.abs(np.corrcoef(found.T) - np.eye(found.shape[1])).max() < 0.06
+
+
+def test_the_two_draws_of_a_mixed_action_are_independent():
+    seed = tf.placeholder(tf.int64, [])
+    draws = [tf.random.stateless_normal([1, 1], tf.stack([seed, second])) for second in (0, 1)]
+    scale = tf.Variable([1.0], use_resource=True)
+    session = new_session()
+    session.run(scale.initializer)
+    runner = RowRunner.if_possible(session, [seed], [scale * tf.concat(draws, axis=1)])
+    seeds = np.random.default_rng(0).integers(2**53, size=10_000)
+    found = np.concatenate([runner.run([np.array(one)])[0] for one in seeds])
+    np.testing.assert_allclose(found.mean(axis=0), 0, atol=0.04)
+    np.testing.assert_allclose(np.cov(found.T), np.eye(2), atol=0.05)
+
+
 def test_a_wide_network_stays_in_the_graph():
     plain, quick = actors("td3", {"network.hidden": [96, 96]})
     actions(quick)
@@ -110,6 +181,7 @@ def test_it_overflows_in_silence_and_leaves_numpys_settings_alone():
     "build",
     [
         tf.sin,
+        tf.tanh,  # It has no weights.
         lambda x: tf.matmul(x, np.float32([[1, 2], [3, 4]]), transpose_b=True),
         lambda x: tf.reduce_mean(x, 0, keepdims=True),
         lambda x: tf.argmax(x, 0),
@@ -119,4 +191,5 @@ def test_it_overflows_in_silence_and_leaves_numpys_settings_alone():
 )
 def test_what_it_does_not_know_is_left_to_the_graph(build):
     x = tf.placeholder(tf.float32, [None, 2])
-    assert RowRunner.if_possible(new_session(), [x], [build(x)]) is None
+    result = build(x if build is tf.tanh else x * tf.Variable([1.0], use_resource=True))
+    assert RowRunner.if_possible(new_session(), [x], [result]) is None
