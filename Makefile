@@ -1,4 +1,4 @@
-# Every target builds the environments that it needs. See docs/install.md.
+# Every target builds the environments that it needs. See docs/guides/install.md.
 #   TF=1|2       TensorFlow 1.15 in .venv, or 2.15 in .venv-tf2. Unset: 1.15 where it runs, in .venv.
 #   EXTRAS=a,b   extras beyond those that the tests need
 #   ARGS=...     more arguments for pytest, the benchmark or the locking

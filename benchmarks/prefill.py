@@ -1,4 +1,4 @@
-"""Steps until MountainCar is solved, with and without logged episodes. docs/episodes.md gives the method.
+"""Steps until MountainCar is solved, with and without logged episodes. The results page has the method.
 
 usage: python benchmarks/prefill.py [--seeds=1,2,3] [--teacher=RUN] [--set=section.key=VALUE]...
 """

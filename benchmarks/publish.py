@@ -1,4 +1,4 @@
-"""Writes the marked tables of docs/results.md and docs/speed.md from the result files, and draws the curves.
+"""Writes the marked tables of docs/measurements from the result files, and draws the curves.
 
 The sentences around the tables, and the README's headline figures, are left for you to check.
 """
@@ -27,7 +27,7 @@ def pages() -> Dict[Path, str]:
     tables = {"speed": speed_tables.tables(speed)}
     for source in (scores_tables, suite_tables, decision_tables, logs_tables):
         tables.update(source.tables())
-    paths = [HERE.parent / "docs" / name for name in ("results.md", "speed.md")]
+    paths = [HERE.parent / "docs" / "measurements" / name for name in ("results.md", "speed.md")]
     texts = {
         path: _MARKED.sub(lambda found: f"{found[1]}\n{tables.pop(found[2])}\n\n{found[3]}", path.read_text())
         for path in paths

@@ -1,4 +1,4 @@
-"""How collecting scales with Ray actors, and how much one learner takes in. docs/ray.md gives the method.
+"""How collecting scales with Ray actors, and how much one learner takes in.
 
 usage: python benchmarks/ray_scaling.py [--seconds=8] [--out=FILE]
 """

@@ -1,4 +1,4 @@
-"""The tables and the pictures of docs/results.md and the README, from the result files."""
+"""The tables and the pictures of docs/measurements/results.md and the README, from the result files."""
 
 import json
 import math

@@ -121,7 +121,8 @@ def _bare(parts: Parts) -> str:
         shares = [
             _ratio(_median(entry, f"seconds_{part}"), _median(entry, "seconds"), ".0%") for part in spent
         ]
-        label = f"{settings['env.id']}, {settings['train.env_steps']:,} steps, {name}"
+        env, steps, *rest = settings.items()
+        label = ", ".join([env[1], f"{steps[1]:,} steps", *(f"`{key}={value}`" for key, value in rest)])
         rows.append([label, _cell(entry, "seconds", 1), *shares])
     return _table("Whole runs on the defaults, one core", ["Run", "Seconds", *map(str.title, spent)], rows)
 

@@ -92,6 +92,7 @@ DEFAULT_DQN: Settings = {
 # Whole runs, with evaluation and saving.
 BARE_RUNS: Dict[str, Settings] = {
     "discrete": {"env.id": "CartPole-v1", "train.env_steps": 50_000},
+    "batched": {"env.id": "CartPole-v1", "train.env_steps": 50_000, "eval.num_envs": 10},
     "continuous": {"env.id": "Pendulum-v1", "train.env_steps": 15_000},
     "recurrent": {"env.id": "CartPole-v1", "train.env_steps": 25_000, "network.core": "lstm"},
 }

@@ -1,4 +1,4 @@
-"""What the suite's result files show: the table of docs/results.md, and each aim that is missed."""
+"""What the suite's result files show: its tables, and each aim that is missed."""
 
 import json
 import statistics

@@ -1,4 +1,4 @@
-"""Every pair of features works, through resume and export, or is refused as docs/combinations.md says."""
+"""Every pair of features works, through resume and export, or is refused as the manual says."""
 
 import itertools
 import random
@@ -89,7 +89,7 @@ def experiment(case, folder, **more):
 
 def documented_table():
     """{(feature, algo): whether it works}"""
-    lines = (ROOT / "docs" / "combinations.md").read_text().splitlines()
+    lines = (ROOT / "docs/reference/combinations.md").read_text().splitlines()
     header, _, *rows = [
         [cell.strip(" `") for cell in line.split("|")[1:-1]] for line in lines if line[:1] == "|"
     ]

@@ -42,7 +42,7 @@ def check_install_works(requirement, source, elsewhere):
     elsewhere.mkdir()
     run(sys.executable, "-m", "venv", "venv", cwd=elsewhere)
     programs = elsewhere / "venv" / "bin"
-    run(programs / "pip", "install", "pip==24.0", cwd=elsewhere)  # As docs/install.md advises.
+    run(programs / "pip", "install", "pip==24.0", cwd=elsewhere)  # As docs/guides/install.md advises.
     run(programs / "pip", "install", requirement, cwd=elsewhere)
     shutil.rmtree(source)
 

@@ -20,7 +20,7 @@ def _shape(value: Any) -> Tuple[int, ...]:
 class Policy:
     """Acts greedily, on one observation or a batch. It keeps no state: the caller carries that.
 
-    `description` is the content of an export's policy.json; see docs/deployment.md.
+    Get one from `load_policy` or `Experiment.policy`. `description` is the content of its policy.json.
     """
 
     def __init__(self, predictor: Predictor, description: Dict[str, Any]) -> None:
@@ -33,6 +33,7 @@ class Policy:
 
     @property
     def state_size(self) -> int:
+        """How many numbers a state has: 0 without memory or stacked frames."""
         return self._state.shape[0]
 
     @property
@@ -42,6 +43,7 @@ class Policy:
 
     @property
     def output_names(self) -> List[str]:
+        """All that `predict` can give. A run folder's policy also has every layer."""
         return list(self.description["outputs"])
 
     def initial_state(self, batch_size: Optional[int] = None) -> np.ndarray:

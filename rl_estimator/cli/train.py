@@ -45,7 +45,10 @@ def define_run_flags(flags: Any) -> None:
     text = "A log to learn from: CSV, Parquet, Minari, D4RL or an episode file. May be repeated."
     absl_flags.DEFINE_multi_string("data", None, text, flag_values=flags)
     absl_flags.DEFINE_multi_string(
-        "set", [], "section.key=VALUE, for any key of docs/config.md. May be repeated.", flag_values=flags
+        "set",
+        [],
+        "section.key=VALUE, for any key of docs/reference/config.md. May be repeated.",
+        flag_values=flags,
     )
 
 

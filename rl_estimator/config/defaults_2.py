@@ -1,4 +1,4 @@
-"""Defaults that hold across tasks and units. They lie over those of version 1. docs/defaults.md has why."""
+"""Defaults for any task and units, over those of version 1. docs/reference/defaults.md has why."""
 
 from rl_estimator.config.situation import Layer, Rule, Situation
 

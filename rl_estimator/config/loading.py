@@ -167,7 +167,7 @@ def _hint(key: str) -> str:
     elsewhere = [known for known in KEYS if known.rpartition(".")[2] == name]
     if elsewhere and not our_name_for(name):
         return f" Did you mean {' or '.join(elsewhere)}?"
-    return our_name_for(name) or suggest(key, KEYS + [*SECTIONS]) or " See docs/config.md."
+    return our_name_for(name) or suggest(key, KEYS + [*SECTIONS]) or " See docs/reference/config.md."
 
 
 def _plain(value: Any, key: str) -> Any:

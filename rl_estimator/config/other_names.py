@@ -1,6 +1,6 @@
 """What Stable-Baselines3 calls our settings, for the message about an unknown key."""
 
-_OURS = {
+OUR_NAMES = {
     "gamma": "agent.discount",
     "tau": "agent.target_rate",
     "target_update_interval": "agent.target_every_updates, which counts updates and not steps",
@@ -51,4 +51,4 @@ _OURS = {
 
 def our_name_for(name: str) -> str:
     """A sentence, or nothing for a name that is not theirs."""
-    return f" Stable-Baselines3's {name} is our {_OURS[name]}." if name in _OURS else ""
+    return f" Stable-Baselines3's {name} is our {OUR_NAMES[name]}." if name in OUR_NAMES else ""

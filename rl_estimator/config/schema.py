@@ -1,4 +1,4 @@
-"""Every setting, with its type, base default and meaning. docs/config.md is generated from this.
+"""Every setting, with its type, base default and meaning. docs/reference/config.md is generated from this.
 
 A base default never changes, and a new key's is the value with which it does nothing. So settings that were
 stored before a key existed keep their meaning. Better defaults are a new version in defaults.py.

@@ -82,6 +82,6 @@ class Rule(NamedTuple):
 class Layer(NamedTuple):
     """Defaults for some runs. Later layers lie over earlier ones, and the user's choices over all."""
 
-    runs: str  # In words, for docs/config.md.
+    runs: str  # In words, for docs/reference/config.md.
     applies: Callable[[Situation], bool]
     settings: Settings

@@ -1,4 +1,4 @@
-"""The .npz files that hold whole episodes. docs/episodes.md gives the format."""
+"""The .npz files that hold whole episodes. docs/reference/episodes.md gives the format."""
 
 import contextlib
 import functools
@@ -67,7 +67,9 @@ def read_episodes(paths: Iterable[Any], spec: EnvSpec, is_bounded: bool = True) 
                 episodes += file.read(held_bytes)
         except (UserError, MemoryError) as error:
             cause = error if isinstance(error, UserError) else "Memory ran out. Use fewer episodes."
-            raise UserError(f"The episode file {path} is refused. {cause} See docs/episodes.md.") from None
+            raise UserError(
+                f"The episode file {path} is refused. {cause} See docs/reference/episodes.md."
+            ) from None
     return episodes
 
 

@@ -1,4 +1,4 @@
-"""Reads logs of any kind. docs/logs.md lists the kinds."""
+"""Reads logs of any kind. docs/guides/logs.md lists the kinds."""
 
 import contextlib
 import os
@@ -105,4 +105,4 @@ def _refusing(file: Path) -> Iterator[None]:
     try:
         yield
     except UserError as error:
-        raise UserError(f"The log {file} is refused. {error} See docs/logs.md.") from None
+        raise UserError(f"The log {file} is refused. {error} See docs/guides/logs.md.") from None

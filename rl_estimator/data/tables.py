@@ -1,4 +1,4 @@
-"""From CSV and Parquet files with named columns to a Log. docs/logs.md says how they are read."""
+"""From CSV and Parquet files with named columns to a Log. docs/guides/logs.md says how they are read."""
 
 import logging
 from pathlib import Path

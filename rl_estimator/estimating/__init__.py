@@ -1,1 +1,1 @@
-"""What a policy would earn, from a log alone. docs/estimates.md explains the method."""
+"""What a policy would earn, from a log alone. docs/guides/estimates.md explains the method."""

@@ -1,4 +1,4 @@
-"""The one `model_fn`, for every algorithm and mode. docs/estimator.md lists its features."""
+"""The one `model_fn`, for every algorithm and mode. docs/reference/features.md lists its features."""
 
 import json
 import logging

@@ -41,7 +41,10 @@ _TRAIN = tf.estimator.ModeKeys.TRAIN
 
 
 class EstimatorParts:
-    """Takes what `Experiment` takes. docs/estimator.md is the guide."""
+    """The trainer as a `model_fn` and its inputs, for any Estimator. It takes what `Experiment` takes.
+
+    `memory` is the replay, with the `len`, `read` and `write` of every memory.
+    """
 
     def __init__(
         self,
@@ -65,7 +68,7 @@ class EstimatorParts:
 
     @property
     def feature_spec(self) -> Dict[str, Any]:
-        """For `tf.estimator.export.build_parsing_serving_input_receiver_fn`."""
+        """The inputs in a `tf.Example`, for `build_parsing_serving_input_receiver_fn`."""
         return inputs.example_features(self.config, self._call.run.spec)
 
     def model_fn(
@@ -76,7 +79,7 @@ class EstimatorParts:
         params: Any = None,
         config: Any = None,
     ) -> Any:
-        """In TRAIN it brings the hooks that collect, log, evaluate and save."""
+        """For all three modes. In TRAIN it brings the hooks that collect, log, evaluate and save."""
         self._require_own_input(mode)
         return self._with_hooks(model.model_fn(self._call.run, features, mode), config)
 
@@ -116,6 +119,7 @@ class EstimatorParts:
         return episodes_input(run, play)
 
     def serving_input_receiver_fn(self) -> Any:
+        """The inputs of our exports' signature, for stock exporters."""
         run = self._call.run
         placeholders = input_placeholders(run.spec, inputs.state_size(run.config, run.spec), takes_words=True)
         return tf.estimator.export.ServingInputReceiver(placeholders, placeholders)

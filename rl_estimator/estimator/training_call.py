@@ -128,7 +128,7 @@ class TrainingCall:
         for setting in (setting for setting, is_used in needs_our_network.items() if is_used):
             raise UserError(
                 f"{setting} works only with our model_fn. Leave it out (for continuous actions, set "
-                "agent.algo=ddpg), or write a head instead: see docs/heads.md."
+                "agent.algo=ddpg), or write a head instead: see docs/guides/heads.md."
             )
         self.run = self.run._replace(has_own_model_fn=True)
 

@@ -1,4 +1,4 @@
-"""What a head is given, and what it gives back. It sees rows, never a time axis. See docs/heads.md."""
+"""What a head is given, and what it gives back. It sees rows, never a time axis. See docs/guides/heads.md."""
 
 from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 
@@ -86,10 +86,11 @@ class Head:
         raise NotImplementedError
 
     def loss(self, rows: Rows, target: Any) -> Loss:
-        """`target` is the target network's head."""
+        """The loss, the error and the value of each row. `target` is the target network's head."""
         raise NotImplementedError
 
     def objectives(self) -> List[Objective]:
+        """What each update minimises, in order. By default that is `loss` alone."""
         return [Objective("main", self.loss)]
 
     def prepare(self, rows: Rows) -> Tensors:

@@ -1,4 +1,4 @@
-"""The contract of every memory. docs/experience-memory.md is the guide.
+"""The contract of every memory. docs/guides/experience-memory.md is the guide.
 
 A memory's batches reach the graph through a Stream, and name their rows in `index`. A WriteBackHook takes
 tensors back to those rows within the same step. Its contents are saved as parts of tables, which checkpoints

@@ -31,7 +31,10 @@ def sample_categorical(logits: Tensor, seed: Any = None) -> Sample:
 
 
 def sample_gaussian(mean: Tensor, log_deviation: Tensor, seed: Any = None) -> Sample:
-    """Independent normal values [N, ...]. `log_deviation` broadcasts to `mean`; `seed` is as above."""
+    """Independent normal values [N, ...]. `log_deviation` broadcasts to `mean`.
+
+    `seed` is as for `sample_categorical`.
+    """
     mean = _parameter(mean, "mean", "[batch, ...]", min_rank=1)
     log_deviation = tf.broadcast_to(tf.cast(log_deviation, mean.dtype), tf.shape(mean))
     draw = tf.random.stateless_normal if _is_pair(seed) else tf.random.normal

@@ -1,6 +1,6 @@
 """Steps as they would have been with a goal that their episode reached (Andrychowicz et al., 2017).
 
-docs/goals.md explains the rules.
+docs/guides/goals.md explains the rules.
 """
 
 import logging

@@ -36,7 +36,11 @@ logger = logging.getLogger(__name__)
 
 
 class Experiment:
-    """One run. If `model_dir` holds it already, `config` is laid over its settings, and may be None."""
+    """One run. If `model_dir` holds it already, `config` is laid over its settings, and may be None.
+
+    `config` is anything that `load_config` takes. `env_fn` makes the environment in place of `env.id`, and
+    `torso_fn` a Keras model in place of the built-in torso. Pass them again when you open that run.
+    """
 
     def __init__(
         self,
@@ -57,6 +61,7 @@ class Experiment:
 
     @property
     def model_dir(self) -> Path:
+        """The run's folder, as an absolute path."""
         return self._folder.path
 
     @property
@@ -125,6 +130,8 @@ class Experiment:
         `baseline` plays the same episodes: "random", a rule or its `module:callable`, a Policy or its path.
         `overrides`, such as `{"env.kwargs.period": "test"}`, change the environment for this call alone.
         With `data` they say how to read it, and `estimate` adds what the policy would earn there.
+        `checkpoint` is "best", "latest" or a step count, and `seed` picks the list of episodes. `video` and
+        `record` name a film and an episode file to write. It returns the scores as a dict.
         """
         if episodes < 1 or seed < 0:
             raise UserError("episodes must be at least 1, and seed at least 0.")
@@ -170,7 +177,10 @@ class Experiment:
         format: str = "saved_model",
         layers: Sequence[str] = (),
     ) -> str:
-        """Writes a new version folder and returns its path. `layers` name extra outputs."""
+        """Writes a new version folder and returns its path. `layers` name extra outputs.
+
+        `format` is "saved_model" or "onnx".
+        """
         if format not in exporting.FORMATS:
             raise UserError(f"{format} is not an export format.{suggest(format, exporting.FORMATS)}")
         folder = checked_path(export_dir)
@@ -179,6 +189,7 @@ class Experiment:
 
     @without_noise()
     def policy(self, checkpoint: Which = "best") -> Policy:
+        """The policy of a checkpoint, with no export needed."""
         with self._checkpoints.borrow(checkpoint) as borrowed:
             return exporting.checkpoint_policy(self._parts.run, borrowed)
 

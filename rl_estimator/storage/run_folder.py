@@ -1,4 +1,4 @@
-"""A run's folder: its identity, its lock and its settings. docs/resuming.md gives the format."""
+"""A run's folder: its identity, its lock and its settings. docs/reference/run-folder.md gives the format."""
 
 import functools
 import json

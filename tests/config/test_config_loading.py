@@ -1,4 +1,3 @@
-import importlib.util
 from pathlib import Path
 
 import numpy as np
@@ -110,15 +109,6 @@ def test_the_command_exits_with_one_message_and_writes_nothing(arguments, messag
     with pytest.raises(SystemExit, match=f"^Error: .*{message}"):
         main(arguments)
     assert not list(tmp_path.iterdir())
-
-
-def test_the_reference_page_is_up_to_date():
-    spec = importlib.util.spec_from_file_location("config_reference", ROOT / "tools" / "config_reference.py")
-    tool = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(tool)
-    page = tool.PAGE.read_text(encoding="utf-8")
-    assert page.partition(tool.MARK)[2] == tool.tables(), "Run tools/config_reference.py."
-    assert all(f"| `{key}` |" in page for key in Config().flat())
 
 
 def test_two_settings_in_one_assignment_are_refused():

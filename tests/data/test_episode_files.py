@@ -130,7 +130,10 @@ def test_agreement_counts_the_logged_actions_that_the_policy_would_take(command,
 @pytest.mark.long
 def test_the_documented_example_fills_replay_once(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs" / "episodes.md").read_text("utf-8"), re.S)[1], {})
+    exec(
+        re.search(r"```python\n(.*?)```", (ROOT / "docs/reference/episodes.md").read_text("utf-8"), re.S)[1],
+        {},
+    )
     logged = len(np.load("random.npz")["reward"])
     for total in (96, 160):
         settings = {"replay.prefill": ["random.npz"], "train.env_steps": total, "network.core": "lstm"}

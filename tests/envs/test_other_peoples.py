@@ -1,4 +1,4 @@
-"""The lines of docs/environments.md for other people's packages, run where those are installed."""
+"""The lines of docs/reference/environments.md for other people's packages, run where those are installed."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from tests.support import ROOT
 
 LINES = re.findall(
     r"^rl-estimator train (--env=\w+:\S+-v\d.*?) --model_dir",
-    (ROOT / "docs/environments.md").read_text(),
+    (ROOT / "docs/reference/environments.md").read_text(),
     re.M,
 )
 SMALL = [

@@ -26,7 +26,10 @@ def example(name):
 def snippet(tmp_path, monkeypatch):
     def run(page, number):
         names = {}
-        exec(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[number], names)
+        exec(
+            re.findall(r"```python\n(.*?)```", (ROOT / "docs/guides" / page).read_text(), re.DOTALL)[number],
+            names,
+        )
         return names
 
     monkeypatch.chdir(tmp_path)

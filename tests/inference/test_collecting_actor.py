@@ -128,10 +128,8 @@ def test_sampled_actions_follow_the_graphs_distribution_and_the_seed(algo, space
     # Two samples of 4,000 from one distribution differ by this much less than once in a thousand times.
     for ours, graphs in zip(found.T, expected.T):
         assert len(np.unique(graphs)) > 1
-        assert (
-            np.abs((ours <= graphs[:500, None]).mean(1) - (graphs <= graphs[:500, None]).mean(1)).max()
-            < 0.045
-        )
+        shares_below = [(draws <= graphs[:500, None]).mean(axis=1) for draws in (ours, graphs)]
+        assert np.abs(np.subtract(*shares_below)).max() < 0.045
     assert np.abs(np.corrcoef(found.T) - np.eye(found.shape[1])).max() < 0.06
 
 

@@ -1,4 +1,4 @@
-"""Makes, stops and reads the runs of these tests. Folders are read as docs/resuming.md describes them."""
+"""Makes, stops and reads the runs of these tests. Folders are read as the manual describes them."""
 
 import functools
 import json

@@ -43,7 +43,7 @@ def tune(
     """Searches for better settings than `config`, tests the winner on fresh seeds, and writes best.yaml.
 
     If `model_dir` holds the study already it resumes, and what is None stays as it was. `space` is a YAML
-    file or a mapping. docs/tuning.md gives the defaults, and the keys of the result.
+    file or a mapping. It returns what `rl-estimator tune --json` prints.
     """
     options = {
         "total": checked_count("trials", trials),

@@ -1,0 +1,58 @@
+"""The manual's links lead somewhere, and its generated parts are up to date."""
+
+import importlib
+import re
+import runpy
+
+import pytest
+
+import rl_estimator as rle
+from tests.manual.pages import DOCS, MANUAL, README, prose
+from tests.support import ROOT
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    text = re.sub(r"`[^`]*`", "", prose(page))
+    return [link for link in re.findall(r'(?:\]\(|\bsrc=")([^)"]+)', text) if "://" not in link]
+
+
+@pytest.mark.parametrize("page", [README, *MANUAL], ids=lambda page: page.name)
+def test_relative_links_resolve(page):
+    broken = []
+    for link in links(page):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    assert not broken
+
+
+def test_the_index_lists_every_page():
+    index = DOCS / "README.md"
+    assert {DOCS / link for link in links(index)} == set(MANUAL) - {index}
+
+
+def test_the_pages_that_the_source_names_exist():
+    sources = [path.read_text("utf-8") for path in (ROOT / "rl_estimator").rglob("*.py")]
+    named = set(re.findall(r"docs/[\w/-]+\.md", "".join(sources)))
+    assert named and not [name for name in named if not (ROOT / name).exists()]
+
+
+def test_the_references_are_those_of_the_source():
+    tool = runpy.run_path(str(ROOT / "tools" / "write_references.py"))
+    for page, text in tool["pages"]().items():
+        assert page.read_text("utf-8") == text, "Run tools/write_references.py."
+    headings = re.findall(r"^## (.+)", prose(DOCS / "reference" / "api.md"), re.MULTILINE)
+    assert sorted(headings) == rle.__all__
+    assert all(f"| `{key}` |" in prose(DOCS / "reference" / "config.md") for key in rle.Config().flat())
+
+
+def test_the_published_tables_are_those_of_the_result_files(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    for page, text in importlib.import_module("publish").pages().items():
+        assert page.read_text() == text, "Run benchmarks/publish.py."
