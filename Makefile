@@ -36,11 +36,11 @@ check: setup
 # Our side is the core install, as the peers' is: gym and TensorFlow import some extras at every start.
 bench: setup-peers setup-rltools
 	@$(ENVIRONMENTS) project .venv-bench --tensorflow=$(TF) --bare
-	.venv-bench/bin/python benchmarks/speed.py $(ARGS)
+	.venv-bench/bin/python -m benchmarks.speed.run $(ARGS)
 
 suite:
 	@$(ENVIRONMENTS) project $(VENV) --tensorflow=$(TF) --extras=minatar
-	$(BIN)/python benchmarks/suite.py $(ARGS)
+	$(BIN)/python -m benchmarks.suite.run $(ARGS)
 
 setup:
 	@$(ENVIRONMENTS) project $(VENV) --tensorflow=$(TF) --extras="$(EXTRAS)"

@@ -5,29 +5,26 @@ The sentences around the tables, and the README's headline figures, are left for
 
 import json
 import re
-import sys
 from pathlib import Path
 from typing import Dict
 
-HERE = Path(__file__).resolve().parent
-sys.path.insert(0, str(HERE.parent))
-
-import decision_tables  # noqa: E402
-import logs_tables  # noqa: E402
-import scores_tables  # noqa: E402
-import speed_tables  # noqa: E402
-import suite_tables  # noqa: E402
+from benchmarks import RESULTS, ROOT
+from benchmarks.decisions import tables as decision_tables
+from benchmarks.logs import tables as logs_tables
+from benchmarks.presets import tables as scores_tables
+from benchmarks.speed import tables as speed_tables
+from benchmarks.suite import tables as suite_tables
 
 _MARKED = re.compile(r"(<!-- tables: (\w+) -->\n).*?(<!-- end of tables -->)", re.DOTALL)
 
 
 def pages() -> Dict[Path, str]:
     """Each page as it should be."""
-    speed = json.loads((HERE / "results" / "speed.json").read_text())["parts"]
+    speed = json.loads((RESULTS / "speed.json").read_text())["parts"]
     tables = {"speed": speed_tables.tables(speed)}
     for source in (scores_tables, suite_tables, decision_tables, logs_tables):
         tables.update(source.tables())
-    paths = [HERE.parent / "docs" / "measurements" / name for name in ("results.md", "speed.md")]
+    paths = [ROOT / "docs" / "measurements" / name for name in ("results.md", "speed.md")]
     texts = {
         path: _MARKED.sub(lambda found: f"{found[1]}\n{tables.pop(found[2])}\n\n{found[3]}", path.read_text())
         for path in paths

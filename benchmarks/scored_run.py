@@ -5,9 +5,8 @@ import tempfile
 import time
 from typing import Any, Callable, Dict
 
-from suite_tasks import EPISODES, EPISODES_SEED
-
 import rl_estimator as rle
+from benchmarks.suite.tasks import EPISODES, EPISODES_SEED
 
 FIRST_TUNING_SEED = 101
 TUNING_EPISODES_SEED = 1

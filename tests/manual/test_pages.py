@@ -1,12 +1,12 @@
 """The manual's links lead somewhere, and its generated parts are up to date."""
 
-import importlib
 import re
 import runpy
 
 import pytest
 
 import rl_estimator as rle
+from benchmarks import publish
 from tests.manual.pages import DOCS, MANUAL, README, prose
 from tests.support import ROOT
 
@@ -52,7 +52,6 @@ def test_the_references_are_those_of_the_source():
     assert all(f"| `{key}` |" in prose(DOCS / "reference" / "config.md") for key in rle.Config().flat())
 
 
-def test_the_published_tables_are_those_of_the_result_files(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    for page, text in importlib.import_module("publish").pages().items():
-        assert page.read_text() == text, "Run benchmarks/publish.py."
+def test_the_published_tables_are_those_of_the_result_files():
+    for page, text in publish.pages().items():
+        assert page.read_text() == text, "Run `python -m benchmarks.publish`."

@@ -109,7 +109,9 @@ def test_every_kind_of_state_survives_a_stop_inside_episodes(tmp_path, algo, set
 
 def test_kills_at_random_moments(tmp_path):
     flags = ["--kills=4", "--kinds", "reinforce", "--env_steps=1200", "--seed=1", f"--out={tmp_path / 'out'}"]
-    subprocess.run([sys.executable, str(ROOT / "benchmarks" / "kills.py"), *flags], check=True, timeout=600)
+    subprocess.run(
+        [sys.executable, "-m", "benchmarks.operations.kills", *flags], cwd=ROOT, check=True, timeout=600
+    )
     results = json.loads((tmp_path / "out").read_text())
     assert results["kills"] == 4 and results["identical_runs"] == results["runs"] >= 1
 

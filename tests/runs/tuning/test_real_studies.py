@@ -1,4 +1,4 @@
-"""Studies that train, in processes of their own. benchmarks/tuning.py runs two of full size."""
+"""Studies that train, in processes of their own. benchmarks/decisions/tuning.py runs two of full size."""
 
 import json
 import signal

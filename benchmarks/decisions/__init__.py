@@ -1,0 +1,1 @@
+"""What warm starts, filled replay and tuning are worth."""

@@ -1,0 +1,1 @@
+"""Learning and estimating from logs."""

@@ -1,0 +1,1 @@
+"""Kills, saves, the server and Ray."""

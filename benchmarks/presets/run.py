@@ -1,0 +1,73 @@
+"""Reruns rows of the score tables: each seed's best and last checkpoints, on 100 fresh episodes.
+
+python -m benchmarks.presets.run dqn_cartpole td3_pendulum  # writes benchmarks/results/scores/ROW.json
+python -m benchmarks.presets.run dqn_cartpole --tune --set=agent.n_step=3  # other seeds; writes nothing
+python -m benchmarks.presets.run --table  # prints the tables and draws the curves
+"""
+
+import argparse
+import json
+import statistics
+from typing import Any, Dict, List
+
+from benchmarks.presets.rows import RESULTS, ROWS
+from rl_estimator.process_setup import set_up_process
+
+set_up_process()
+
+import rl_estimator as rle  # noqa: E402
+from benchmarks.scored_run import FIRST_TUNING_SEED, progress_line, train_and_score  # noqa: E402
+from rl_estimator.config.loading import parse_assignments  # noqa: E402
+
+FORMAT_VERSION = 1
+
+
+def run_row(name: str, options: argparse.Namespace) -> None:
+    row = ROWS[name]
+    first = FIRST_TUNING_SEED if options.tune else row.first_seed
+    runs: List[Dict[str, Any]] = []
+    for seed in range(first, first + (options.count or row.seeds)):
+        config = rle.load_config(
+            row.preset, {**row.overrides, **parse_assignments(options.set), "seed": seed}
+        )
+        runs.append(train_and_score(config, options.tune, score_last=not options.tune))
+        print(progress_line(name, runs[-1]), flush=True)
+    print(
+        f"{name} {' '.join(options.set)}: median {statistics.median(run['best'] for run in runs):.4g}",
+        flush=True,
+    )
+    if not options.tune:
+        settings = rle.load_config(row.preset, row.overrides).model_dump()
+        RESULTS.mkdir(parents=True, exist_ok=True)
+        result = {"format_version": FORMAT_VERSION, "settings": settings, "runs": runs}
+        (RESULTS / f"{name}.json").write_text(json.dumps(result) + "\n")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
+    parser.add_argument(
+        "--tune", action="store_true", help="use the tuning seeds and episodes, and write nothing"
+    )
+    parser.add_argument("--set", action="append", default=[], help="with --tune: section.key=VALUE")
+    parser.add_argument("--count", type=int, help="with --tune: how many seeds")
+    parser.add_argument("--table", action="store_true", help="print the tables and draw the learning curves")
+    options = parser.parse_args()
+    if (options.set or options.count) and not options.tune:
+        parser.error("--set and --count go with --tune; a result file is always of the preset as it stands")
+    for name in options.rows:
+        if name not in ROWS:
+            parser.error(f"{name} is not a row; choose from {', '.join(ROWS)}")
+    for name in options.rows:
+        run_row(name, options)
+    if options.table:
+        from scores_tables import draw_curves, tables
+
+        print(*tables().values(), sep="\n\n")
+        draw_curves()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,99 @@
+"""Trains Stable-Baselines3 or SBX, and writes metrics.jsonl lines as `train` does.
+
+Runs in the peers' environment: its arguments are a folder, and a job from work.py as JSON.
+"""
+
+import json
+import os
+import sys
+import time
+
+import gymnasium
+import numpy as np
+import torch
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.noise import NormalActionNoise
+
+from benchmarks.speed import frames
+
+
+class Metrics(BaseCallback):
+    """Logs and evaluates between rounds, from the first update on."""
+
+    def __init__(self, file, job):
+        super().__init__()
+        self._file = file
+        self._job = job
+        self._previous_steps = 0
+        if job["eval_every_steps"]:
+            # One environment an episode, so that the peer acts on a batch as we do.
+            self._eval_env = make_vec_env(job["env"], job["eval_episodes"], seed=job["seed"] + 1000)
+
+    def _on_step(self):
+        return True
+
+    def _on_rollout_start(self):
+        if self.model._n_updates:
+            if self._is_due(self._job["log_every_steps"]):
+                self._write(kind="train")
+            if self._is_due(self._job["eval_every_steps"]):
+                mean, _ = evaluate_policy(self.model, self._eval_env, self._job["eval_episodes"])
+                self._write(kind="eval", return_mean=float(mean))
+        self._previous_steps = self.model.num_timesteps
+
+    def _on_training_end(self):
+        self._on_rollout_start()
+
+    def _is_due(self, period):
+        return period and self.model.num_timesteps // period > self._previous_steps // period
+
+    def _write(self, **line):
+        line.update(env_steps=self.model.num_timesteps, updates=self.model._n_updates, time=time.time())
+        print(json.dumps(line), file=self._file, flush=True)
+
+
+def load_sb3(job, options):
+    import stable_baselines3
+
+    torch.set_num_threads(job["threads"])
+    # Two switches that make it faster and leave the algorithm as it is.
+    torch.distributions.Distribution.set_default_validate_args(False)
+    options["policy_kwargs"]["optimizer_kwargs"] = {"fused": True}
+    if job["algo"] == "dqn" and not job["clip_gradients"]:
+        # Its DQN has no switch for this, and would pay for a norm that the other sides do not take.
+        torch.nn.utils.clip_grad_norm_ = lambda *args, **kwargs: None
+    if job["env"] == "frames":
+        options["policy_kwargs"]["net_arch"] = []  # The 512 units are part of its NatureCNN.
+    return stable_baselines3
+
+
+def load_sbx(job, options):
+    import sbx
+
+    # PyTorch only hands over the batches. JAX takes a thread for each core that it may use.
+    torch.set_num_threads(1)
+    if job["env"] == "frames":
+        options["policy_kwargs"]["net_arch"] = [512]
+    return sbx
+
+
+def main(folder, job):
+    options = dict(job["options"], policy_kwargs={"net_arch": job["hidden"]})
+    library = {"sb3": load_sb3, "sbx": load_sbx}[job["side"]](job, options)
+    if job["env"] == "frames":
+        policy, env = "CnnPolicy", frames.make("gymnasium")
+    else:
+        policy, env = "MlpPolicy", gymnasium.make(job["env"])
+    if job["noise_scale"]:
+        shape = env.action_space.shape
+        options["action_noise"] = NormalActionNoise(np.zeros(shape), np.full(shape, job["noise_scale"]))
+    model = getattr(library, job["algo"].upper())(policy, env, seed=job["seed"], device="cpu", **options)
+    os.makedirs(folder)
+    with open(os.path.join(folder, "metrics.jsonl"), "w") as file:
+        model.learn(job["env_steps"], callback=Metrics(file, job))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], json.loads(sys.argv[2]))

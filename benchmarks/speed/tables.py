@@ -1,0 +1,228 @@
+"""The results file as Markdown tables. A cell is a median, with the range of the runs in brackets."""
+
+from statistics import median
+from typing import Any, Dict, Iterator, List, Optional
+
+from benchmarks.speed.work import (
+    ACTION_PAIRS,
+    BARE_RUNS,
+    MEMORY_PRESETS,
+    NATIVE_ROWS,
+    OVERLAP_PAIRS,
+    OVERLAP_ROW,
+    REPLAY_PAIRS,
+    ROWS,
+    STEP_PAIRS,
+    TASKS,
+    Row,
+)
+
+SIDES = {"ours": "rl_estimator", "sb3": "SB3", "sbx": "SBX"}
+PEERS = ["sb3", "sbx"]
+RATIOS = [f"Times {SIDES[peer]}" for peer in PEERS]
+WORK = "Work (steps / updates a round)"
+SPEED = "steps_per_second"
+MISSING = "-"
+
+Entry = Optional[Dict[str, Any]]  # One variant of one row: its runs, and when and on what they ran.
+Parts = Dict[str, Dict[str, Dict[str, Any]]]
+
+
+def _median(entry: Entry, key: str) -> Optional[float]:
+    return median(run[key] for run in entry["runs"]) if entry else None
+
+
+def _cell(entry: Entry, key: str, digits: int = 0) -> str:
+    if not entry:
+        return MISSING
+    values = [run[key] for run in entry["runs"]]
+    middle, low, high = (f"{pick(values):,.{digits}f}" for pick in (median, min, max))
+    return f"{middle} ({low}-{high})" if len(values) > 1 else f"{middle} (one run)"
+
+
+def _ratio(top: Optional[float], bottom: Optional[float], style: str = ".2f") -> str:
+    return format(top / bottom, style) if top and bottom else MISSING
+
+
+def _table(title: str, header: List[str], rows: List[List[str]]) -> str:
+    rows = [row for row in rows if set(row[1:]) != {MISSING}]
+    lines = [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)]
+    return "\n".join([f"### {title}", "", *lines]) if rows else ""
+
+
+def _label(name: str) -> str:
+    return _work(ROWS[name])
+
+
+def _work(row: Row) -> str:
+    return f"{row.title}, batch {row.batch_size}, {row.collect_steps}/{row.updates}"
+
+
+def _speed_ratios(sides: Dict[str, Entry]) -> List[str]:
+    return [_ratio(_median(sides.get("ours"), SPEED), _median(sides.get(peer), SPEED)) for peer in PEERS]
+
+
+def _one_core(parts: Parts) -> Iterator[str]:
+    results = {name: parts.get("one_core", {}).get(name, {}) for name in ROWS}
+    rows = [
+        [_label(name), *(_cell(sides.get(side), SPEED) for side in SIDES), *_speed_ratios(sides)]
+        for name, sides in results.items()
+    ]
+    yield _table("Steps a second, one core", [WORK, *SIDES.values(), *RATIOS], rows)
+    for title, key, digits in (
+        ("Start-up, seconds", "startup_seconds", 1),
+        ("Peak memory, MB", "peak_mb", 0),
+    ):
+        rows = [
+            [_label(name), *(_cell(sides.get(side), key, digits) for side in SIDES)]
+            for name, sides in results.items()
+        ]
+        yield _table(title, [WORK, *SIDES.values()], rows)
+
+    peak = _median(parts.get("matmul", {}).get("float32", {}).get("machine"), "gflops")
+    if peak:
+        rows = []
+        for name, row in ROWS.items():
+            if row.multiply_adds:
+                affordable = peak * 1e9 / (2 * row.multiply_adds * row.batch_size)  # Updates a second.
+                reached = [_median(results[name].get(side), "updates_per_second") for side in SIDES]
+                rows.append([_label(name), *(_ratio(rate, affordable, ".0%") for rate in reached)])
+        title = f"Share of one core's matrix-multiply rate ({peak:.0f} GFLOP/s), over the whole loop"
+        yield _table(title, [WORK, *SIDES.values()], rows)
+
+
+def _two_cores(parts: Parts) -> str:
+    rows = []
+    for name in ROWS:
+        variants = parts.get("two_cores", {}).get(name, {})
+        best, cells = {}, []
+        for side in SIDES:
+            tried = [label for label in variants if label.startswith(f"{side}/")]
+            label = max(tried, key=lambda label: _median(variants[label], SPEED), default=None)
+            best[side] = variants.get(label)
+            cells.append(f"{_cell(best[side], SPEED)}, {label.split('/')[1]}" if label else MISSING)
+        rows.append([_label(name), *cells, *_speed_ratios(best)])
+    title = "Steps a second on two cores, and the number of threads that did best"
+    return _table(title, [WORK, *SIDES.values(), *RATIOS], rows)
+
+
+def _defaults(parts: Parts) -> str:
+    sides = parts.get("defaults", {}).get("dqn_default", {})
+    row = [_label("dqn_small"), *(_cell(sides.get(side), SPEED) for side in SIDES), *_speed_ratios(sides)]
+    title = "Steps a second of our default DQN beside the peers' plain one, one core"
+    return _table(title, [WORK, *SIDES.values(), *RATIOS], [row])
+
+
+def _bare(parts: Parts) -> str:
+    spent = ["acting", "environment", "sampling", "learning", "evaluating", "saving"]
+    rows = []
+    for name, settings in BARE_RUNS.items():
+        entry = parts.get("bare", {}).get(name, {}).get("ours")
+        shares = [
+            _ratio(_median(entry, f"seconds_{part}"), _median(entry, "seconds"), ".0%") for part in spent
+        ]
+        env, steps, *rest = settings.items()
+        label = ", ".join([env[1], f"{steps[1]:,} steps", *(f"`{key}={value}`" for key, value in rest)])
+        rows.append([label, _cell(entry, "seconds", 1), *shares])
+    return _table("Whole runs on the defaults, one core", ["Run", "Seconds", *map(str.title, spent)], rows)
+
+
+def _native(parts: Parts) -> str:
+    rows = []
+    for name, row in NATIVE_ROWS.items():
+        ours, theirs = map(parts.get("native", {}).get(name, {}).get, ("ours", "rltools"))
+        ratio = _ratio(_median(ours, SPEED), _median(theirs, SPEED))
+        waits = [(ours, "startup_seconds"), (theirs, "startup_seconds"), (theirs, "compile_seconds")]
+        seconds = [_ratio(_median(*wait), 1, ".1f") for wait in waits]
+        rows.append([_work(row), _cell(ours, SPEED), _cell(theirs, SPEED), ratio, *seconds])
+    header = [
+        WORK,
+        SIDES["ours"],
+        "RLtools",
+        "Times RLtools",
+        "Our start-up",
+        "Its start-up",
+        "Its compiling",
+    ]
+    return _table("Steps a second beside RLtools, and seconds before them, one core", header, rows)
+
+
+def _solved_median(entry: Entry) -> Optional[float]:
+    """A run that never passed counts as the slowest. With most runs unsolved there is no median."""
+    if not entry:
+        return None
+    middle = median(run["seconds"] if run["solved"] else float("inf") for run in entry["runs"])
+    return middle if middle < float("inf") else None
+
+
+def _solved(parts: Parts) -> str:
+    rows = []
+    for preset in TASKS:
+        sides = parts.get("solved", {}).get(preset, {})
+        ours = _solved_median(sides.get("ours"))
+        for side in filter(sides.get, SIDES):
+            middle = _solved_median(sides[side])
+            seeds = [
+                f"{run['seconds']:.1f}" if run["solved"] else f"unsolved at {run['seconds']:.1f}"
+                for run in sides[side]["runs"]
+            ]
+            ratio = MISSING if side == "ours" else _ratio(middle, ours)
+            rows.append([preset, SIDES[side], f"{middle:.1f}" if middle else "none", ", ".join(seeds), ratio])
+    return _table("Seconds to solved", ["Task", "Trainer", "Median", "By seed", "Times ours"], rows)
+
+
+def _pairs(parts: Parts, part: str, pairs: Dict[str, Any], work: str) -> str:
+    rows = []
+    for name, pair in pairs.items():
+        entries = {label: parts.get(part, {}).get(name, {}).get(label) for label in pair}
+        base = _median(next(iter(entries.values())), SPEED)
+        for label, entry in entries.items():
+            share = _ratio(_median(entry, SPEED), base, ".0%")
+            rows.append([label, _cell(entry, SPEED), share, _cell(entry, "peak_mb")])
+    return _table(f"{part.title()}: {work}", [part.title(), "Steps a second", "Share", "Peak MB"], rows)
+
+
+def _replay(parts: Parts) -> str:
+    return _pairs(parts, "replay", REPLAY_PAIRS, _label("dqn_small"))
+
+
+def _step(parts: Parts) -> str:
+    return _pairs(parts, "step", STEP_PAIRS, _label("dqn_single"))
+
+
+def _overlap(parts: Parts) -> str:
+    return _pairs(parts, "overlap", OVERLAP_PAIRS, f"{_work(OVERLAP_ROW)}, on two cores")
+
+
+def _actions(parts: Parts) -> str:
+    return _pairs(parts, "actions", ACTION_PAIRS, "the default agent, with ten choices in each dimension")
+
+
+def _memory(parts: Parts) -> str:
+    columns = {
+        "Steps a second": (SPEED, 0),
+        "Updates a second": ("updates_per_second", 0),
+        "Start-up, seconds": ("startup_seconds", 1),
+        "Peak MB": ("peak_mb", 0),
+    }
+    rows = []
+    for preset in MEMORY_PRESETS:
+        entry = parts.get("memory", {}).get(preset, {}).get("ours")
+        rows.append([preset, *(_cell(entry, *column) for column in columns.values())])
+    return _table("Presets with memory", ["Preset", *columns], rows)
+
+
+def _origins(parts: Parts) -> str:
+    """Figures are merged across runs of the benchmark, so this says which were taken together."""
+    starts: Dict[tuple, List[str]] = {}
+    for part, rows in parts.items():
+        for entry in (entry for variants in rows.values() for entry in variants.values()):
+            versions = ", ".join(f"{name} {version}" for name, version in entry["versions"].items())
+            starts.setdefault((part, versions, entry["processor"]), []).append(entry["started"])
+    rows = [[*key, " to ".join(sorted({min(times), max(times)}))] for key, times in starts.items()]
+    return _table("Where the figures come from", ["Part", "Software", "Processor", "Rows started"], rows)
+
+
+def tables(parts: Parts) -> str:
+    makers = [_two_cores, _defaults, _bare, _native, _solved, _replay, _step, _overlap, _actions, _memory]
+    return "\n\n".join(filter(None, [*_one_core(parts), *(make(parts) for make in makers), _origins(parts)]))

@@ -1,0 +1,313 @@
+"""The work that is timed, said once and translated into each side's settings."""
+
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple
+
+from benchmarks.speed.frames import ACTIONS
+
+Settings = Dict[str, Any]
+
+ENDLESS = 10**9  # Timed runs are stopped by the clock.
+LEARNING_RATE = 1e-3
+DISCOUNT = 0.99
+EPSILON = 0.05  # Constant, because the peers skip the network on a random action.
+TARGET_RATE = 0.005
+NOISE_SCALE = 0.1
+EVAL_EPISODES = 20
+
+
+class Row(NamedTuple):
+    title: str
+    algo: str
+    env: str
+    hidden: List[int]
+    batch_size: int
+    collect_steps: int
+    updates: int
+    # warmup_steps is a multiple of log_every_steps, so the first line of metrics marks the first round.
+    warmup_steps: int
+    log_every_steps: int
+    multiply_adds: Optional[int] = None  # For one sample of one update; given for the wide rows.
+    capacity: int = 100_000
+
+    @property
+    def target_every_steps(self) -> int:
+        return min(256, self.log_every_steps)
+
+
+def _dense(*widths: int) -> List[int]:
+    return [inputs * outputs for inputs, outputs in zip(widths, widths[1:])]
+
+
+def _trained(layers: List[int]) -> int:
+    """A forward and a backward pass. The first layer needs no gradient for its input."""
+    return 3 * sum(layers) - layers[0]
+
+
+def _dqn_cost(layers: List[int]) -> int:
+    return _trained(layers) + sum(layers)
+
+
+def _sac_cost(actor: List[int], critic: List[int]) -> int:
+    # Each critic also runs as a target, and forwards and backwards under the actor's loss.
+    return _trained(actor) + sum(actor) + 2 * (_trained(critic) + 3 * sum(critic))
+
+
+_WIDE_DQN = _dqn_cost(_dense(4, 256, 256, 2))
+_WIDE_SAC = _sac_cost(_dense(3, 256, 256, 2), _dense(4, 256, 256, 1))
+_CONVOLUTIONS = [20 * 20 * 32 * (8 * 8 * 4), 9 * 9 * 64 * (4 * 4 * 32), 7 * 7 * 64 * (3 * 3 * 64)]
+_NATURE = _dqn_cost(_CONVOLUTIONS + _dense(7 * 7 * 64, 512, ACTIONS))
+
+ROWS = {
+    "dqn_small": Row("DQN CartPole 64x64", "dqn", "CartPole-v1", [64, 64], 32, 256, 64, 1024, 1024),
+    "dqn_wide": Row(
+        "DQN CartPole 256x256", "dqn", "CartPole-v1", [256, 256], 64, 256, 128, 1024, 512, _WIDE_DQN
+    ),
+    "dqn_single": Row("DQN CartPole 64x64", "dqn", "CartPole-v1", [64, 64], 32, 4, 1, 1024, 1024),
+    "td3": Row("TD3 Pendulum 64x64", "td3", "Pendulum-v1", [64, 64], 64, 32, 32, 1024, 256),
+    "sac": Row("SAC Pendulum 256x256", "sac", "Pendulum-v1", [256, 256], 256, 32, 32, 256, 64, _WIDE_SAC),
+    # Stable-Baselines3's defaults: ten passes over 2,048 steps.
+    "ppo": Row("PPO CartPole 64x64", "ppo", "CartPole-v1", [64, 64], 64, 2048, 320, 0, 2048),
+    "cnn": Row("DQN Nature CNN 84x84x4", "dqn", "frames", [], 32, 32, 8, 128, 64, _NATURE, 10_000),
+}
+
+# Beside RLtools, which does an update after each step.
+NATIVE_ROWS = {
+    "sac_small": Row("SAC Pendulum 64x64", "sac", "Pendulum-v1", [64, 64], 128, 32, 32, 1024, 256),
+    "td3_small": Row("TD3 Pendulum 64x64", "td3", "Pendulum-v1", [64, 64], 128, 32, 32, 1024, 256),
+}
+
+# The first row's schedule, with the network and options that a user gets. The peers keep their plain DQN.
+DEFAULT_DQN: Settings = {
+    "env.id": "CartPole-v1",
+    "train.env_steps": ENDLESS,
+    "train.batch_size": 32,
+    "train.collect_steps": 256,
+    "train.updates": 64,
+    "train.warmup_steps": 1024,
+    "train.log_every_steps": 1024,
+    "exploration.decay_steps": 1,
+    "eval.every_steps": 0,
+}
+
+# Whole runs, with evaluation and saving.
+BARE_RUNS: Dict[str, Settings] = {
+    "discrete": {"env.id": "CartPole-v1", "train.env_steps": 50_000},
+    "batched": {"env.id": "CartPole-v1", "train.env_steps": 50_000, "eval.num_envs": 10},
+    "continuous": {"env.id": "Pendulum-v1", "train.env_steps": 15_000},
+    "recurrent": {"env.id": "CartPole-v1", "train.env_steps": 25_000, "network.core": "lstm"},
+}
+
+# Pairs of changes to the first row, on our side only. The second is judged against the first.
+REPLAY_PAIRS: Dict[str, Dict[str, Settings]] = {
+    "sampling": {"uniform": {}, "prioritised": {"replay.prioritized": True}},
+    # The warm-up fills the replay.
+    "size": {
+        "100k stored": {"replay.capacity": 100_000, "train.warmup_steps": 98 * 1024},
+        "1M stored": {"replay.capacity": 1_000_000, "train.warmup_steps": 977 * 1024},
+    },
+}
+
+# What `private_api.prebuild_steps` is worth, on the row with the shortest rounds.
+STEP_PAIRS: Dict[str, Dict[str, Settings]] = {
+    "session_run": {"stock session.run": {"env.id": "benchmarks.speed.plain_run:make"}, "prebuilt": {}}
+}
+
+# On two cores, with rounds that take about as long to learn as to collect.
+OVERLAP_ROW = ROWS["dqn_small"]._replace(batch_size=64, updates=128, log_every_steps=4096, warmup_steps=4096)
+OVERLAP_PAIRS: Dict[str, Dict[str, Settings]] = {
+    "overlap": {"in turn": {"train.overlap": False}, "overlapping": {"train.overlap": True}}
+}
+
+# The default agent on action dimensions of ten choices each.
+ACTION_PAIRS: Dict[str, Dict[str, Settings]] = {
+    "dimensions": {f"{count} dimensions": {"env.kwargs.dimensions": count} for count in (2, 20)}
+}
+ACTION_SETTINGS: Settings = {
+    "env.id": "benchmarks.speed.choices:Choices",
+    "train.env_steps": ENDLESS,
+    "eval.every_steps": 0,
+}
+
+MEMORY_PRESETS = ["dqn_cartpole_lstm", "dqn_cartpole_gtrxl"]
+MEMORY_SETTINGS: Settings = {"train.log_every_steps": 250, "eval.every_steps": 0, "checkpoint.every_steps": 0}
+
+
+class Task(NamedTuple):
+    """A task to solve: with our preset of the same name, and with the Zoo's settings for the peers."""
+
+    pass_mark: float
+    eval_every_steps: int
+    zoo: Settings
+
+
+# The peers' values are those of hyperparams/dqn.yml and ddpg.yml in rl_zoo3 2.9.2.
+TASKS = {
+    "dqn_cartpole": Task(
+        pass_mark=475,
+        eval_every_steps=2048,
+        zoo={
+            "algo": "dqn",
+            "env": "CartPole-v1",
+            "env_steps": 50_000,
+            "hidden": [256, 256],
+            "noise_scale": None,
+            "options": {
+                "learning_rate": 2.3e-3,
+                "batch_size": 64,
+                "buffer_size": 100_000,
+                "learning_starts": 1000,
+                "gamma": 0.99,
+                "target_update_interval": 10,
+                "train_freq": 256,
+                "gradient_steps": 128,
+                "exploration_fraction": 0.16,
+                "exploration_final_eps": 0.04,
+            },
+        },
+    ),
+    "ddpg_pendulum_nstep": Task(
+        pass_mark=-200,
+        eval_every_steps=1000,
+        zoo={
+            "algo": "ddpg",
+            "env": "Pendulum-v1",
+            "env_steps": 20_000,
+            "hidden": [400, 300],
+            "noise_scale": 0.1,
+            "options": {
+                "learning_rate": 1e-3,
+                "batch_size": 256,
+                "buffer_size": 200_000,
+                "learning_starts": 10_000,
+                "gamma": 0.98,
+                "train_freq": 1,
+                "gradient_steps": 1,
+            },
+        },
+    ),
+}
+
+
+def _algorithm_settings(row: Row) -> Tuple[Settings, Settings]:
+    """Our settings and the peers', side by side."""
+    if row.algo == "ppo":  # Here SBX can clip gradients, so all sides do.
+        epochs = row.updates * row.batch_size // row.collect_steps
+        return {"agent.max_gradient_norm": 0.5}, {"n_steps": row.collect_steps, "n_epochs": epochs}
+    if row.algo == "dqn":
+        ours = {
+            "agent.double_q": False,
+            "agent.dueling": False,
+            "agent.loss": "huber",
+            "agent.target_every_updates": row.target_every_steps * row.updates // row.collect_steps,
+            "agent.target_rate": 1.0,
+            "exploration.kind": "epsilon_greedy",
+            "exploration.initial_epsilon": EPSILON,
+            "exploration.final_epsilon": EPSILON,
+        }
+        return ours, {
+            "target_update_interval": row.target_every_steps,
+            "tau": 1.0,
+            "exploration_initial_eps": EPSILON,
+            "exploration_final_eps": EPSILON,
+        }
+    ours = {"agent.loss": "squared", "agent.twin_critics": True, "agent.target_rate": TARGET_RATE}
+    if row.algo == "sac":
+        ours.update({"agent.actor_every_updates": 1, "agent.target_every_updates": 1})
+        return ours, {"tau": TARGET_RATE, "ent_coef": "auto"}
+    ours.update(
+        {
+            "agent.actor_every_updates": 2,
+            "agent.target_every_updates": 2,
+            "agent.target_noise": 0.2,
+            "agent.target_noise_clip": 0.5,
+            "exploration.kind": "gaussian",
+            "exploration.noise_scale": NOISE_SCALE,
+        }
+    )
+    return ours, {"tau": TARGET_RATE, "policy_delay": 2, "target_policy_noise": 0.2}
+
+
+def our_row(row: Row) -> Settings:
+    frames = row.env == "frames"
+    return {
+        "defaults_version": 1,  # The peers neither normalise rewards nor look at their warm-up.
+        "env.id": "benchmarks.speed.frames:make" if frames else row.env,
+        "env.num_envs": 1,
+        "agent.algo": row.algo,
+        "agent.n_step": 1,
+        "agent.discount": DISCOUNT,
+        "agent.learning_rate": LEARNING_RATE,
+        "agent.learning_rate_schedule": "constant",
+        "agent.max_gradient_norm": None,
+        "network.hidden": row.hidden,
+        "network.normalize_observations": False,
+        "network.layer_norm": False,
+        **({"network.cnn": "nature"} if frames else {}),
+        "replay.capacity": row.capacity,
+        "replay.prioritized": False,
+        "train.env_steps": ENDLESS,
+        "train.batch_size": row.batch_size,
+        "train.collect_steps": row.collect_steps,
+        "train.updates": row.updates,
+        "train.warmup_steps": row.warmup_steps,
+        "train.log_every_steps": row.log_every_steps,
+        "eval.every_steps": 0,
+        "checkpoint.every_steps": 0,  # The peers save nothing either.
+        **_algorithm_settings(row)[0],
+    }
+
+
+def peer_row(row: Row) -> Settings:
+    replay = {
+        "n_steps": 1,
+        "buffer_size": row.capacity,
+        "train_freq": row.collect_steps,
+        "gradient_steps": row.updates,
+        "learning_starts": row.warmup_steps - 1,  # They start once past this step.
+    }
+    return {
+        "algo": row.algo,
+        "env": row.env,
+        "env_steps": ENDLESS,
+        "hidden": row.hidden,
+        "noise_scale": NOISE_SCALE if row.algo == "td3" else None,
+        "clip_gradients": False,  # SBX cannot clip.
+        "log_every_steps": row.log_every_steps,
+        "eval_every_steps": 0,
+        "options": {
+            "gamma": DISCOUNT,
+            "learning_rate": LEARNING_RATE,
+            "batch_size": row.batch_size,
+            **({} if row.algo == "ppo" else replay),
+            **_algorithm_settings(row)[1],
+        },
+    }
+
+
+def rltools_row(row: Row) -> Settings:
+    """Its delays, target rate and noise are by default those of `_algorithm_settings`."""
+    options = {"GAMMA": DISCOUNT, "OPTIMIZER_ALPHA": LEARNING_RATE, "N_WARMUP_STEPS": row.warmup_steps}
+    options.update(STEP_LIMIT=ENDLESS, REPLAY_BUFFER_CAP=row.capacity)
+    for part in ("ACTOR", "CRITIC"):
+        options[f"{part}_BATCH_SIZE"] = row.batch_size
+        options[f"{part}_HIDDEN_DIM"] = row.hidden[0]
+        options[f"{part}_NUM_LAYERS"] = len(row.hidden) + 1
+    return {"algo": row.algo, "env": row.env, "log_every_steps": row.log_every_steps, "options": options}
+
+
+def our_task(task: Task) -> Settings:
+    return {
+        "eval.every_steps": task.eval_every_steps,
+        "eval.episodes": EVAL_EPISODES,
+        "eval.num_envs": EVAL_EPISODES,
+    }
+
+
+def peer_task(task: Task) -> Settings:
+    return {
+        **task.zoo,
+        "clip_gradients": True,
+        "log_every_steps": 0,
+        "eval_every_steps": task.eval_every_steps,
+        "eval_episodes": EVAL_EPISODES,
+    }
