@@ -60,8 +60,10 @@ def ignored_settings(requested: Config, resolved: Config) -> List[str]:
 def _completed(config: Config, chosen: Settings, spec: EnvSpec) -> Config:
     total = config.data.updates if config.learns_from_logs else config.train.env_steps
     decay_part = 5 if config.defaults_version == 1 else 10
+    algo = config.agent.algo or algorithm_for(Situation(config, chosen, spec))
+    config = build({**chosen, "agent.algo": algo}, spec)  # Some defaults wait for these two.
     filled = {
-        "agent.algo": config.agent.algo or algorithm_for(Situation(config, chosen, spec)),
+        "agent.algo": algo,
         "agent.schedule_steps": config.agent.schedule_steps or total,
         "exploration.decay_steps": config.exploration.decay_steps or max(1, total // decay_part),
     }

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from rl_estimator import UserError, load_config
-from rl_estimator.config.other_names import _OURS
+from rl_estimator.config.other_names import OUR_NAMES
 from rl_estimator.config.schema import KEYS
 
 
@@ -23,6 +23,6 @@ def test_a_name_from_stable_baselines_is_answered_with_ours(theirs, ours):
 
 
 def test_every_answer_names_real_settings():
-    for answer in _OURS.values():
+    for answer in OUR_NAMES.values():
         named = re.findall(r"\w+\.\w+", answer)
         assert named and set(named) <= set(KEYS)

@@ -139,3 +139,19 @@ def test_no_choice_is_no_change_to_a_run_of_the_first_defaults():
     stored = resolve(rle.load_config({"defaults_version": 1}), DISCRETE)
     for nothing in (rle.load_config(), rle.load_config({}), rle.Config()):
         assert resume_with(stored, nothing).flat() == stored.flat()
+
+
+@pytest.mark.parametrize(
+    "spec, algo, settings, decay_steps",
+    [
+        (DISCRETE, "dqn", {}, 4000),
+        (IMAGES, "dqn", {}, 2000),
+        (CONTINUOUS, "td3", {"agent.target_noise": 0.1}, 10_000),
+    ],
+)
+def test_naming_the_algorithm_that_a_run_gets_anyway_changes_nothing(spec, algo, settings, decay_steps):
+    plain, named = (
+        resolve(rle.load_config({"train.env_steps": 20_000, **settings, **more}), spec)
+        for more in ({}, {"agent.algo": algo})
+    )
+    assert plain.flat() == named.flat() and plain.exploration.decay_steps == decay_steps

@@ -97,7 +97,8 @@ def test_a_run_resumes_exactly_and_exports(tmp_path, said, overrides):
     assert np.isfinite(run.evaluate(data=tmp_path / "episodes.npz")["td_error"])
     observation = tasks.Plane().reset(seed=0)[0]
     served = rle.load_policy(run.export(tmp_path / "export"))
-    assert served.act(observation)[0] == run.policy().act(observation)[0]
+    state = served.initial_state()
+    assert served.act(observation, state)[0] == run.policy().act(observation, state)[0]
 
 
 def test_a_vector_environment_is_relabelled(tmp_path, said):

@@ -109,7 +109,7 @@ def test_several_seeds_have_a_report_and_an_estimate(tmp_path, command):
     lines = command("evaluate", folder, f"--data={path}", "--estimate", "--json").out.splitlines()
     scores = json.loads(lines[-1])
     assert scores["estimated_return"] == pytest.approx(10, abs=0.3)
-    assert command("report", folder, f"--out={tmp_path / 'report.html'}").error is None
+    assert command("report", tmp_path / "runs", f"--out={tmp_path / 'report.html'}").error is None
     assert "seed_2" in (tmp_path / "report.html").read_text()
 
 
