@@ -83,7 +83,7 @@ if __name__ == "__main__":
     parser.add_argument("--tune", action="store_true", help="other policies; writes nothing")
     options = parser.parse_args()
     for task in options.tasks or ONLINE:
-        result = measure(task, options.logs, 101 if options.tune else 1)
+        result = measure(task, options.logs, 101 if options.tune else 2)
         if not options.tune:
             (RESULTS / "logs_estimates").mkdir(exist_ok=True)
             (RESULTS / "logs_estimates" / f"{task}.json").write_text(json.dumps(result) + "\n")

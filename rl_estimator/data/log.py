@@ -48,6 +48,10 @@ class Log(NamedTuple):
     def is_step(self) -> np.ndarray:
         return rows_that_are_steps(self.bounds, self.terminated)
 
+    def steps_left(self) -> np.ndarray:
+        """For each row, up to its episode's horizon. It is 0 for a row that is no step."""
+        return (np.repeat(self.horizons(), np.diff(self.bounds)) - self.ages()) * self.is_step()
+
     def returns(self, discount: float = 1.0) -> np.ndarray:
         rewards = self.rewards if discount == 1 else self.rewards * discount ** self.ages()
         return np.add.reduceat(rewards, self.bounds[:-1], dtype=np.float64)

@@ -20,6 +20,10 @@ from rl_estimator.specs import Actions
 _HORIZONS_SHOWN = 8
 
 
+def horizons_shown(longest: int) -> np.ndarray:
+    return np.unique(np.geomspace(1, longest, _HORIZONS_SHOWN).round())
+
+
 class _Seen(NamedTuple):
     state: Tensor
     logged: Tensor
@@ -51,7 +55,7 @@ class FrozenPolicyCritic(Head):
         self, features: Tensor, action_mask: Tensor, seed: Optional[Tensor] = None, named: Named = None
     ) -> Tensors:
         seen = self._split(features)
-        horizons = np.unique(np.geomspace(1, self._horizon, _HORIZONS_SHOWN).round())
+        horizons = horizons_shown(self._horizon)
         ones = tf.ones_like(features[:, :1])
 
         def values(action: Tensor) -> Tensor:

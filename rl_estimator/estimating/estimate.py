@@ -32,12 +32,15 @@ def estimate(run: RunSpec, checkpoint: str, whole: Log, seed: int) -> Dict[str, 
     with restored_session(run, checkpoint) as session:
         actions = Comparison.of(run.spec.actions, log.actions, _policys_actions(GraphActor(session), log))
     states = Points.of(log, seed)
-    features = features_of(log, states, actions, fit_critic(log, actions, run.config, seed), seed)
-    fit = least_squares.fit(log, features, discount)
-    values = fit.values
+    critic = fit_critic(log, actions, run.config, seed)
+    fit = least_squares.fit(log, features_of(log, states, actions, critic.by_horizon, seed), discount)
+    values, influence = fit.values, fit.influence
+    if not fit.is_exact:  # It is then further off than the critic, and only shows the luck of the sample.
+        values, influence = critic.values, log.is_step() * (influence - influence.sum() / log.steps)
     errors, logged = returns.errors_of(log, values.logged, values.own, discount), log.returns(discount)
     importance = discount ** log.ages() * log.is_step()
-    estimated = returns.corrected_returns(log, values.own, importance * errors + fit.influence)
+    estimated = returns.corrected_returns(log, values.own, importance * errors + influence)
+    estimated = returns.within_reach(log, estimated, discount)
     samples = {"estimated_return": estimated, "logged_return": logged, "estimated_gain": estimated - logged}
     if log.probabilities is not None and actions.is_discrete:
         agrees = actions.distance(actions.logged, actions.own) == 0

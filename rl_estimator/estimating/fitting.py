@@ -5,7 +5,7 @@ import dataclasses
 import io
 import tempfile
 from pathlib import Path
-from typing import Any, Dict
+from typing import Any, Dict, NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,9 @@ from rl_estimator.config.resolving import resolve
 from rl_estimator.config.schema import Config
 from rl_estimator.data.log import Log
 from rl_estimator.estimating.coverage import Comparison
-from rl_estimator.estimating.critic import FrozenPolicyCritic
+from rl_estimator.estimating.critic import FrozenPolicyCritic, horizons_shown
 from rl_estimator.estimating.features import Pair
+from rl_estimator.estimating.returns import span_of
 from rl_estimator.estimator.parts import EstimatorParts
 from rl_estimator.estimator.run_config import make_estimator
 from rl_estimator.exporting.export import checkpoint_policy
@@ -64,8 +65,14 @@ class _Parts(EstimatorParts):
         self._follow(_Planned(run, folder))
 
 
-def fit_critic(log: Log, actions: Comparison, config: Config, seed: int) -> Pair:
-    """Values for several horizons, in units of its own."""
+class Critic(NamedTuple):
+    """For each row."""
+
+    by_horizon: Pair  # In units of its own.
+    values: Pair  # Up to its episode's horizon, in units of reward.
+
+
+def fit_critic(log: Log, actions: Comparison, config: Config, seed: int) -> Critic:
     rewards = log.rewards[log.is_step()].astype(np.float64)
     # Where episodes can end, the rewards' level counts as much as their differences.
     unit = float(np.sqrt(np.mean(rewards**2)) if log.terminated.any() else rewards.std()) or 1.0
@@ -86,7 +93,17 @@ def fit_critic(log: Log, actions: Comparison, config: Config, seed: int) -> Pair
         )
         for start in range(0, len(cues), _ROWS_AT_ONCE)
     ]
-    return Pair(*(np.concatenate([part[name] for part in found]) for name in Pair._fields))
+    by_horizon = Pair(*(np.concatenate([part[name] for part in found]) for name in Pair._fields))
+    shares = horizon_shares(log.steps_left(), config.agent.discount)
+    return Critic(by_horizon, Pair(*(unit * np.sum(shares * each, axis=1) for each in by_horizon)))
+
+
+def horizon_shares(steps_left: np.ndarray, discount: float) -> np.ndarray:
+    """For each row, the mixture of the horizons shown that has as many discounted steps as are left."""
+    horizons = np.append(0, horizons_shown(int(steps_left.max())))
+    spans = [span_of(steps, discount) + 1e-9 * steps for steps in (steps_left, horizons)]  # They must rise.
+    places = np.interp(*spans, np.arange(len(horizons)))
+    return np.maximum(0, 1 - np.abs(places[:, None] - np.arange(1, len(horizons))))
 
 
 def _settings(log: Log, config: Config, mean_reward: float) -> Dict[str, Any]:

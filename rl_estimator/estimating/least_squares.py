@@ -25,6 +25,7 @@ class Fit(NamedTuple):
     weights: np.ndarray  # Of its reward in the estimate, times the number of episodes.
     early_weights: np.ndarray  # For the first steps alone, where no ridge is needed that could hide a gap.
     influence: np.ndarray  # What its error adds to the estimate through the fit, likewise.
+    is_exact: bool  # False if the values would have run away without a ridge that bends them.
 
     @property
     def effective_steps(self) -> float:
@@ -35,7 +36,7 @@ class Fit(NamedTuple):
 def fit(log: Log, features: Pair, discount: float) -> Fit:
     farthest = int(min(log.horizons().max(), _steps_that_count(discount)))
     ages, is_step = log.ages(), log.is_step()
-    left = np.clip(np.repeat(log.horizons(), np.diff(log.bounds)) - ages, 0, farthest) * is_step
+    left = np.minimum(log.steps_left(), farthest)
     importance, width = discount**ages * is_step, features.logged.shape[1]
     gram, onward, rewarded = np.zeros((width, width)), np.zeros((width, width)), np.zeros(width)
     departures = np.zeros((farthest + 1, width))  # Of the policy from the log, by the steps that are left.
@@ -44,7 +45,7 @@ def fit(log: Log, features: Pair, discount: float) -> Fit:
         onward += discount * now.T @ following
         rewarded += now.T @ log.rewards[rows]
         _add_by(departures, left[rows], importance[rows, None] * (features.own[rows] - now))
-    inverse = _stable_inverse(gram, onward, farthest)
+    inverse, ridge = _stable_inverse(gram, onward, farthest)
     solutions, pulls = np.zeros((2, farthest + 2, width))
     for horizon in range(1, farthest + 1):
         solutions[horizon] = inverse @ (rewarded + onward @ solutions[horizon - 1])
@@ -54,7 +55,13 @@ def fit(log: Log, features: Pair, discount: float) -> Fit:
     bands = np.array_split(np.arange(1, farthest + 1), min(_BANDS, farthest))
     pull = np.column_stack([pulls[band].sum(axis=0) for band in bands])
     before, after = (np.column_stack([solutions[band - i].mean(axis=0) for band in bands]) for i in (0, 1))
-    found = Fit(Pair(*np.zeros((2, len(ages)))), importance, *np.zeros((2, len(ages))))
+    found = Fit(
+        Pair(*np.zeros((2, len(ages)))),
+        importance,
+        np.zeros(len(ages)),
+        np.zeros(len(ages)),
+        ridge == _RIDGES[0],
+    )
     for rows, now, following in _blocks(log, features):
         for values, each in zip(found.values, features):
             values[rows] = np.einsum("ij,ij->i", each[rows], solutions[left[rows]])
@@ -91,12 +98,12 @@ def _inverse(gram: np.ndarray, ridge: float) -> np.ndarray:
     return np.linalg.inv(gram + np.diag([0] + [ridge * gram[0, 0]] * (len(gram) - 1)))
 
 
-def _stable_inverse(gram: np.ndarray, onward: np.ndarray, horizon: int) -> np.ndarray:
+def _stable_inverse(gram: np.ndarray, onward: np.ndarray, horizon: int) -> Tuple[np.ndarray, float]:
     for ridge in _RIDGES:
         inverse = _inverse(gram, ridge)
         if horizon == 1 or np.abs(np.linalg.eigvals(inverse @ onward)).max() < 1 + 1 / horizon:
             break
-    return inverse
+    return inverse, ridge
 
 
 def _early_pull(gram: np.ndarray, onward: np.ndarray, firsts: np.ndarray, steps: int) -> np.ndarray:

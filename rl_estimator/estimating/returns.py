@@ -24,6 +24,18 @@ def corrected_returns(log: Log, own_values: np.ndarray, weighted_errors: np.ndar
     return own_values[firsts] + np.add.reduceat(weighted_errors, firsts)
 
 
+def span_of(steps: np.ndarray, discount: float) -> np.ndarray:
+    """So many steps, discounted."""
+    return steps if discount == 1 else (1 - discount**steps) / (1 - discount)
+
+
+def within_reach(log: Log, estimated: np.ndarray, discount: float) -> np.ndarray:
+    """Moves their mean to what the log's lowest or highest reward would give, if it lies beyond that."""
+    rewards, spans = log.rewards[log.is_step()], [span_of(log.horizons(), discount).mean()]
+    reach = np.outer([rewards.min(), rewards.max()], spans + [1.0] * bool(log.terminated.any()))
+    return estimated + (np.clip(estimated.mean(), reach.min(), reach.max()) - estimated.mean())
+
+
 def weights_by_probability(log: Log, agrees: np.ndarray) -> np.ndarray:
     """Products of probability ratios, self-normalised at each age (Thomas and Brunskill, 2016)."""
     assert log.probabilities is not None

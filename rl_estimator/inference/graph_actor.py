@@ -88,6 +88,8 @@ def build_acting(agent: Agent, explores: bool) -> Optional[ParameterNoise]:
             "seed": seed,
             "greedy": decisions(greedy),
             "core_size": agent.core_state_size,
+            # A run of release 0.1.0 goes on with the very draws that it would have had.
+            "draws_in_graph": agent.config.defaults_version == 1,
         }
         if "q_values" in greedy:
             mask = agent.encoder.action_mask(inputs.get(ACTION_MASK))
@@ -209,6 +211,8 @@ class CollectingActor(GraphActor):
 
     def _callables(self, feeds: List[Any], fetches: List[Any]) -> Tuple[Run, Run]:
         run, _ = super()._callables(feeds, fetches)
+        if self._tensors.get("draws_in_graph") and fetches is self._tensors.get("sample"):
+            return run, run
         runner = RowRunner.if_possible(self._session, feeds, fetches)
         if runner is None:
             return run, run

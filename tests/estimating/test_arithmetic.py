@@ -6,6 +6,7 @@ import pytest
 from rl_estimator.data.log import Log
 from rl_estimator.estimating import least_squares, returns
 from rl_estimator.estimating.features import Pair
+from rl_estimator.estimating.fitting import horizon_shares
 
 STATES, LENGTH, DISCOUNT = 4, 8, 0.9
 MOVES = np.random.default_rng(0).dirichlet(np.ones(STATES), (STATES, 2))
@@ -72,3 +73,35 @@ def test_doubly_robust_weights_by_hand():
     weights = returns.weights_by_probability(log, np.array([True, True, True, False, True]))
     # The ratios are 2 and 8; 4 and 0; and 2, which the last episode keeps once it has ended.
     np.testing.assert_allclose(weights, 3 * np.array([2 / 8, 8 / 10, 4 / 8, 0, 2 / 8]))
+
+
+def episodes_of(rewards, terminated):
+    bounds = np.cumsum([0, *map(len, rewards)])
+    return Log(None, {}, np.zeros(bounds[-1]), np.concatenate(rewards), bounds, np.array(terminated))
+
+
+@pytest.mark.parametrize("growth, is_exact", [(1, True), (2, False)])
+def test_a_fit_whose_values_run_away_says_so(growth, is_exact):
+    log = episodes_of([np.ones(21)] * 10, [False] * 10)
+    sign = np.repeat([1.0, -1.0] * 5, 21)
+    features = Pair(*(np.column_stack([np.ones(210), factor * sign]) for factor in (1, growth)))
+    assert least_squares.fit(log, features, DISCOUNT).is_exact == is_exact
+
+
+@pytest.mark.parametrize(
+    "terminated, estimated, kept",
+    [(False, [9, 11], 3), (False, [1, 3], 2), (False, [0, 0], 1.5), (True, [0, 0], 1)],
+)
+def test_an_estimate_stays_within_what_the_rewards_allow(terminated, estimated, kept):
+    """Two steps at discount 0.5 count 1.5 times. Only an ending lets a policy take fewer."""
+    log = episodes_of([[1.0, 2.0, 0.0], [2.0, 1.0] + [0.0] * (not terminated)], [False, terminated])
+    found = returns.within_reach(log, np.array(estimated, float), 0.5)
+    assert found.mean() == kept and np.ptp(found) == np.ptp(estimated)
+
+
+@pytest.mark.parametrize("discount", [0.9, 1])
+def test_the_critics_horizons_are_mixed_so_that_a_steady_reward_is_exact(discount):
+    steps_left, shown = np.arange(129), 2.0 ** np.arange(8)
+    expected = [sum(discount**step for step in range(steps)) for steps in steps_left]
+    found = horizon_shares(steps_left, discount) @ returns.span_of(shown, discount)
+    np.testing.assert_allclose(found, expected, atol=1e-4)

@@ -27,9 +27,8 @@ def test_train_and_evaluate_solves_cartpole_and_exports_the_best(tmp_path):
 
 
 # Random actions last 22 steps.
-@pytest.mark.parametrize(
-    "env_steps, at_least", [(5000, 80), pytest.param(25_000, 150, marks=pytest.mark.long)]
-)
+@pytest.mark.long
+@pytest.mark.parametrize("env_steps, at_least", [(5000, 80), (25_000, 150)])
 def test_a_model_fn_of_ones_own_learns(tmp_path, env_steps, at_least):
     assert example("own_model_fn")["main"](str(tmp_path), {"train.env_steps": env_steps}) > at_least
 

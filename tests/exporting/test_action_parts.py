@@ -50,7 +50,7 @@ class Parts(Short):
     "name, core",
     [
         ("mixed", "none"),
-        ("wide", "none"),
+        pytest.param("wide", "none", marks=pytest.mark.long),
         *(
             pytest.param(*case, marks=pytest.mark.long)
             for case in [("few", "none"), ("numbers", "lstm"), ("mixed", "gtrxl"), ("wide", "gru")]

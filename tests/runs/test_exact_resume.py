@@ -107,6 +107,7 @@ def test_every_kind_of_state_survives_a_stop_inside_episodes(tmp_path, algo, set
     assert everything(tmp_path / "run") == everything(tmp_path / "twin")
 
 
+@pytest.mark.long
 def test_kills_at_random_moments(tmp_path):
     flags = ["--kills=4", "--kinds", "reinforce", "--env_steps=1200", "--seed=1", f"--out={tmp_path / 'out'}"]
     subprocess.run(
@@ -188,6 +189,7 @@ def test_a_torso_with_dropout_is_announced_and_a_changed_torso_is_refused(tmp_pa
 
 
 @pytest.mark.parametrize("algo", ["dqn", pytest.param("sac", marks=pytest.mark.long)])
+@pytest.mark.long
 def test_a_total_that_cuts_through_a_step_of_three_environments_goes_on_exactly(tmp_path, algo):
     def train(folder, env_steps):
         pinned = {"agent.schedule_steps": 200, "exploration.decay_steps": 50, "eval.every_steps": 0}

@@ -95,6 +95,7 @@ def files_limited_to(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
+@pytest.mark.long
 def test_a_full_disk_fails_clearly_and_loses_nothing(stopped, twin, capsys):
     def fails(size, at_step, overrides=None):
         with contextlib.ExitStack() as stack:

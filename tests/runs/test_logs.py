@@ -88,7 +88,8 @@ class Steering(gym.Env):
         return np.ones(1, np.float32), 0.0, False, self.steps == 10, {}
 
 
-@pytest.mark.parametrize("before, after", [("iql", None), long("td3_bc", "td3"), long("bc", None)])
+@pytest.mark.long
+@pytest.mark.parametrize("before, after", [("iql", None), ("td3_bc", "td3"), ("bc", None)])
 def test_it_goes_on_in_an_environment_by_a_warm_start(tmp_path, before, after):
     log = tables.steering(tmp_path / "log.csv", tables.at_random)
     old = rle.Experiment(tables.brief(log, **{"agent.algo": before}), tmp_path / "old", env_fn=Steering)
@@ -110,7 +111,7 @@ def test_several_seeds_have_a_report_and_an_estimate(tmp_path, command):
     scores = json.loads(lines[-1])
     assert scores["estimated_return"] == pytest.approx(10, abs=0.3)
     assert command("report", tmp_path / "runs", f"--out={tmp_path / 'report.html'}").error is None
-    assert "seed_2" in (tmp_path / "report.html").read_text()
+    assert "1, 2" in (tmp_path / "report.html").read_text()
 
 
 @pytest.mark.parametrize(

@@ -120,6 +120,7 @@ def test_a_lost_best_is_chosen_anew(stopped, caplog):
     assert best["env_steps"] > 96 and "at step 70, is lost" in caplog.text
 
 
+@pytest.mark.long
 def test_the_best_is_scored_again_when_rewards_have_changed(tmp_path, caplog):
     def paying(reward):
         return lambda env, result: (result[0], reward, *result[2:])

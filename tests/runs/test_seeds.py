@@ -54,6 +54,7 @@ def test_seeds_survive_a_failure_resume_and_are_scored_together(command, tmp_pat
     assert (parent / "seeds.json").read_text() == stored
 
 
+@pytest.mark.long
 def test_a_seeds_warnings_are_shown_but_not_those_of_its_earlier_processes(command, tmp_path):
     SeedsFolder(tmp_path).write(Shared([1]))
     (tmp_path / "seed_1").mkdir()

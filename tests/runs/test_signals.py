@@ -38,6 +38,7 @@ def test_a_signal_saves_and_leaves_no_worker(tmp_path, twin, number, raised, ste
     assert everything(folder) == twin
 
 
+@pytest.mark.long
 def test_a_signal_on_the_last_step_leaves_the_last_round_and_evaluation_to_the_resume(stopped, twin):
     with pytest.raises(SystemExit):
         experiment(stopped, on_step=SignalAt(signal.SIGTERM, 5 + 64)).train()  # Five steps are rebuilt.

@@ -102,6 +102,7 @@ def test_a_vector_environment_gives_whole_episodes_with_true_last_observations(t
 
 
 @pytest.mark.parametrize("algo", ["reinforce", "ppo"])
+@pytest.mark.long
 def test_a_vector_environment_resumes_and_says_that_it_is_not_exact(tmp_path, caplog, algo):
     experiment(tmp_path, "vector", algo=algo).train(hooks=[AfterRound(1)])
     seen = rows(trained(tmp_path, "vector", algo=algo), 1)

@@ -100,6 +100,7 @@ def test_the_metrics_reach_the_log_tensorboard_and_the_sentence(shop_run, comman
     assert "info/bonus 100" in command("evaluate", f"--model_dir={shop_run}", "--episodes=2").out
 
 
+@pytest.mark.long
 def test_a_misspelt_key_is_warned_of_and_not_reported_as_zero(tmp_path, caplog):
     run = rle.Experiment(shop_settings({"env.info_metrics": {"sails": "sum"}}), tmp_path)
     run.train()
@@ -108,6 +109,7 @@ def test_a_misspelt_key_is_warned_of_and_not_reported_as_zero(tmp_path, caplog):
     assert caplog.text.count("env.info_metrics names sails") == 2
 
 
+@pytest.mark.long
 def test_a_run_stopped_inside_an_episode_resumes_exactly_also_in_workers(tmp_path, shop_run):
     rle.Experiment(shop_settings(), tmp_path).train(hooks=[AfterRound(2)])
     rle.Experiment({"env.workers": True}, tmp_path).train()
