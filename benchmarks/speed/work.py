@@ -124,6 +124,7 @@ ACTION_PAIRS: Dict[str, Dict[str, Settings]] = {
 }
 ACTION_SETTINGS: Settings = {
     "env.id": "benchmarks.speed.choices:Choices",
+    "train.warmup_steps": 1000,  # Left to itself, it would last a tenth of the endless budget.
     "train.env_steps": ENDLESS,
     "eval.every_steps": 0,
 }
