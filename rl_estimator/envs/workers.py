@@ -43,7 +43,8 @@ class WorkerGroup(EnvGroup):
 
         require_ram(count * _WORKER_BYTES, f"{count} workers", "Lower env.num_envs, or turn env.workers off.")
         try:
-            self._recipe = cloudpickle.dumps(make)
+            # Once Ray is imported, the default is a protocol that a new Python 3.7 cannot read.
+            self._recipe = cloudpickle.dumps(make, protocol=4)
         except (TypeError, pickle.PicklingError) as error:
             raise UserError(
                 f"env_fn cannot be sent to a worker ({error}). Name it as module:callable."
