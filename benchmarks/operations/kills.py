@@ -175,24 +175,28 @@ def _outcome(folder: Path) -> Tuple[Dict[str, Any], List[Dict[str, Any]]]:
     return variables, [{k: v for k, v in line.items() if not k.startswith(_TIMED)} for line in lines]
 
 
+def _flags(settings: Dict[str, Any]) -> List[str]:
+    return [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
+
+
+def _run_script(name: str, model_dir: Any, flags: List[str]) -> subprocess.CompletedProcess:
+    script = [sys.executable, str(ROOT / "scripts" / f"{name}.py")]
+    return subprocess.run([*script, f"--model_dir={model_dir}", *flags], capture_output=True, text=True)
+
+
 def _make_teacher() -> None:
     """In processes of its own, since this one must not hold a session when it forks."""
-    flags = [f"--set={key}={json.dumps(value)}" for key, value in COMMON.items()]
-    for script, *more in (("train", "--env=CartPole-v1", *flags), ("evaluate", f"--record={_LOG}")):
-        program = [sys.executable, str(ROOT / "scripts" / f"{script}.py"), f"--model_dir={_TEACHER}"]
-        subprocess.run([*program, *more], capture_output=True, check=True)
+    _run_script("train", _TEACHER, ["--env=CartPole-v1", *_flags(COMMON)]).check_returncode()
+    _run_script("evaluate", _TEACHER, [f"--record={_LOG}"]).check_returncode()
 
 
 def try_kind(settings: Dict[str, Any], kills: int, chance: random.Random, scratch: Path) -> Dict[str, Any]:
     """Starts as many runs as it takes to land `kills` kills, and finishes each."""
-    flags = [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
-    script = [sys.executable, str(ROOT / "scripts" / "train.py")]
+    flags = _flags(settings)
     os.chdir(scratch)
     if "data.files" in settings or "train.warm_start_from" in settings:
         _make_teacher()
-    twin = subprocess.run(
-        [*script, f"--model_dir={scratch / 'twin'}", *flags], capture_output=True, text=True
-    )
+    twin = _run_script("train", scratch / "twin", flags)
     if twin.returncode or "XLA cannot compile" in twin.stderr:
         raise RuntimeError(f"The twin failed:\n{twin.stderr}")
     variables, metrics = _outcome(scratch / "twin")

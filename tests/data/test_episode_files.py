@@ -9,7 +9,8 @@ from rl_estimator.data.episode_files import read_episodes, write_episodes
 from rl_estimator.replay.episodes import Episode
 from rl_estimator.specs import BoxActions, DiscreteActions, EnvSpec, Input
 from tests.cli.environments import NameTheBit
-from tests.support import ROOT, saved_store, tiny
+from tests.manual.pages import DOCS, blocks
+from tests.support import saved_store, tiny
 
 SPEC = EnvSpec((Input("observation", "box", (3,), "float32"),), DiscreteActions((2,), (0,)))
 
@@ -130,10 +131,7 @@ def test_agreement_counts_the_logged_actions_that_the_policy_would_take(command,
 @pytest.mark.long
 def test_the_documented_example_fills_replay_once(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(
-        re.search(r"```python\n(.*?)```", (ROOT / "docs/reference/episodes.md").read_text("utf-8"), re.S)[1],
-        {},
-    )
+    exec(blocks(DOCS / "reference/episodes.md", "python")[0], {})
     logged = len(np.load("random.npz")["reward"])
     for total in (96, 160):
         settings = {"replay.prefill": ["random.npz"], "train.env_steps": total, "network.core": "lstm"}

@@ -82,3 +82,13 @@ def test_a_stuck_worker_ends_after_its_trainer_is_killed():
     while is_running(pid) and time.monotonic() < deadline:
         time.sleep(0.2)
     assert not is_running(pid)
+
+
+def test_workers_start_in_a_program_that_imported_ray_first():
+    program = """
+import ray
+from tests.envs.test_groups import Walk, workers
+with workers(Walk) as group:
+    assert group.reset(0, 0) is not None
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True, timeout=120)

@@ -1,6 +1,5 @@
 """The examples and the manual's snippets, run as they are written."""
 
-import re
 import runpy
 
 import numpy as np
@@ -8,6 +7,7 @@ import pytest
 
 from rl_estimator.compat import tf
 from rl_estimator.session_setup import session_config
+from tests.manual.pages import DOCS, blocks
 from tests.support import ROOT
 
 
@@ -26,10 +26,7 @@ def example(name):
 def snippet(tmp_path, monkeypatch):
     def run(page, number):
         names = {}
-        exec(
-            re.findall(r"```python\n(.*?)```", (ROOT / "docs/guides" / page).read_text(), re.DOTALL)[number],
-            names,
-        )
+        exec(blocks(DOCS / "guides" / page, "python")[number], names)
         return names
 
     monkeypatch.chdir(tmp_path)

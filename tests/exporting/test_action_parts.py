@@ -50,10 +50,15 @@ class Parts(Short):
     "name, core",
     [
         ("mixed", "none"),
-        pytest.param("wide", "none", marks=pytest.mark.long),
         *(
             pytest.param(*case, marks=pytest.mark.long)
-            for case in [("few", "none"), ("numbers", "lstm"), ("mixed", "gtrxl"), ("wide", "gru")]
+            for case in [
+                ("wide", "none"),
+                ("few", "none"),
+                ("numbers", "lstm"),
+                ("mixed", "gtrxl"),
+                ("wide", "gru"),
+            ]
         ),
     ],
 )

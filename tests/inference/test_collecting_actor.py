@@ -179,7 +179,6 @@ def test_it_overflows_in_silence_and_leaves_numpys_settings_alone():
     "build",
     [
         tf.sin,
-        tf.tanh,  # It has no weights.
         lambda x: tf.matmul(x, np.float32([[1, 2], [3, 4]]), transpose_b=True),
         lambda x: tf.reduce_mean(x, 0, keepdims=True),
         lambda x: tf.argmax(x, 0),
@@ -189,5 +188,10 @@ def test_it_overflows_in_silence_and_leaves_numpys_settings_alone():
 )
 def test_what_it_does_not_know_is_left_to_the_graph(build):
     x = tf.placeholder(tf.float32, [None, 2])
-    result = build(x if build is tf.tanh else x * tf.Variable([1.0], use_resource=True))
+    result = build(x * tf.Variable([1.0], use_resource=True))
     assert RowRunner.if_possible(new_session(), [x], [result]) is None
+
+
+def test_a_piece_without_weights_is_left_to_the_graph():
+    x = tf.placeholder(tf.float32, [None, 2])
+    assert RowRunner.if_possible(new_session(), [x], [tf.tanh(x)]) is None

@@ -1,13 +1,12 @@
 """Follows the README to the letter."""
 
-import json
 import re
 import shlex
 import subprocess
 import sys
-import urllib.request
 
 from tests.manual.pages import README, blocks, prose
+from tests.serving.clients import server_process
 from tests.support import ROOT, script_command
 
 
@@ -46,13 +45,6 @@ def test_the_readmes_environment_is_learned_exported_served_and_loaded(
     assert capsys.readouterr().out == re.search(r"print\(.*# (\w+)", snippet)[1] + "\n"
 
     serve = shlex.split(re.search(r"`rl-estimator (serve .+?)`", prose(README))[1])
-    # The default port may be taken.
-    with subprocess.Popen(script_command(*serve, "--port=0"), stdout=subprocess.PIPE, text=True) as server:
-        try:
-            url = f"{server.stdout.readline().strip()}:predict"
-            without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-            with without_proxy.open(url, b'{"instances": [3]}', timeout=60) as reply:
-                assert json.load(reply)["predictions"][0]["action"] == 1
-        finally:
-            server.terminate()
-    assert server.returncode == 0
+    with server_process(script_command(*serve)) as client:
+        status, reply = client.call(":predict", {"instances": [3]})
+    assert status == 200 and reply["predictions"][0]["action"] == 1

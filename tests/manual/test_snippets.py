@@ -1,13 +1,11 @@
 """Runs each page's snippets in order, in a folder of its own. Outside the tutorial, runs are cut short."""
 
 import contextlib
-import json
 import os
 import re
 import shlex
 import subprocess
 import sys
-import urllib.request
 
 import numpy as np
 import pytest
@@ -16,7 +14,8 @@ import rl_estimator as rle
 from rl_estimator.compat import IS_TF1
 from rl_estimator.envs.registries import import_gym
 from tests.manual.pages import DOCS, FENCED, MANUAL, blocks
-from tests.support import ROOT, script_command, tiny
+from tests.serving.clients import server_process
+from tests.support import ROOT, run_script, script_command, tiny
 
 pytestmark = pytest.mark.long
 
@@ -37,6 +36,7 @@ SHORTENED = {
     "tune": [*SHORT, "--trials=2", "--finalists=1", "--reruns=2", "--episodes=2"],
     "evaluate": ["--episodes=2"],
 }
+DEFAULT_ADDRESS = "http://127.0.0.1:8501"  # It may be taken, so the tests serve on a free port.
 BUSIER_SHOP = """
 from rl_estimator.envs.applied import Inventory
 
@@ -70,19 +70,6 @@ def prepare(page, folder):
     (folder / "configs").symlink_to(ROOT / "configs")
 
 
-@contextlib.contextmanager
-def serving(*arguments):
-    """On a free port, since the default one may be taken. It gives the model's URL."""
-    with subprocess.Popen(
-        script_command(*arguments, "--port=0"), stdout=subprocess.PIPE, text=True
-    ) as server:
-        try:
-            yield server.stdout.readline().strip()
-        finally:
-            server.terminate()
-    assert server.returncode == 0
-
-
 class Reader:
     """Does what a page says."""
 
@@ -111,14 +98,13 @@ class Reader:
             return
         if program == "curl":
             _, body, url = arguments
-            url = url.replace("http://127.0.0.1:8501/v1/models/policy", self._url)
-            without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-            with without_proxy.open(url, body.encode(), timeout=60) as reply:
-                self.replies.append(json.load(reply))
+            status, reply = self._client.call(body=body, path=url[len(DEFAULT_ADDRESS) :])
+            assert url.startswith(DEFAULT_ADDRESS) and status == 200, reply
+            self.replies.append(reply)
             return
         assert program == "rl-estimator"
         if arguments[0] == "serve":
-            self._url = self._servers.enter_context(serving(*arguments))
+            self._client = self._servers.enter_context(server_process(script_command(*arguments)))
             return
         shorter = SHORTENED.get(arguments[0], []) if self._is_hurried else []
         if any(argument.startswith("--data") for argument in arguments):
@@ -132,7 +118,6 @@ class Reader:
 def follow(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
 
     def run(page):
         prepare(page, tmp_path)
@@ -146,11 +131,19 @@ def follow(command, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if page.name != "tutorial.md"], ids=lambda page: page.name
+    "page", [page for page in PAGES if page.name not in ("tutorial.md", "ray.md")], ids=lambda page: page.name
 )
 def test_a_pages_snippets_run(page, follow):
     reader = follow(page)
     assert reader.printed or reader.names
+
+
+def test_the_ray_pages_command_runs(tmp_path):
+    """In a process of its own, since starting Ray here breaks pytest's captured output."""
+    (line,) = blocks(DOCS / "guides/ray.md", "sh")
+    program, *arguments = shlex.split(line)
+    done = run_script(*arguments, *SHORT, cwd=tmp_path)
+    assert (program, done.returncode) == ("rl-estimator", 0) and "Trained for" in done.stdout, done.stderr
 
 
 def test_the_tutorials_policy_beats_the_rule_and_is_served(follow):
@@ -178,8 +171,8 @@ def test_the_stateful_client_plays_as_the_policy_does(tmp_path, monkeypatch):
         action, state = policy.act(observation, state)
         observation, _, *endings, _ = twin.step(action)
         steps, ended = steps + 1, any(endings)
-    with serving("serve", f"--export_dir={tmp_path / 'export'}") as url:
-        assert names["play"](env, url) == steps
+    with server_process(script_command("serve", f"--export_dir={tmp_path / 'export'}")) as client:
+        assert names["play"](env, client.url) == steps
 
 
 def test_the_callback_reaches_a_local_mlflow_store(tmp_path):

@@ -188,7 +188,7 @@ def test_a_torso_with_dropout_is_announced_and_a_changed_torso_is_refused(tmp_pa
     assert saved_steps(tmp_path) == [40, 64]
 
 
-@pytest.mark.parametrize("algo", ["dqn", pytest.param("sac", marks=pytest.mark.long)])
+@pytest.mark.parametrize("algo", ["dqn", "sac"])
 @pytest.mark.long
 def test_a_total_that_cuts_through_a_step_of_three_environments_goes_on_exactly(tmp_path, algo):
     def train(folder, env_steps):

@@ -111,7 +111,7 @@ def test_several_seeds_have_a_report_and_an_estimate(tmp_path, command):
     scores = json.loads(lines[-1])
     assert scores["estimated_return"] == pytest.approx(10, abs=0.3)
     assert command("report", tmp_path / "runs", f"--out={tmp_path / 'report.html'}").error is None
-    assert "1, 2" in (tmp_path / "report.html").read_text()
+    assert "<td>seed</td><td>1, 2</td>" in (tmp_path / "report.html").read_text()
 
 
 @pytest.mark.parametrize(
