@@ -12,46 +12,34 @@ import gymnasium
 import numpy as np
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.noise import NormalActionNoise
 
 from benchmarks.speed import frames
 
 
 class Metrics(BaseCallback):
-    """Logs and evaluates between rounds, from the first update on."""
+    """Logs between rounds, from the first update on."""
 
     def __init__(self, file, job):
         super().__init__()
         self._file = file
-        self._job = job
+        self._period = job["log_every_steps"]
         self._previous_steps = 0
-        if job["eval_every_steps"]:
-            # One environment an episode, so that the peer acts on a batch as we do.
-            self._eval_env = make_vec_env(job["env"], job["eval_episodes"], seed=job["seed"] + 1000)
 
     def _on_step(self):
         return True
 
     def _on_rollout_start(self):
-        if self.model._n_updates:
-            if self._is_due(self._job["log_every_steps"]):
-                self._write(kind="train")
-            if self._is_due(self._job["eval_every_steps"]):
-                mean, _ = evaluate_policy(self.model, self._eval_env, self._job["eval_episodes"])
-                self._write(kind="eval", return_mean=float(mean))
-        self._previous_steps = self.model.num_timesteps
-
-    def _on_training_end(self):
-        self._on_rollout_start()
-
-    def _is_due(self, period):
-        return period and self.model.num_timesteps // period > self._previous_steps // period
-
-    def _write(self, **line):
-        line.update(env_steps=self.model.num_timesteps, updates=self.model._n_updates, time=time.time())
-        print(json.dumps(line), file=self._file, flush=True)
+        steps, period = self.model.num_timesteps, self._period
+        if self.model._n_updates and steps // period > self._previous_steps // period:
+            line = {
+                "kind": "train",
+                "env_steps": steps,
+                "updates": self.model._n_updates,
+                "time": time.time(),
+            }
+            print(json.dumps(line), file=self._file, flush=True)
+        self._previous_steps = steps
 
 
 def load_sb3(job, options):
@@ -61,7 +49,7 @@ def load_sb3(job, options):
     # Two switches that make it faster and leave the algorithm as it is.
     torch.distributions.Distribution.set_default_validate_args(False)
     options["policy_kwargs"]["optimizer_kwargs"] = {"fused": True}
-    if job["algo"] == "dqn" and not job["clip_gradients"]:
+    if job["algo"] == "dqn":
         # Its DQN has no switch for this, and would pay for a norm that the other sides do not take.
         torch.nn.utils.clip_grad_norm_ = lambda *args, **kwargs: None
     if job["env"] == "frames":

@@ -6,7 +6,7 @@ Parts:
   defaults   DQN with the default network and options, beside the peers' plain one
   bare       whole runs that get only an environment and a number of steps
   native     small SAC and TD3 beside RLtools, which is written in C++
-  solved     time from the start of the process until an evaluation passes, on five seeds
+  solved     seconds from the start of the process to the aim, on six tasks of the suite
   replay     prioritised against uniform replay, and 1M stored steps against 100k
   step       the Estimator's step as a prebuilt callable, against the stock session.run
   overlap    train.overlap on two cores, against collecting and learning in turn
@@ -31,8 +31,8 @@ from pathlib import Path
 from typing import Any, Callable, Dict, Iterator, List, Tuple
 
 from benchmarks import RESULTS, ROOT
-from benchmarks.speed import work
-from benchmarks.speed.tables import SIDES, tables
+from benchmarks.speed import solving, work, zoo
+from benchmarks.speed.tables import PEERS, SIDES, tables
 from benchmarks.speed.timing import (
     Command,
     RunError,
@@ -40,12 +40,10 @@ from benchmarks.speed.timing import (
     peer_command,
     seconds_of,
     steady_speed,
-    time_to_solved,
     whole_run,
 )
 
 FORMAT_VERSION = 1
-SOLVED_SEEDS = 5
 PACKAGES = {
     "ours": ["tensorflow", "numpy", "gym"],
     "sb3": ["stable-baselines3", "torch", "gymnasium"],
@@ -82,16 +80,6 @@ def _time_ours(options: Options, settings: work.Settings, preset, seed: int):
     command = our_command({**settings, "train.threads": 1, "seed": seed}, preset)
     cores = _two_cores() if "train.overlap" in settings else [options.core]
     return steady_speed(command, cores, options.seconds)
-
-
-def _time_task(options: Options, side: str, preset: str, seed: int):
-    task = work.TASKS[preset]
-    if side == "ours":
-        command = our_command({**work.our_task(task), "train.threads": 1, "seed": seed}, preset)
-    else:
-        job = {**work.peer_task(task), "side": side, "threads": 1, "seed": seed}
-        command = peer_command(_python(options, side), job)
-    return time_to_solved(command, [options.core], task.pass_mark)
 
 
 def one_core(options: Options) -> Rows:
@@ -146,8 +134,11 @@ def native(options: Options) -> Rows:
 
 
 def solved(options: Options) -> Rows:
-    for preset in work.TASKS:
-        yield preset, {side: (side, partial(_time_task, options, side, preset)) for side in SIDES}
+    for name in zoo.TASKS:
+        variants: Variants = {"ours": ("ours", partial(solving.ours, name, [options.core]))}
+        for side in PEERS:
+            variants[side] = side, solving.Peer(name, side, options.peers_python, [options.core])
+        yield name, variants
 
 
 def _pairs(options: Options, base: work.Settings, pairs: Dict[str, Dict[str, work.Settings]]) -> Rows:
@@ -222,8 +213,7 @@ def measure_row(options: Options, part: str, name: str, variants: Variants) -> D
         for label, (side, _) in variants.items()
     }
     # The variants take turns, so that a drift in the machine's speed touches them alike.
-    count = SOLVED_SEEDS if part == "solved" else options.repeats
-    for seed in range(options.first_seed, options.first_seed + count):
+    for seed in range(options.first_seed, options.first_seed + options.repeats):
         for label, (_, measure) in variants.items():
             figures = {
                 key: round(value, 3) if isinstance(value, float) else value
@@ -257,7 +247,7 @@ def merge(path: Path, part: str, name: str, results: Dict[str, Any]) -> None:
 
 def parse_options() -> Options:
     pairs = [*work.REPLAY_PAIRS, *work.STEP_PAIRS, *work.OVERLAP_PAIRS, *work.ACTION_PAIRS]
-    rows = [*work.ROWS, "dqn_default", *work.BARE_RUNS, *work.NATIVE_ROWS, *work.TASKS, *pairs]
+    rows = [*work.ROWS, "dqn_default", *work.BARE_RUNS, *work.NATIVE_ROWS, *zoo.TASKS, *pairs]
     rows += [*work.MEMORY_PRESETS, "float32"]
     cores = sorted(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)

@@ -1,6 +1,7 @@
 """The results file as Markdown tables. A cell is a median, with the range of the runs in brackets."""
 
-from statistics import median
+from math import exp, log
+from statistics import mean, median
 from typing import Any, Dict, Iterator, List, Optional
 
 from benchmarks.speed.work import (
@@ -13,9 +14,9 @@ from benchmarks.speed.work import (
     REPLAY_PAIRS,
     ROWS,
     STEP_PAIRS,
-    TASKS,
     Row,
 )
+from benchmarks.speed.zoo import TASKS
 
 SIDES = {"ours": "rl_estimator", "sb3": "SB3", "sbx": "SBX"}
 PEERS = ["sb3", "sbx"]
@@ -147,28 +148,27 @@ def _native(parts: Parts) -> str:
     return _table("Steps a second beside RLtools, and seconds before them, one core", header, rows)
 
 
-def _solved_median(entry: Entry) -> Optional[float]:
-    """A run that never passed counts as the slowest. With most runs unsolved there is no median."""
+def _seconds_by_seed(entry: Entry) -> str:
     if not entry:
-        return None
-    middle = median(run["seconds"] if run["solved"] else float("inf") for run in entry["runs"])
-    return middle if middle < float("inf") else None
+        return MISSING
+    seeds = " ".join(f"{run['seconds']:.1f}" if run["solved"] else "never" for run in entry["runs"])
+    recipe = entry["runs"][0].get("recipe")
+    return f"**{_median(entry, 'seconds'):.1f}** ({seeds})" + (f", {recipe}" if recipe else "")
 
 
 def _solved(parts: Parts) -> str:
-    rows = []
-    for preset in TASKS:
-        sides = parts.get("solved", {}).get(preset, {})
-        ours = _solved_median(sides.get("ours"))
-        for side in filter(sides.get, SIDES):
-            middle = _solved_median(sides[side])
-            seeds = [
-                f"{run['seconds']:.1f}" if run["solved"] else f"unsolved at {run['seconds']:.1f}"
-                for run in sides[side]["runs"]
-            ]
-            ratio = MISSING if side == "ours" else _ratio(middle, ours)
-            rows.append([preset, SIDES[side], f"{middle:.1f}" if middle else "none", ", ".join(seeds), ratio])
-    return _table("Seconds to solved", ["Task", "Trainer", "Median", "By seed", "Times ours"], rows)
+    rows, medians = [], []
+    for name in TASKS:
+        sides = [parts.get("solved", {}).get(name, {}).get(side) for side in SIDES]
+        medians.append([_median(entry, "seconds") for entry in sides])
+        ours, *peers = medians[-1]
+        rows.append([name, *map(_seconds_by_seed, sides), *(_ratio(peer, ours, ".1f") for peer in peers)])
+    if all(map(all, medians)):
+        ours, *peers = means = [exp(mean(map(log, column))) for column in zip(*medians)]
+        ratios = [_ratio(peer, ours, ".1f") for peer in peers]
+        rows.append(["Geometric mean", *(f"**{seconds:.1f}**" for seconds in means), *ratios])
+    header = ["Task", *SIDES.values(), *(f"Sooner than {SIDES[peer]}" for peer in PEERS)]
+    return _table("Seconds to the aim, one core", header, rows)
 
 
 def _pairs(parts: Parts, part: str, pairs: Dict[str, Any], work: str) -> str:

@@ -68,21 +68,21 @@ def steady_speed(command: Command, cores: Sequence[int], seconds: float) -> Dict
     }
 
 
-def time_to_solved(command: Command, cores: Sequence[int], pass_mark: float) -> Dict[str, Any]:
-    """When an evaluation first passed; if none did, when the last one ended."""
+def time_to_solved(command: Command, cores: Sequence[int], aim: float, limit: float) -> Dict[str, Any]:
+    """When an evaluation first reached the aim. If none did within `limit`, the run counts as that long."""
 
     def is_solved(lines: List[Line]) -> bool:
-        return lines[-1]["kind"] == "eval" and lines[-1]["return_mean"] >= pass_mark
+        return any(line["kind"] == "eval" and line["return_mean"] >= aim for line in lines[-1:])
 
-    trace = _follow(command, cores, is_solved)
+    trace = _follow(command, cores, is_solved, limit)
+    solved = is_solved(trace.lines)
     evaluations = [line for line in trace.lines if line["kind"] == "eval"]
-    if not evaluations:
-        raise RunError("The run ended without an evaluation.")
+    best = max(evaluations, key=lambda line: line["return_mean"], default={})
     return {
-        "solved": is_solved(evaluations),
-        "seconds": evaluations[-1]["time"],
-        "env_steps": evaluations[-1]["env_steps"],
-        "return_mean": evaluations[-1]["return_mean"],
+        "solved": solved,
+        "seconds": best["time"] if solved else limit,
+        "env_steps": best.get("env_steps"),
+        "return_mean": best.get("return_mean"),
         "peak_mb": trace.peak_mb,
         "cpu_share": trace.cpu_share,
     }
@@ -112,7 +112,13 @@ def _learning(lines: List[Line]) -> List[Line]:
     return [line for line in lines if line["kind"] == "train" and line["updates"]]
 
 
-def _follow(command: Command, cores: Sequence[int], is_enough: Callable[[List[Line]], bool]) -> Trace:
+def _follow(
+    command: Command,
+    cores: Sequence[int],
+    is_enough: Callable[[List[Line]], bool],
+    limit: Optional[float] = None,
+) -> Trace:
+    """Without a `limit` in seconds, it is an error for the run to go on and on."""
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as log:
         folder = Path(scratch, "run")
         started = time.time()
@@ -126,11 +132,15 @@ def _follow(command: Command, cores: Sequence[int], is_enough: Callable[[List[Li
         lines: List[Line] = []
         enough = False
         try:
-            for line in _tail(folder / "metrics.jsonl", process.pid, started + TIMEOUT_SECONDS):
+            for line in _tail(folder / "metrics.jsonl", process.pid, started + (limit or TIMEOUT_SECONDS)):
                 lines.append({**line, "time": line["time"] - started})
                 enough = is_enough(lines)
                 if enough:
                     break
+        except TimeoutError:
+            if limit is None:
+                raise RunError(f"The run was stopped after {TIMEOUT_SECONDS} s.") from None
+            enough = True
         finally:
             os.kill(process.pid, signal.SIGTERM)
             _, status, usage = os.wait4(process.pid, 0)
@@ -158,4 +168,4 @@ def _tail(path: Path, pid: int, deadline: float):
         if has_ended:
             return
         time.sleep(0.1)
-    raise RunError(f"The run was stopped after {TIMEOUT_SECONDS} s.")
+    raise TimeoutError

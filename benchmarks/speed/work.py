@@ -12,7 +12,6 @@ DISCOUNT = 0.99
 EPSILON = 0.05  # Constant, because the peers skip the network on a random action.
 TARGET_RATE = 0.005
 NOISE_SCALE = 0.1
-EVAL_EPISODES = 20
 
 
 class Row(NamedTuple):
@@ -133,62 +132,6 @@ MEMORY_PRESETS = ["dqn_cartpole_lstm", "dqn_cartpole_gtrxl"]
 MEMORY_SETTINGS: Settings = {"train.log_every_steps": 250, "eval.every_steps": 0, "checkpoint.every_steps": 0}
 
 
-class Task(NamedTuple):
-    """A task to solve: with our preset of the same name, and with the Zoo's settings for the peers."""
-
-    pass_mark: float
-    eval_every_steps: int
-    zoo: Settings
-
-
-# The peers' values are those of hyperparams/dqn.yml and ddpg.yml in rl_zoo3 2.9.2.
-TASKS = {
-    "dqn_cartpole": Task(
-        pass_mark=475,
-        eval_every_steps=2048,
-        zoo={
-            "algo": "dqn",
-            "env": "CartPole-v1",
-            "env_steps": 50_000,
-            "hidden": [256, 256],
-            "noise_scale": None,
-            "options": {
-                "learning_rate": 2.3e-3,
-                "batch_size": 64,
-                "buffer_size": 100_000,
-                "learning_starts": 1000,
-                "gamma": 0.99,
-                "target_update_interval": 10,
-                "train_freq": 256,
-                "gradient_steps": 128,
-                "exploration_fraction": 0.16,
-                "exploration_final_eps": 0.04,
-            },
-        },
-    ),
-    "ddpg_pendulum_nstep": Task(
-        pass_mark=-200,
-        eval_every_steps=1000,
-        zoo={
-            "algo": "ddpg",
-            "env": "Pendulum-v1",
-            "env_steps": 20_000,
-            "hidden": [400, 300],
-            "noise_scale": 0.1,
-            "options": {
-                "learning_rate": 1e-3,
-                "batch_size": 256,
-                "buffer_size": 200_000,
-                "learning_starts": 10_000,
-                "gamma": 0.98,
-                "train_freq": 1,
-                "gradient_steps": 1,
-            },
-        },
-    ),
-}
-
-
 def _algorithm_settings(row: Row) -> Tuple[Settings, Settings]:
     """Our settings and the peers', side by side."""
     if row.algo == "ppo":  # Here SBX can clip gradients, so all sides do.
@@ -272,9 +215,7 @@ def peer_row(row: Row) -> Settings:
         "env_steps": ENDLESS,
         "hidden": row.hidden,
         "noise_scale": NOISE_SCALE if row.algo == "td3" else None,
-        "clip_gradients": False,  # SBX cannot clip.
         "log_every_steps": row.log_every_steps,
-        "eval_every_steps": 0,
         "options": {
             "gamma": DISCOUNT,
             "learning_rate": LEARNING_RATE,
@@ -294,21 +235,3 @@ def rltools_row(row: Row) -> Settings:
         options[f"{part}_HIDDEN_DIM"] = row.hidden[0]
         options[f"{part}_NUM_LAYERS"] = len(row.hidden) + 1
     return {"algo": row.algo, "env": row.env, "log_every_steps": row.log_every_steps, "options": options}
-
-
-def our_task(task: Task) -> Settings:
-    return {
-        "eval.every_steps": task.eval_every_steps,
-        "eval.episodes": EVAL_EPISODES,
-        "eval.num_envs": EVAL_EPISODES,
-    }
-
-
-def peer_task(task: Task) -> Settings:
-    return {
-        **task.zoo,
-        "clip_gradients": True,
-        "log_every_steps": 0,
-        "eval_every_steps": task.eval_every_steps,
-        "eval_episodes": EVAL_EPISODES,
-    }

@@ -5,6 +5,8 @@ A score, like a mask, is [N, `width`]: one for each combination, or else for eac
 
 from typing import Optional, Tuple
 
+import numpy as np
+
 from rl_estimator.compat import Tensor, tf
 from rl_estimator.ops import factors, losses
 from rl_estimator.specs import Actions
@@ -40,11 +42,9 @@ class Choices:
         scores = self.scores(utilities)
         if len(self.sizes) == 1:
             return value + (scores - tf.reduce_mean(scores, axis=1, keepdims=True))
-        if len(scores.shape) == 2:
-            return value / len(self.sizes) + self._centred(scores)
-        by_atom = self._centred(tf.reshape(tf.transpose(scores, [0, 2, 1]), [-1, self.width]))
-        centred = tf.transpose(tf.reshape(by_atom, [-1, int(scores.shape[2]), self.width]), [0, 2, 1])
-        return value / len(self.sizes) + centred
+        # Only the sum of the dimensions' means matters, and it costs less than a mean for each.
+        shares = np.repeat(1 / np.float32(self.sizes), self.sizes).reshape(-1, *[1] * (len(scores.shape) - 2))
+        return scores + (value - tf.reduce_sum(shares * scores, axis=1, keepdims=True)) / len(self.sizes)
 
     def best(self, scores: Tensor, mask: Optional[Tensor]) -> Tensor:
         """[N] for one choice, and else [N, choices]."""
@@ -70,9 +70,6 @@ class Choices:
             lambda x: tf.zeros_like(x) + tf.reduce_max(x, 1, keepdims=True), allowed, self.sizes
         )
         return scores - own + tf.reduce_sum(highest, axis=1, keepdims=True)
-
-    def _centred(self, scores: Tensor) -> Tensor:
-        return factors.each(lambda x: x - tf.reduce_mean(x, axis=1, keepdims=True), scores, self.sizes)
 
 
 def split_action(actions: Actions, action: Tensor) -> Tuple[Optional[Tensor], Optional[Tensor]]:
