@@ -219,11 +219,10 @@ class Agent:
         """From [B, any + T + n, D], the T rows to learn from and, for each, the row `steps_ahead` later."""
         steps, reach = int(batch["reward"].shape[1]), self.config.agent.n_step
         start = int(sequence.shape[1]) - steps - reach
-        shifted = [sequence[:, start + ahead : start + ahead + steps] for ahead in range(reach + 1)]
+        now = sequence[:, start : start + steps]
         if reach == 1:
-            return shifted[0], shifted[1]
-        choices = tf.unstack(tf.one_hot(batch["steps_ahead"], reach + 1)[:, :, None], axis=3)
-        return shifted[0], tf.add_n([rows * chosen for rows, chosen in zip(shifted[1:], choices[1:])])
+            return now, sequence[:, start + 1 : start + 1 + steps]
+        return now, tf.gather(sequence, start + tf.range(steps) + batch["steps_ahead"], batch_dims=1)
 
     @staticmethod
     def _priorities(errors: Tensor, valid: Optional[Tensor], steps: int) -> Tensor:

@@ -4,7 +4,7 @@ A core's `unroll(x[B, T, D], is_first[B, T], state[B, S])` gives `y[B, T, width]
 are the initial state, and `is_first` returns to it before that step. Acting is T = 1.
 """
 
-from typing import Any, List, Tuple
+from typing import Any, Tuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from rl_estimator.compat import Tensor, tf
 from rl_estimator.config.schema import NetworkConfig
 from rl_estimator.networks.layers import Dense
 from rl_estimator.networks.weights import Weights, constant
+from rl_estimator.ops.recurrence import Parts, advance, recur
 
 
 def _orthogonal(random: np.random.Generator, shape: Any) -> np.ndarray:
@@ -39,25 +40,20 @@ class _Recurrent:
     def unroll(self, x: Tensor, is_first: Tensor, state: Tensor) -> Tuple[Tensor, Tensor]:
         _, steps, inputs = x.shape.as_list()
         keep = 1 - tf.cast(is_first, tf.float32)
-        constants = self._constants()  # Read once, outside the loop over time.
-
-        def step(parts: List[Tensor], given: Tuple[Tensor, Tensor]) -> List[Tensor]:
-            return self._step(given[0], [part * given[1] for part in parts], *constants)
-
+        weights = tf.convert_to_tensor(self._kernel), self._recurrent_bias()
         # The parts stay apart inside the loop, where XLA would join them one number at a time.
         parts = tf.split(state, self.parts, axis=1)
         if steps == 1:
-            parts = step(parts, (self._input(tf.reshape(x, [-1, inputs])), keep))
+            parts = advance(self._step, self._input(tf.reshape(x, [-1, inputs])), keep, *weights, parts)
             return parts[0][:, None], tf.concat(parts, axis=1)
         projected = self._input(tf.reshape(tf.transpose(x, [1, 0, 2]), [-1, inputs]))
-        by_step = tf.reshape(projected, [steps, -1, self.gates * self.width]), tf.transpose(keep)[:, :, None]
-        history = tf.scan(step, by_step, parts, parallel_iterations=1)
+        history = recur(self._step, projected, tf.transpose(keep)[:, :, None], *weights, parts)
         return tf.transpose(history[0], [1, 0, 2]), tf.concat([part[-1] for part in history], axis=1)
 
-    def _constants(self) -> Tuple[Tensor, ...]:
-        return (tf.convert_to_tensor(self._kernel),)
+    def _recurrent_bias(self) -> Tensor:
+        return tf.zeros([self.gates * self.width])
 
-    def _step(self, projected: Tensor, parts: List[Tensor], *constants: Tensor) -> List[Tensor]:
+    def _step(self, projected: Parts, recurrent: Parts, parts: Parts) -> Parts:
         raise NotImplementedError
 
 
@@ -67,10 +63,9 @@ class Lstm(_Recurrent):
     gates = 4
     parts = 2
 
-    def _step(self, projected: Tensor, parts: List[Tensor], *constants: Tensor) -> List[Tensor]:
-        output, cell = parts
-        write, forget, candidate, read = tf.split(projected + tf.matmul(output, constants[0]), 4, axis=1)
-        cell = tf.sigmoid(forget + 1) * cell + tf.sigmoid(write) * tf.tanh(candidate)
+    def _step(self, projected: Parts, recurrent: Parts, parts: Parts) -> Parts:
+        write, forget, candidate, read = map(tf.add, projected, recurrent)
+        cell = tf.sigmoid(forget + 1) * parts[1] + tf.sigmoid(write) * tf.tanh(candidate)
         return [tf.sigmoid(read) * tf.tanh(cell), cell]
 
 
@@ -84,11 +79,11 @@ class Gru(_Recurrent):
         super().__init__(weights, network, inputs)
         self._bias = weights.new("recurrent_bias", [self.width], constant(0.0))
 
-    def _constants(self) -> Tuple[Tensor, ...]:
-        return (*super()._constants(), tf.convert_to_tensor(self._bias))
+    def _recurrent_bias(self) -> Tensor:
+        """The candidate's alone, since the input's bias serves the other gates."""
+        return tf.pad(self._bias, [[2 * self.width, 0]])
 
-    def _step(self, projected: Tensor, parts: List[Tensor], *constants: Tensor) -> List[Tensor]:
-        reset_x, update_x, candidate_x = tf.split(projected, 3, axis=1)
-        reset_h, update_h, candidate_h = tf.split(tf.matmul(parts[0], constants[0]), 3, axis=1)
-        candidate = tf.tanh(candidate_x + tf.sigmoid(reset_x + reset_h) * (candidate_h + constants[1]))
-        return [candidate + tf.sigmoid(update_x + update_h) * (parts[0] - candidate)]
+    def _step(self, projected: Parts, recurrent: Parts, parts: Parts) -> Parts:
+        reset, update = (tf.sigmoid(x + h) for x, h in zip(projected[:2], recurrent))
+        candidate = tf.tanh(projected[2] + reset * recurrent[2])
+        return [candidate + update * (parts[0] - candidate)]

@@ -25,8 +25,8 @@ class Gate:
         self._bias = weights.new("bias", [width], constant(bias))
 
     def __call__(self, x: Tensor, y: Tensor) -> Tensor:
-        reset_y, update_y, candidate_y = tf.split(self._from_y(y), 3, axis=1)
-        reset_x, update_x = tf.split(self._from_x(x), 2, axis=1)
+        reset_y, update_y, candidate_y = self._from_y.apart(y, 3)
+        reset_x, update_x = self._from_x.apart(x, 2)
         candidate = tf.tanh(candidate_y + self._from_reset(tf.sigmoid(reset_y + reset_x) * x))
         return x + tf.sigmoid(update_y + update_x - self._bias) * (candidate - x)
 
@@ -72,10 +72,10 @@ class _Attention:
         own_columns = np.repeat(np.eye(heads, dtype=np.float32), self._width // heads, axis=1)[:, None]
         keys = tf.reshape(self._distance(codes) * own_columns, [heads * span, self._width])
         scores = tf.reshape(tf.matmul(query, keys, transpose_b=True), [-1, steps, heads, span])
-        # Row t must move t places right. Padding the rows and rereading them one shorter does that.
-        padded = tf.pad(tf.transpose(scores, [0, 2, 1, 3]), [[0, 0], [0, 0], [0, 0], [0, steps]])
-        flat = tf.reshape(padded, [-1, steps * (span + steps)])[:, : steps * (span + steps - 1)]
-        return tf.reshape(flat, [-1, heads, steps, span + steps - 1])
+        # Row t must move t places right. XLA would do any reindexing again for each pass of the softmax.
+        shifts = np.stack([np.eye(span, span + steps - 1, t, np.float32) for t in range(steps)])
+        shifted = tf.matmul(tf.reshape(tf.transpose(scores, [1, 0, 2, 3]), [steps, -1, span]), shifts)
+        return tf.transpose(tf.reshape(shifted, [steps, -1, heads, span + steps - 1]), [1, 2, 0, 3])
 
 
 class _Block:
@@ -112,10 +112,10 @@ class Gtrxl:
         memory, width = self._memory, self.width
         filled, *memories = tf.split(state, [memory] + [memory * width] * len(self._blocks), axis=1)
         # Steps are numbered by episode: 0 for the one in memory, and -1 for an empty slot.
-        episode = tf.matmul(tf.cast(is_first, tf.float32), np.triu(np.ones((steps, steps), np.float32)))
-        same_episode = (
-            tf.abs(episode[:, :, None] - tf.concat([filled - 1, episode], axis=1)[:, None, :]) < 0.5
-        )
+        counting = np.triu(np.ones((memory + steps, memory + steps), np.float32))
+        counting[:memory] = np.eye(memory, memory + steps)
+        episode = tf.matmul(tf.concat([filled - 1, tf.cast(is_first, tf.float32)], axis=1), counting)
+        same_episode = tf.abs(episode[:, memory:, None] - episode[:, None, :]) < 0.5
         distance = memory + np.arange(steps)[:, None] - np.arange(memory + steps)
         visible = tf.cast(same_episode, tf.float32) * ((distance >= 0) & (distance <= memory)).astype(
             np.float32

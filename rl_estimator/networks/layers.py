@@ -56,6 +56,12 @@ class Dense:
         y = matmul(x, kernel)
         return y if bias is None else tf.nn.bias_add(y, bias)
 
+    def apart(self, x: Tensor, pieces: int) -> List[Tensor]:
+        """The output in equal pieces, without bias or noise. Their gradients then need no joining."""
+        if x.shape.as_list()[0] is None:  # In acting, where one call costs less than several.
+            return tf.split(matmul(x, self._kernel), pieces, axis=1)
+        return [matmul(x, kernel) for kernel in tf.split(self._kernel, pieces, axis=1)]
+
 
 class LayerNorm:
     def __init__(self, weights: Weights, width: int) -> None:

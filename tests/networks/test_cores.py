@@ -44,6 +44,20 @@ class Core:
         state = np.zeros((len(x), self.size)) if state is None else state
         return self._session.run(outputs, dict(zip(inputs, (x, is_first, state))))
 
+    def gradients(self, piece):
+        """Of a random sum of the outputs and the last state, unrolled `piece` steps at a time."""
+        random = np.random.default_rng(2)
+        with self._session.graph.as_default():
+            x, first = (tf.constant(v, tf.float32) for v in (X, random.uniform(0, 1, (BATCH, self.size))))
+            outputs, state = [], first
+            for start in range(0, STEPS, piece):
+                part = np.s_[:, start : start + piece]
+                y, state = self._core.unroll(x[part], tf.constant(RESETS[part]), state)
+                outputs.append(y)
+            results = [tf.concat(outputs, axis=1), state]
+            upstream = [tf.constant(random.normal(size=y.shape.as_list()), tf.float32) for y in results]
+            return self._session.run(tf.gradients(results, [x, first, *tf.trainable_variables()], upstream))
+
     def step_through(self, x, is_first, state=None):
         outputs = []
         for time in range(x.shape[1]):
@@ -65,6 +79,14 @@ def test_one_unroll_equals_single_steps_past_the_memorys_length(core, is_first):
         assert_close(whole[0], stepped[0])
         assert_close(whole[1], stepped[1])
         state = whole[1]
+
+
+@pytest.mark.parametrize("kind", ["lstm", "gru"])
+def test_an_unrolls_own_gradient_is_the_stock_one_of_single_steps(kind):
+    core = Core(kind)
+    for found, expected in zip(core.gradients(STEPS), core.gradients(1)):
+        assert np.abs(expected).max() > 0.01
+        assert_close(found, expected, 1e-4)
 
 
 def test_an_input_changes_later_outputs_and_no_earlier_one(core):
