@@ -35,7 +35,7 @@ check: setup
 
 # Our side is the core install, as the peers' is: gym and TensorFlow import some extras at every start.
 bench: setup-peers setup-rltools
-	@$(ENVIRONMENTS) project .venv-bench --tensorflow=$(TF) --bare
+	@$(ENVIRONMENTS) project .venv-bench --tensorflow=$(TF) --bare --extras=box2d
 	.venv-bench/bin/python -m benchmarks.speed.run $(ARGS)
 
 suite:

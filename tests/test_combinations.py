@@ -179,8 +179,14 @@ def name_of(case):
     return "-".join(str(value) for value in case.values())
 
 
+def pytest_generate_tests(metafunc):
+    if "case" in metafunc.fixturenames:
+        is_wanted = metafunc.config.option.markexpr != "not long"  # Finding the cases takes seconds.
+        cases = [*covering_cases(AXES), *covering_cases(LOG_AXES)] if is_wanted else [{}]
+        metafunc.parametrize("case", cases, ids=name_of)
+
+
 @pytest.mark.long
-@pytest.mark.parametrize("case", [*covering_cases(AXES), *covering_cases(LOG_AXES)], ids=name_of)
 def test_a_combination_resumes_exactly_and_exports_its_policy(case, tmp_path):
     if case["algo"] in LOG_ACTIONS:
         record_log(case, tmp_path)

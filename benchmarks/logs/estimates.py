@@ -17,9 +17,10 @@ import numpy as np
 import rl_estimator as rle
 from benchmarks import RESULTS
 from benchmarks.logs.making import TASKS
-from benchmarks.logs.run import LOGS, settings_for
+from benchmarks.logs.run import settings_for
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+SEEDS, TUNING_SEED = (21, 22, 23), 101  # Each makes a log of its own, and the policies.
 DISCOUNT = 0.99
 # For each log: the steps of the run in the environment, and those between the checkpoints that are taken.
 ONLINE = {"inventory_1_noisy": (12_000, 3000), "cartpole": (6000, 600), "inventory_5_noisy": (0, 1)}
@@ -38,7 +39,7 @@ def clone_of_rule(log: Path, days_of_cover: float, folder: Path) -> Dict[str, An
     return {"agent.algo": "bc", "data.files": [path], "data.updates": 5000}
 
 
-def policies(name: str, logs: Path, folder: Path, seed: int) -> Iterator[Tuple[str, rle.Experiment, Any]]:
+def policies(name: str, folder: Path, seed: int) -> Iterator[Tuple[str, rle.Experiment, Any]]:
     (total, every), common = ONLINE[name], {"seed": seed, "agent.discount": DISCOUNT, "eval.every_steps": 0}
     if total:
         saving = {"checkpoint.every_steps": every, "checkpoint.keep": 100, "checkpoint.save_replay": False}
@@ -46,7 +47,7 @@ def policies(name: str, logs: Path, folder: Path, seed: int) -> Iterator[Tuple[s
         run = rle.Experiment(settings, folder / "online")
         run.train()
         yield from ((f"online, step {step:,}", run, step) for step in range(every, total + 1, every))
-    on_log = settings_for(name, logs)
+    on_log = settings_for(name, folder, seed)
     others = {f"{algo} on the log": {"agent.algo": algo} for algo in ON_THE_LOG.get(name, [])}
     for days in DAYS_OF_COVER.get(name, []):
         others[f"{days} days of cover"] = clone_of_rule(on_log["data"]["files"][0], days, folder)
@@ -56,11 +57,11 @@ def policies(name: str, logs: Path, folder: Path, seed: int) -> Iterator[Tuple[s
         yield label, run, "latest"
 
 
-def measure(name: str, logs: Path, seed: int) -> Dict[str, Any]:
-    data, rows = settings_for(name, logs)["data"], []
-    paths = data.pop("files")
+def measure(name: str, seed: int) -> Dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
-        for label, run, step in policies(name, logs, Path(folder), seed):
+        data, rows = settings_for(name, Path(folder), seed)["data"], []
+        paths = data.pop("files")
+        for label, run, step in policies(name, Path(folder), seed):
             found = run.evaluate(checkpoint=step, data=paths, overrides={"data": data}, estimate=True)
             rows.append(
                 {
@@ -73,17 +74,17 @@ def measure(name: str, logs: Path, seed: int) -> Dict[str, Any]:
                 }
             )
             print(name, json.dumps(rows[-1]), flush=True)
-    return {"format_version": FORMAT_VERSION, "logged": found["logged_return"], "policies": rows}
+    return {"seed": seed, "logged": found["logged_return"], "policies": rows}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("tasks", nargs="*", metavar="TASK", help=" ".join(ONLINE))
-    parser.add_argument("--logs", type=Path, default=LOGS)
-    parser.add_argument("--tune", action="store_true", help="other policies; writes nothing")
+    parser.add_argument("--tune", action="store_true", help="another seed; writes nothing")
     options = parser.parse_args()
     for task in options.tasks or ONLINE:
-        result = measure(task, options.logs, 101 if options.tune else 2)
+        runs = [measure(task, seed) for seed in ([TUNING_SEED] if options.tune else SEEDS)]
         if not options.tune:
-            (RESULTS / "logs_estimates").mkdir(exist_ok=True)
-            (RESULTS / "logs_estimates" / f"{task}.json").write_text(json.dumps(result) + "\n")
+            path = RESULTS / "logs_estimates" / f"{task}.json"
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(json.dumps({"format_version": FORMAT_VERSION, "runs": runs}) + "\n")

@@ -11,7 +11,7 @@ import rl_estimator as rle
 from rl_estimator.envs.applied import Inventory, base_stock
 
 STEPS = 30_000
-_LOGGING_SEED = 7
+LOGGING_SEED = 7
 
 
 class LogTask(NamedTuple):
@@ -37,13 +37,13 @@ TASKS = {
 }
 
 
-def log_of(name: str, folder: Path) -> Dict[str, Any]:
+def log_of(name: str, folder: Path, seed: int = LOGGING_SEED) -> Dict[str, Any]:
     """The settings that read this task's log, which is written if it is not there."""
     task = TASKS[name]
     path = folder / (f"{name}.csv" if task.half_trained_at is None else f"{name}.npz")
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
-        (_write_table if task.half_trained_at is None else _write_episodes)(task, path)
+        (_write_table if task.half_trained_at is None else _write_episodes)(task, path, seed)
     if path.suffix == ".npz":
         return {"files": [path]}
     with path.open() as file:
@@ -52,9 +52,9 @@ def log_of(name: str, folder: Path) -> Dict[str, Any]:
     return {"files": [path], **columns}
 
 
-def _write_table(task: LogTask, path: Path) -> None:
-    env, random, rows = Inventory(**task.env["kwargs"]), np.random.default_rng(_LOGGING_SEED), []
-    env.action_space.seed(_LOGGING_SEED)
+def _write_table(task: LogTask, path: Path, seed: int) -> None:
+    env, random, rows = Inventory(**task.env["kwargs"]), np.random.default_rng(seed), []
+    env.action_space.seed(seed)
     for episode in range(STEPS // 60):
         observation = env.reset(seed=int(random.integers(2**31)))[0]
         for day in range(61):
@@ -71,16 +71,16 @@ def _write_table(task: LogTask, path: Path) -> None:
         csv.writer(file).writerows([["episode", "reward", *names], *rows])
 
 
-def _write_episodes(task: LogTask, path: Path) -> None:
+def _write_episodes(task: LogTask, path: Path, seed: int) -> None:
     from rl_estimator.envs.registries import import_gym
 
     stopping = {"train.stop_at_return": task.half_trained_at, "eval.every_steps": task.budget // 50}
-    settings = {"env": task.env, "seed": _LOGGING_SEED, "train.env_steps": task.budget, "eval.episodes": 5}
+    settings = {"env": task.env, "seed": seed, "train.env_steps": task.budget, "eval.episodes": 5}
     with tempfile.TemporaryDirectory() as folder:
         run = rle.Experiment({**settings, **stopping}, folder)
         run.train()
         policy = run.policy()
-    env, random = import_gym().make(task.env["id"]), np.random.default_rng(_LOGGING_SEED)
+    env, random = import_gym().make(task.env["id"]), np.random.default_rng(seed)
     arrays: Dict[str, Any] = {
         key: [] for key in ("observation", "action", "reward", "episode_lengths", "terminated")
     }

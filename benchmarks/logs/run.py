@@ -13,7 +13,7 @@ from typing import Any, Dict
 
 import rl_estimator as rle
 from benchmarks import RESULTS, ROOT
-from benchmarks.logs.making import TASKS, log_of
+from benchmarks.logs.making import LOGGING_SEED, TASKS, log_of
 from benchmarks.scored_run import FIRST_TUNING_SEED, TUNING_EPISODES_SEED
 from benchmarks.suite.tasks import EPISODES, EPISODES_SEED, SEEDS
 from rl_estimator.config.loading import parse_assignments
@@ -24,9 +24,9 @@ FORMAT_VERSION = 1
 LOGS = ROOT / "runs" / "logs"
 
 
-def settings_for(name: str, folder: Path) -> Dict[str, Any]:
+def settings_for(name: str, folder: Path, logging_seed: int = LOGGING_SEED) -> Dict[str, Any]:
     """The environment gives only the spaces. No checkpoint is chosen in it."""
-    return {"env": TASKS[name].env, "data": log_of(name, folder), "eval.every_steps": 0}
+    return {"env": TASKS[name].env, "data": log_of(name, folder, logging_seed), "eval.every_steps": 0}
 
 
 def run_seed(name: str, settings: Dict[str, Any], seed: int, tune: bool) -> Dict[str, Any]:

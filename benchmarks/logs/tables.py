@@ -2,7 +2,7 @@
 
 import json
 import statistics
-from typing import Any, Dict, List
+from typing import Any, Callable, Dict, List
 
 import numpy as np
 
@@ -40,10 +40,39 @@ def _peer(name: str, result: Result) -> List[str]:
     return [f"`{name}`", chosen, *scores, "; ".join(f"{key} {number(_median(x))}" for key, x in runs.items())]
 
 
-def _estimates(name: str, result: Result) -> str:
-    policies = sorted(result["policies"], key=lambda policy: policy["true"])
+def _errors(policies: List[Result]) -> np.ndarray:
+    """As shares of the span of the true values."""
     true, estimated = (np.array([policy[key] for policy in policies]) for key in ("true", "estimate"))
-    errors = np.abs(estimated - true) / np.ptp(true)
+    return np.abs(estimated - true) / np.ptp(true)
+
+
+def _rank_correlation(policies: List[Result]) -> float:
+    ranks = [np.argsort([policy[key] for policy in policies]).argsort() for key in ("true", "estimate")]
+    return np.corrcoef(ranks)[0, 1]
+
+
+def _accuracy(name: str, result: Result) -> List[str]:
+    def cell(measure: Callable[[List[Result]], float], style: str) -> str:
+        values = [measure(run["policies"]) for run in result["runs"]]
+        return f"**{statistics.median(values):{style}}** ({', '.join(format(x, style) for x in values)})"
+
+    def is_flagged(policies: List[Result]) -> np.ndarray:
+        return np.array([policy["is_flagged"] for policy in policies])
+
+    count = len(result["runs"][0]["policies"])
+    return [
+        f"`{name}`",
+        str(count),
+        cell(lambda policies: is_flagged(policies).sum(), ".0f"),
+        cell(lambda policies: _errors(policies).max(), ".0%"),
+        cell(lambda policies: _errors(policies)[~is_flagged(policies)].max(initial=0), ".0%"),
+        cell(_rank_correlation, ".2f") if count >= 10 else "",
+    ]
+
+
+def _by_policy(name: str, result: Result) -> str:
+    run = result["runs"][0]
+    policies = sorted(run["policies"], key=lambda policy: policy["true"])
     rows = (
         [
             policy["policy"],
@@ -53,15 +82,17 @@ def _estimates(name: str, result: Result) -> str:
             f"{error:.0%}",
             "cannot be trusted" * policy["is_flagged"],
         ]
-        for policy, error in zip(policies, errors)
+        for policy, error in zip(policies, _errors(policies))
     )
     table = markdown(["Policy", "True", "Estimate", "95% interval", "Error", "It says"], rows)
-    is_trusted = np.array([not policy["is_flagged"] for policy in policies])
-    summary = f"`{name}` has a discounted return of {number(result['logged'])}."
-    if is_trusted.sum() >= 5:
-        correlation = np.corrcoef([x[is_trusted].argsort().argsort() for x in (true, estimated)])[0, 1]
-        summary += f" The policies that are not flagged have a rank correlation of {correlation:.2f}."
-    return f"{summary}\n\n{table}"
+    return f"On the first seed, `{name}` has a discounted return of {number(run['logged'])}.\n\n{table}"
+
+
+def _estimates() -> str:
+    results = _results("logs_estimates").items()
+    header = ["Log", "Policies", "Flagged", "Largest error", "Of those not flagged", "Rank correlation"]
+    summary = markdown(header, (_accuracy(*item) for item in results))
+    return "\n\n".join([summary, *(_by_policy(*item) for item in results)])
 
 
 def tables() -> Dict[str, str]:
@@ -82,5 +113,5 @@ def tables() -> Dict[str, str]:
                 for run in json.loads((RESULTS / "logs_loading.json").read_text())["runs"]
             ),
         ),
-        "estimates": "\n\n".join(_estimates(*item) for item in _results("logs_estimates").items()),
+        "estimates": _estimates(),
     }

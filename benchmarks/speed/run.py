@@ -8,10 +8,10 @@ Parts:
   native     small SAC and TD3 beside RLtools, which is written in C++
   solved     seconds from the start of the process to the aim, on six tasks of the suite
   replay     prioritised against uniform replay, and 1M stored steps against 100k
-  step       the Estimator's step as a prebuilt callable, against the stock session.run
+  tricks     what each speed trick buys
   overlap    train.overlap on two cores, against collecting and learning in turn
   actions    the default agent on 20 action dimensions of 10 choices, against 2
-  memory     the LSTM and GTrXL presets
+  memory     the LSTM and GTrXL presets, against release 0.1.0 from this clone's history
   matmul     the matrix-multiply rate of one core
 
 Each finished row replaces its old figures in the results file. The others stay.
@@ -25,6 +25,7 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from functools import lru_cache, partial
 from pathlib import Path
@@ -95,7 +96,7 @@ def two_cores(options: Options) -> Rows:
     if len(cores) < 2:
         print("Skipping two_cores: this process may use only one.", file=sys.stderr)
         return
-    choices = [("ours", 1), ("ours", 2), ("sb3", 1), ("sb3", 2), ("sbx", 2)]  # JAX has no setting.
+    choices = [("ours", 1), ("ours", 2), ("sb3", 2), ("sbx", 2)]  # JAX has no setting.
     for name, row in work.ROWS.items():
         variants: Variants = {
             f"{side}/{threads}": (side, partial(_time_row, options, side, row, cores, threads))
@@ -154,8 +155,15 @@ def replay(options: Options) -> Rows:
     return _pairs(options, work.our_row(work.ROWS["dqn_small"]), work.REPLAY_PAIRS)
 
 
-def step(options: Options) -> Rows:
-    return _pairs(options, work.our_row(work.ROWS["dqn_single"]), work.STEP_PAIRS)
+def tricks(options: Options) -> Rows:
+    def measure(row: work.Row, switch: str, seed: int) -> Dict[str, Any]:
+        settings = {**work.our_row(row), "train.threads": 1, "seed": seed}
+        command = our_command(settings, None, ["-m", "benchmarks.speed.without", switch])
+        return steady_speed(command, [options.core], options.seconds)
+
+    for name, trick in work.TRICKS.items():
+        switches = {"with": "none", "without": trick.switch}
+        yield name, {key: ("ours", partial(measure, work.ROWS[trick.row], x)) for key, x in switches.items()}
 
 
 def overlap(options: Options) -> Rows:
@@ -167,8 +175,18 @@ def actions(options: Options) -> Rows:
 
 
 def memory(options: Options) -> Rows:
-    for preset in work.MEMORY_PRESETS:
-        yield preset, {"ours": ("ours", partial(_time_ours, options, work.MEMORY_SETTINGS, preset))}
+    with tempfile.TemporaryDirectory() as old:
+        archive = subprocess.check_output(["git", "archive", work.RELEASE_0_1_0], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", old], input=archive, check=True)
+
+        def released(preset: str, seed: int) -> Dict[str, Any]:
+            settings = {**work.MEMORY_SETTINGS, "train.threads": 1, "seed": seed}
+            command = our_command(settings, preset, [f"{old}/scripts/train.py"])
+            return steady_speed(command, [options.core], options.seconds)
+
+        for preset in work.MEMORY_PRESETS:
+            ours = partial(_time_ours, options, work.MEMORY_SETTINGS, preset)
+            yield preset, {"ours": ("ours", ours), "0.1.0": ("ours", partial(released, preset))}
 
 
 def matmul(options: Options) -> Rows:
@@ -181,7 +199,7 @@ def matmul(options: Options) -> Rows:
 
 
 _BESIDE_PEERS = [one_core, two_cores, defaults, native, solved]
-_OURS_ALONE = [bare, replay, step, overlap, actions, memory]
+_OURS_ALONE = [bare, replay, tricks, overlap, actions, memory]
 PARTS = {part.__name__: part for part in (*_BESIDE_PEERS, *_OURS_ALONE, matmul)}
 
 
@@ -246,7 +264,7 @@ def merge(path: Path, part: str, name: str, results: Dict[str, Any]) -> None:
 
 
 def parse_options() -> Options:
-    pairs = [*work.REPLAY_PAIRS, *work.STEP_PAIRS, *work.OVERLAP_PAIRS, *work.ACTION_PAIRS]
+    pairs = [*work.REPLAY_PAIRS, *work.TRICKS, *work.OVERLAP_PAIRS, *work.ACTION_PAIRS]
     rows = [*work.ROWS, "dqn_default", *work.BARE_RUNS, *work.NATIVE_ROWS, *zoo.TASKS, *pairs]
     rows += [*work.MEMORY_PRESETS, "float32"]
     cores = sorted(os.sched_getaffinity(0))

@@ -13,7 +13,7 @@ from benchmarks.speed.work import (
     OVERLAP_ROW,
     REPLAY_PAIRS,
     ROWS,
-    STEP_PAIRS,
+    TRICKS,
     Row,
 )
 from benchmarks.speed.zoo import TASKS
@@ -186,8 +186,15 @@ def _replay(parts: Parts) -> str:
     return _pairs(parts, "replay", REPLAY_PAIRS, _label("dqn_small"))
 
 
-def _step(parts: Parts) -> str:
-    return _pairs(parts, "step", STEP_PAIRS, _label("dqn_single"))
+def _tricks(parts: Parts) -> str:
+    rows = []
+    for name, trick in TRICKS.items():
+        pair = [parts.get("tricks", {}).get(name, {}).get(label) for label in ("with", "without")]
+        gain = _ratio(*(_median(entry, SPEED) for entry in pair))
+        rows.append([f"{trick.title}: {_label(trick.row)}", *(_cell(entry, SPEED) for entry in pair), gain])
+    return _table(
+        "What each trick buys, in steps a second", ["Trick and work", "With", "Without", "Times"], rows
+    )
 
 
 def _overlap(parts: Parts) -> str:
@@ -207,9 +214,10 @@ def _memory(parts: Parts) -> str:
     }
     rows = []
     for preset in MEMORY_PRESETS:
-        entry = parts.get("memory", {}).get(preset, {}).get("ours")
-        rows.append([preset, *(_cell(entry, *column) for column in columns.values())])
-    return _table("Presets with memory", ["Preset", *columns], rows)
+        entry, released = map(parts.get("memory", {}).get(preset, {}).get, ("ours", "0.1.0"))
+        before = [_cell(released, SPEED), _ratio(_median(entry, SPEED), _median(released, SPEED))]
+        rows.append([preset, *(_cell(entry, *column) for column in columns.values()), *before])
+    return _table("Presets with memory", ["Preset", *columns, "Steps a second in 0.1.0", "Times that"], rows)
 
 
 def _origins(parts: Parts) -> str:
@@ -224,5 +232,5 @@ def _origins(parts: Parts) -> str:
 
 
 def tables(parts: Parts) -> str:
-    makers = [_two_cores, _defaults, _bare, _native, _solved, _replay, _step, _overlap, _actions, _memory]
+    makers = [_two_cores, _defaults, _bare, _native, _solved, _replay, _tricks, _overlap, _actions, _memory]
     return "\n\n".join(filter(None, [*_one_core(parts), *(make(parts) for make in makers), _origins(parts)]))

@@ -13,6 +13,7 @@ from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence
 from benchmarks import ROOT
 
 TIMEOUT_SECONDS = 900
+_TRAIN = str(ROOT / "scripts" / "train.py")
 
 Line = Dict[str, Any]
 Command = Callable[[str], List[str]]  # From a run folder to a command line.
@@ -28,11 +29,12 @@ class Trace(NamedTuple):
     cpu_share: float  # Well under 1 on one core means that something else was using it.
 
 
-def our_command(settings: Dict[str, Any], preset: Optional[str] = None) -> Command:
+def our_command(
+    settings: Dict[str, Any], preset: Optional[str] = None, program: Sequence[str] = (_TRAIN,)
+) -> Command:
     flags = [f"--config={preset}"] if preset else []
     flags += [f"--set={key}={_yaml(value)}" for key, value in settings.items()]
-    script = str(ROOT / "scripts" / "train.py")
-    return lambda folder: [sys.executable, script, f"--model_dir={folder}", *flags]
+    return lambda folder: [sys.executable, *program, f"--model_dir={folder}", *flags]
 
 
 def _yaml(value: Any) -> str:

@@ -106,9 +106,22 @@ REPLAY_PAIRS: Dict[str, Dict[str, Settings]] = {
     },
 }
 
-# What `private_api.prebuild_steps` is worth, on the row with the shortest rounds.
-STEP_PAIRS: Dict[str, Dict[str, Settings]] = {
-    "session_run": {"stock session.run": {"env.id": "benchmarks.speed.plain_run:make"}, "prebuilt": {}}
+
+class Trick(NamedTuple):
+    title: str
+    switch: str  # Of without.py.
+    row: str
+
+
+TRICKS = {
+    "xla": Trick("XLA compiles the round", "xla", "dqn_small"),
+    "numpy_greedy": Trick("NumPy acts", "numpy_acting", "dqn_small"),
+    "numpy_sampled": Trick("NumPy samples actions", "numpy_acting", "ppo"),
+    "prebuilt_step": Trick("The Estimator's step is prebuilt", "prebuilt_step", "dqn_single"),
+    "old_weights": Trick("Old weights are kept alive", "old_weights", "dqn_wide"),
+    "transposes": Trick("A gradient transposes the small side", "transposes", "cnn"),
+    "patches": Trick("The first convolution is a product of patches", "patches", "cnn"),
+    "freed_memory": Trick("Freed memory is reused", "freed_memory", "cnn"),
 }
 
 # On two cores, with rounds that take about as long to learn as to collect.
@@ -128,6 +141,7 @@ ACTION_SETTINGS: Settings = {
     "eval.every_steps": 0,
 }
 
+RELEASE_0_1_0 = "bd0b2e4"  # Its commit.
 MEMORY_PRESETS = ["dqn_cartpole_lstm", "dqn_cartpole_gtrxl"]
 MEMORY_SETTINGS: Settings = {"train.log_every_steps": 250, "eval.every_steps": 0, "checkpoint.every_steps": 0}
 
@@ -157,6 +171,7 @@ def _algorithm_settings(row: Row) -> Tuple[Settings, Settings]:
     ours = {"agent.loss": "squared", "agent.twin_critics": True, "agent.target_rate": TARGET_RATE}
     if row.algo == "sac":
         ours.update({"agent.actor_every_updates": 1, "agent.target_every_updates": 1})
+        ours.update({"agent.initial_temperature": 1.0, "agent.target_entropy": None})
         return ours, {"tau": TARGET_RATE, "ent_coef": "auto"}
     ours.update(
         {
@@ -174,7 +189,9 @@ def _algorithm_settings(row: Row) -> Tuple[Settings, Settings]:
 def our_row(row: Row) -> Settings:
     frames = row.env == "frames"
     return {
-        "defaults_version": 1,  # The peers neither normalise rewards nor look at their warm-up.
+        # The later defaults would add work that the peers lack, but only they draw actions in NumPy.
+        "defaults_version": 2 if row.algo in ("sac", "ppo") else 1,
+        "agent.normalize_rewards": False,
         "env.id": "benchmarks.speed.frames:make" if frames else row.env,
         "env.num_envs": 1,
         "agent.algo": row.algo,

@@ -39,7 +39,7 @@ def estimate(run: RunSpec, checkpoint: str, whole: Log, seed: int) -> Dict[str, 
         values, influence = critic.values, log.is_step() * (influence - influence.sum() / log.steps)
     errors, logged = returns.errors_of(log, values.logged, values.own, discount), log.returns(discount)
     importance = discount ** log.ages() * log.is_step()
-    estimated = returns.corrected_returns(log, values.own, importance * errors + influence)
+    estimated = returns.corrected_returns(log, values.own, fit.direct * errors + influence)
     estimated = returns.within_reach(log, estimated, discount)
     samples = {"estimated_return": estimated, "logged_return": logged, "estimated_gain": estimated - logged}
     if log.probabilities is not None and actions.is_discrete:

@@ -4,7 +4,7 @@ The fit is exact, and its estimate is a weighted sum of logged rewards. The weig
 show on how much of the log the estimate rests.
 """
 
-from typing import Iterator, NamedTuple, Tuple
+from typing import Iterator, NamedTuple, Optional, Tuple
 
 import numpy as np
 
@@ -14,62 +14,85 @@ from rl_estimator.estimating.features import Pair
 _RIDGES = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)  # The first under which values do not run away is taken.
 _LEAST_IMPORTANCE = 1e-4  # Rewards that are discounted further change no value.
 _EARLY_STEPS = 20
+_REFITS, _LEAST_EMPHASIS = 2, 0.05
 _BANDS = 64  # For the interval, neighbouring horizons are taken together.
 _ROWS_AT_ONCE = 4096
 
 
 class Fit(NamedTuple):
-    """For each row."""
+    """The arrays have an entry for each row. Weights are times the number of episodes."""
 
     values: Pair  # Up to its episode's horizon, with the policy acting from the next step on.
-    weights: np.ndarray  # Of its reward in the estimate, times the number of episodes.
-    early_weights: np.ndarray  # For the first steps alone, where no ridge is needed that could hide a gap.
-    influence: np.ndarray  # What its error adds to the estimate through the fit, likewise.
+    direct: np.ndarray  # The weight with which its error is to be added to the first step's value.
+    influence: np.ndarray  # What its error adds to the estimate through the fit.
+    weights: np.ndarray  # Of its reward in the estimate.
+    need: np.ndarray  # The same, but shared evenly among rows that are alike.
+    effective_steps: float  # So many steps of equal weight would tell as much.
     is_exact: bool  # False if the values would have run away without a ridge that bends them.
-
-    @property
-    def effective_steps(self) -> float:
-        """So many steps of equal weight would tell as much."""
-        return float(min(w.sum() ** 2 / np.square(w).sum() for w in (self.weights, self.early_weights)))
 
 
 def fit(log: Log, features: Pair, discount: float) -> Fit:
+    """A plain fit is best where the log is dense. For a policy that lives elsewhere, it is made again."""
+    is_step = log.is_step()
+    fits = [_weighted_fit(log, features, discount, None)]
+    plain = fits[0]
+    is_like_the_log = _effective_count(plain.weights) > _effective_count(plain.direct) / 2
+    while plain.is_exact and not is_like_the_log and len(fits) <= _REFITS:
+        needs = [np.maximum(each.need, 0) for each in fits]
+        emphasis = np.mean([need / need[is_step].mean() for need in needs], axis=0) + _LEAST_EMPHASIS
+        refit = _weighted_fit(log, features, discount, emphasis)
+        if not refit.is_exact:
+            break
+        fits.append(refit)
+    # The plain fit spreads its weight the widest, so it shows how much of the log could be of use at all.
+    return fits[-1]._replace(weights=plain.weights, effective_steps=plain.effective_steps)
+
+
+def _weighted_fit(log: Log, features: Pair, discount: float, emphasis: Optional[np.ndarray]) -> Fit:
+    """Without an `emphasis` for each row, it only fits how the policy's return differs from the logged."""
     farthest = int(min(log.horizons().max(), _steps_that_count(discount)))
-    ages, is_step = log.ages(), log.is_step()
+    ages, firsts, width = log.ages(), log.bounds[:-1], features.logged.shape[1]
     left = np.minimum(log.steps_left(), farthest)
-    importance, width = discount**ages * is_step, features.logged.shape[1]
-    gram, onward, rewarded = np.zeros((width, width)), np.zeros((width, width)), np.zeros(width)
-    departures = np.zeros((farthest + 1, width))  # Of the policy from the log, by the steps that are left.
+    (gram, onward), (rewarded, visited) = np.zeros((2, width, width)), np.zeros((2, width))
+    asked = np.zeros((farthest + 1, width))  # The features to be valued, by the steps that are left.
+    if emphasis is None:
+        emphasis, direct = np.ones(len(ages)), discount**ages * log.is_step()
+    else:
+        direct = np.zeros(len(ages))
+        _add_by(asked, left[firsts], features.own[firsts].astype(np.float64))
     for rows, now, following in _blocks(log, features):
-        gram += now.T @ now
-        onward += discount * now.T @ following
-        rewarded += now.T @ log.rewards[rows]
-        _add_by(departures, left[rows], importance[rows, None] * (features.own[rows] - now))
+        weighted = (emphasis[rows, None] * now).T
+        gram += weighted @ now
+        onward += discount * weighted @ following
+        rewarded += weighted @ log.rewards[rows]
+        visited += direct[rows] @ now
+        _add_by(asked, left[rows], direct[rows, None] * (features.own[rows] - now))
     inverse, ridge = _stable_inverse(gram, onward, farthest)
     solutions, pulls = np.zeros((2, farthest + 2, width))
     for horizon in range(1, farthest + 1):
         solutions[horizon] = inverse @ (rewarded + onward @ solutions[horizon - 1])
     for horizon in range(farthest, 0, -1):
-        pulls[horizon] = inverse @ (departures[horizon] + pulls[horizon + 1] @ onward)
-    early_pull = _early_pull(gram, onward, features.own[log.bounds[:-1]], min(farthest, _EARLY_STEPS))
+        pulls[horizon] = inverse @ (asked[horizon] + pulls[horizon + 1] @ onward)
+    # For the first steps alone, no ridge is needed that could hide a gap.
+    early_pull = _early_pull(gram, onward, features.own[firsts], min(farthest, _EARLY_STEPS))
     bands = np.array_split(np.arange(1, farthest + 1), min(_BANDS, farthest))
     pull = np.column_stack([pulls[band].sum(axis=0) for band in bands])
     before, after = (np.column_stack([solutions[band - i].mean(axis=0) for band in bands]) for i in (0, 1))
-    found = Fit(
-        Pair(*np.zeros((2, len(ages)))),
-        importance,
-        np.zeros(len(ages)),
-        np.zeros(len(ages)),
-        ridge == _RIDGES[0],
-    )
+    logged, own, influence, fitted, evened, early = np.zeros((6, len(ages)))
     for rows, now, following in _blocks(log, features):
-        for values, each in zip(found.values, features):
+        for values, each in zip((logged, own), features):
             values[rows] = np.einsum("ij,ij->i", each[rows], solutions[left[rows]])
-        errors, shares = log.rewards[rows, None] + discount * following @ after - now @ before, now @ pull
-        found.weights[rows] += shares.sum(axis=1)
-        found.early_weights[rows] = now @ early_pull
-        found.influence[rows] = np.sum(shares * errors, axis=1)
-    return found
+        errors = log.rewards[rows, None] + discount * following @ after - now @ before
+        shares = emphasis[rows, None] * (now @ pull)
+        influence[rows], fitted[rows] = np.sum(shares * errors, axis=1), shares.sum(axis=1)
+        evened[rows], early[rows] = now @ (inverse @ visited), now @ early_pull
+    weights, is_exact = direct + fitted, ridge == _RIDGES[0]
+    effective_steps = min(_effective_count(weights), _effective_count(early))
+    return Fit(Pair(logged, own), direct, influence, weights, evened + fitted, effective_steps, is_exact)
+
+
+def _effective_count(weights: np.ndarray) -> float:
+    return float(weights.sum() ** 2 / np.square(weights).sum())
 
 
 def _steps_that_count(discount: float) -> float:

@@ -45,9 +45,7 @@ def logged(seed, episodes, choose):
 def estimates(log, features):
     fit = least_squares.fit(log, features, DISCOUNT)
     errors = returns.errors_of(log, *fit.values, DISCOUNT)
-    return fit, returns.corrected_returns(
-        log, fit.values.own, DISCOUNT ** log.ages() * errors + fit.influence
-    )
+    return fit, returns.corrected_returns(log, fit.values.own, fit.direct * errors + fit.influence)
 
 
 def test_the_interval_covers_the_true_value_about_as_often_as_it_says():
@@ -60,6 +58,15 @@ def test_the_estimate_is_the_rewards_under_the_fits_weights():
     log, features = logged(0, 100, lambda _, random: random.integers(2))
     fit, each = estimates(log, features)
     assert each.mean() == pytest.approx(fit.weights @ log.rewards / 100, rel=0.01)
+
+
+def test_a_policy_at_the_logs_edge_is_valued_by_the_steps_near_it():
+    doses = np.linspace(0, 1, 2001)
+    log = Log(None, {}, doses, doses**4, np.arange(len(doses) + 1), np.ones(len(doses), bool))
+    features = Pair(*(np.vander(x, 3, increasing=True) for x in (doses, np.full_like(doses, 0.97))))
+    true, plain = 0.97**4, np.polyval(np.polyfit(doses, doses**4, 2), 0.97)
+    assert true - plain > 0.06
+    assert estimates(log, features)[1].mean() == pytest.approx(true, abs=0.03)
 
 
 def test_the_policy_that_made_the_log_gains_nothing_in_any_episode():

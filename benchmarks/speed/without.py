@@ -1,0 +1,38 @@
+"""`train`, with one of the package's speed tricks switched off. Its first argument names the trick."""
+
+import importlib
+import sys
+from typing import Any
+
+from rl_estimator.cli.main import main
+from rl_estimator.process_setup import quick_and_quiet_import, set_up_process
+
+
+def _replace(module: str, name: str, value: Any) -> None:
+    loaded = importlib.import_module(f"rl_estimator.{module}")
+    assert hasattr(loaded, name)
+    setattr(loaded, name, value)
+
+
+def switch_off(trick: str) -> None:
+    from rl_estimator.compat import tf
+
+    plain = {
+        "prebuilt_step": ("hooks.rounds", "prebuild_steps", lambda session: None),
+        "numpy_acting": ("inference.row_runner", "_MOST_OPS", 0),
+        "old_weights": ("ops.loops", "_keep_old_values", lambda variables: tf.constant(0.0)),
+        "transposes": ("ops.products", "_LARGE", float("inf")),
+        "patches": ("networks.torsos", "convolve_input", lambda *given: tf.nn.conv2d(*given, "VALID")),
+        "freed_memory": ("estimator.model", "keep_freed_memory", lambda: None),
+        "xla": ("agent.learner", "_UPDATES_THAT_REPAY_COMPILING", float("inf")),
+    }
+    if trick != "none":
+        _replace(*plain[trick])
+
+
+if __name__ == "__main__":
+    set_up_process()
+    with quick_and_quiet_import():
+        switch_off(sys.argv.pop(1))
+    sys.argv.insert(1, "train")
+    main()
