@@ -59,6 +59,9 @@ def _accuracy(name: str, result: Result) -> List[str]:
     def is_flagged(policies: List[Result]) -> np.ndarray:
         return np.array([policy["is_flagged"] for policy in policies])
 
+    def trusted_correlation(policies: List[Result]) -> float:
+        return _rank_correlation([policy for policy in policies if not policy["is_flagged"]])
+
     count = len(result["runs"][0]["policies"])
     return [
         f"`{name}`",
@@ -67,6 +70,7 @@ def _accuracy(name: str, result: Result) -> List[str]:
         cell(lambda policies: _errors(policies).max(), ".0%"),
         cell(lambda policies: _errors(policies)[~is_flagged(policies)].max(initial=0), ".0%"),
         cell(_rank_correlation, ".2f") if count >= 10 else "",
+        cell(trusted_correlation, ".2f") if count >= 10 else "",
     ]
 
 
@@ -90,7 +94,8 @@ def _by_policy(name: str, result: Result) -> str:
 
 def _estimates() -> str:
     results = _results("logs_estimates").items()
-    header = ["Log", "Policies", "Flagged", "Largest error", "Of those not flagged", "Rank correlation"]
+    header = ["Log", "Policies", "Flagged"]
+    header += ["Largest error", "Of those not flagged", "Rank correlation", "Of those not flagged"]
     summary = markdown(header, (_accuracy(*item) for item in results))
     return "\n\n".join([summary, *(_by_policy(*item) for item in results)])
 

@@ -221,14 +221,14 @@ def _memory(parts: Parts) -> str:
 
 
 def _origins(parts: Parts) -> str:
-    """Figures are merged across runs of the benchmark, so this says which were taken together."""
-    starts: Dict[tuple, List[str]] = {}
-    for part, rows in parts.items():
-        for entry in (entry for variants in rows.values() for entry in variants.values()):
-            versions = ", ".join(f"{name} {version}" for name, version in entry["versions"].items())
-            starts.setdefault((part, versions, entry["processor"]), []).append(entry["started"])
-    rows = [[*key, " to ".join(sorted({min(times), max(times)}))] for key, times in starts.items()]
-    return _table("Where the figures come from", ["Part", "Software", "Processor", "Rows started"], rows)
+    """Figures are merged across runs of the benchmark, so this says on what each part was taken."""
+    rows = []
+    for part, results in parts.items():
+        entries = [entry for variants in results.values() for entry in variants.values()]
+        processors = {entry["processor"] for entry in entries}
+        versions = {f"{name} {version}" for entry in entries for name, version in entry["versions"].items()}
+        rows.append([part, "; ".join(sorted(processors)), ", ".join(sorted(versions))])
+    return _table("Where the figures come from", ["Part", "Processor", "Software"], rows)
 
 
 def tables(parts: Parts) -> str:
