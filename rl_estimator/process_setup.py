@@ -35,11 +35,20 @@ def set_up_process() -> None:
 
 def keep_freed_memory() -> None:
     """Has glibc reuse a convolution's large temporaries, rather than map and fault them in for each op."""
-    mallopt = getattr(ctypes.CDLL(None), "mallopt", None) if _is_ours else None
-    if mallopt is not None:
-        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
-        for option, megabytes in ((trim_threshold, 256), (top_pad, 64), (mmap_threshold, 32)):
-            mallopt(option, megabytes << 20)
+    trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+    for option, megabytes in ((trim_threshold, 256), (top_pad, 64), (mmap_threshold, 32)):
+        _tell_glibc("mallopt", option, megabytes << 20)
+
+
+def return_freed_memory() -> None:
+    """Compiling leaves some 20 MB behind that glibc would hold for the rest of the run."""
+    _tell_glibc("malloc_trim", 0)
+
+
+def _tell_glibc(name: str, *arguments: int) -> None:
+    function = getattr(ctypes.CDLL(None), name, None) if _is_ours else None
+    if function is not None:
+        function(*arguments)
 
 
 @contextlib.contextmanager

@@ -95,7 +95,10 @@ def _one_core(parts: Parts) -> Iterator[str]:
 def _two_cores(parts: Parts) -> str:
     rows = []
     for name in ROWS:
-        variants = parts.get("two_cores", {}).get(name, {})
+        variants = dict(parts.get("two_cores", {}).get(name, {}))
+        alone = parts.get("one_core", {}).get(name, {}).get("sb3")
+        if variants and alone:  # With one thread, it has no use for a second core.
+            variants["sb3/1"] = alone
         best, cells = {}, []
         for side in SIDES:
             tried = [label for label in variants if label.startswith(f"{side}/")]

@@ -10,6 +10,7 @@ from rl_estimator.compat import tf
 from rl_estimator.errors import UserError
 from rl_estimator.hooks.counters import Counters
 from rl_estimator.private_api import fast_callable, prebuild_steps
+from rl_estimator.process_setup import return_freed_memory
 
 DIVERGED = (
     "Training has diverged. Lower agent.learning_rate or agent.reward_scale. Earlier checkpoints are intact."
@@ -72,6 +73,8 @@ class RoundHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
     def after_run(self, run_context: Any, run_values: Any) -> None:
         counters = self._counters
         self._done += 1
+        if self._done == 1 and self._tensors["compiled"]:
+            return_freed_memory()
         counters.updates += self._updates
         counters.seconds["learning"] += time.perf_counter() - counters.round_began
         for name, value in self._watch.metrics.items():
