@@ -194,10 +194,11 @@ def _tricks(parts: Parts) -> str:
     for name, trick in TRICKS.items():
         pair = [parts.get("tricks", {}).get(name, {}).get(label) for label in ("with", "without")]
         gain = _ratio(*(_median(entry, SPEED) for entry in pair))
-        rows.append([f"{trick.title}: {_label(trick.row)}", *(_cell(entry, SPEED) for entry in pair), gain])
-    return _table(
-        "What each trick buys, in steps a second", ["Trick and work", "With", "Without", "Times"], rows
-    )
+        speeds = [_cell(entry, SPEED) for entry in pair]
+        waits = [_ratio(_median(entry, "startup_seconds"), 1, ".1f") for entry in pair]
+        rows.append([f"{trick.title}: {_label(trick.row)}", *speeds, gain, *waits])
+    header = ["Trick and work", "With", "Without", "Times", "Start-up with", "Start-up without"]
+    return _table("What each trick buys, in steps a second and seconds of start-up", header, rows)
 
 
 def _overlap(parts: Parts) -> str:

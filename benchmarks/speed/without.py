@@ -1,5 +1,6 @@
 """`train`, with one of the package's speed tricks switched off. Its first argument names the trick."""
 
+import contextlib
 import importlib
 import sys
 from typing import Any
@@ -14,11 +15,17 @@ def _replace(module: str, name: str, value: Any) -> None:
     setattr(loaded, name, value)
 
 
+def _stock_callable(session: Any, feeds: Any, fetches: Any) -> Any:
+    return lambda arrays: session.run(fetches, dict(zip(feeds, arrays)))
+
+
 def switch_off(trick: str) -> None:
     from rl_estimator.compat import tf
 
     plain = {
         "prebuilt_step": ("hooks.rounds", "prebuild_steps", lambda session: None),
+        "prebuilt_acting": ("inference.graph_actor", "fast_callable", _stock_callable),
+        "quick_compiling": ("session_setup", "_quick_compiling", contextlib.nullcontext),
         "numpy_acting": ("inference.row_runner", "_MOST_OPS", 0),
         "old_weights": ("ops.loops", "_keep_old_values", lambda variables: tf.constant(0.0)),
         "transposes": ("ops.products", "_LARGE", float("inf")),

@@ -118,6 +118,8 @@ TRICKS = {
     "numpy_greedy": Trick("NumPy acts", "numpy_acting", "dqn_small"),
     "numpy_sampled": Trick("NumPy samples actions", "numpy_acting", "ppo"),
     "prebuilt_step": Trick("The Estimator's step is prebuilt", "prebuilt_step", "dqn_single"),
+    "prebuilt_acting": Trick("Acting is prebuilt", "prebuilt_acting", "dqn_wide"),
+    "quick_compiling": Trick("LLVM's expensive passes are off", "quick_compiling", "td3"),
     "old_weights": Trick("Old weights are kept alive", "old_weights", "dqn_wide"),
     "transposes": Trick("A gradient transposes the small side", "transposes", "cnn"),
     "patches": Trick("The first convolution is a product of patches", "patches", "cnn"),
