@@ -77,10 +77,11 @@ def _product(tensor: Tensor, x: Tensor, kernel: Tensor) -> Call:
     return np.ndarray.dot, x, kernel
 
 
-def _mean(tensor: Tensor, x: Tensor, axis: Tensor) -> Call:
+def _sum_or_mean(tensor: Tensor, x: Tensor, axis: Tensor) -> Call:
     require(tensor.shape.rank == x.shape.rank == 2 and tensor.dtype.is_floating)
     require(np.ravel(_constant(axis)).tolist() in ([1], [-1]))
-    return np.ndarray.dot, x, np.full((_size(x, 1), 1), 1 / _size(x, 1), _dtype(tensor))
+    share = 1 / _size(x, 1) if tensor.op.type == "Mean" else 1
+    return np.ndarray.dot, x, np.full((_size(x, 1), 1), share, _dtype(tensor))
 
 
 def _part(tensor: Tensor, x: Tensor, axis: Tensor) -> Call:
@@ -166,7 +167,8 @@ _TRANSLATORS: Dict[str, Callable[..., Call]] = {
     "Cast": lambda tensor, x: (np.ndarray.astype, x, _dtype(tensor)),
     "ConcatV2": _concatenated,
     "MatMul": _product,
-    "Mean": _mean,
+    "Mean": _sum_or_mean,
+    "Sum": _sum_or_mean,
     "OneHot": _one_hot,
     "Pack": _stacked,
     "Relu": lambda tensor, x: (np.maximum, x, np.zeros((1, _size(x, -1))[-x.shape.rank :], _dtype(x))),
