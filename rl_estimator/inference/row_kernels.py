@@ -168,7 +168,6 @@ _TRANSLATORS: Dict[str, Callable[..., Call]] = {
     "ConcatV2": _concatenated,
     "MatMul": _product,
     "Mean": _sum_or_mean,
-    "Sum": _sum_or_mean,
     "OneHot": _one_hot,
     "Pack": _stacked,
     "Relu": lambda tensor, x: (np.maximum, x, np.zeros((1, _size(x, -1))[-x.shape.rank :], _dtype(x))),
@@ -181,4 +180,5 @@ _TRANSLATORS: Dict[str, Callable[..., Call]] = {
     "StatelessRandomUniform": _noise(np.random.Generator.random),
     "StatelessRandomUniformV2": _noise(np.random.Generator.random),
     "StridedSlice": _indexed,
+    "Sum": _sum_or_mean,
 }
