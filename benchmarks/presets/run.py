@@ -2,7 +2,6 @@
 
 python -m benchmarks.presets.run dqn_cartpole td3_pendulum  # writes benchmarks/results/scores/ROW.json
 python -m benchmarks.presets.run dqn_cartpole --tune --set=agent.n_step=3  # other seeds; writes nothing
-python -m benchmarks.presets.run --table  # prints the tables and draws the curves
 """
 
 import argparse
@@ -47,13 +46,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
+    parser.add_argument("rows", nargs="+", metavar="ROW", help=", ".join(ROWS))
     parser.add_argument(
         "--tune", action="store_true", help="use the tuning seeds and episodes, and write nothing"
     )
     parser.add_argument("--set", action="append", default=[], help="with --tune: section.key=VALUE")
     parser.add_argument("--count", type=int, help="with --tune: how many seeds")
-    parser.add_argument("--table", action="store_true", help="print the tables and draw the learning curves")
     options = parser.parse_args()
     if (options.set or options.count) and not options.tune:
         parser.error("--set and --count go with --tune; a result file is always of the preset as it stands")
@@ -62,11 +60,6 @@ def main() -> None:
             parser.error(f"{name} is not a row; choose from {', '.join(ROWS)}")
     for name in options.rows:
         run_row(name, options)
-    if options.table:
-        from scores_tables import draw_curves, tables
-
-        print(*tables().values(), sep="\n\n")
-        draw_curves()
 
 
 if __name__ == "__main__":
