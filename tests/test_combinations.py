@@ -212,6 +212,7 @@ def test_a_combination_resumes_exactly_and_exports_its_policy(case, tmp_path):
         observation, _, _, _, info = env.step(action)
 
 
+@pytest.mark.long_after(1)
 @pytest.mark.parametrize("algo", ALGOS)
 def test_the_documented_table_says_what_is_refused(algo, tmp_path):
     usual = "box" if algo in ("ddpg", "td3") else "discrete"

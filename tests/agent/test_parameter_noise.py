@@ -62,6 +62,7 @@ def test_each_environment_has_noise_of_the_stated_scale_but_none_in_layer_norm()
     assert clean == {"gain", "offset"}
 
 
+@pytest.mark.long
 def test_a_keras_torso_is_perturbed_but_for_frozen_and_normalising_layers():
     def torso():
         layers = tf.keras.layers
@@ -75,6 +76,7 @@ def test_a_keras_torso_is_perturbed_but_for_frozen_and_normalising_layers():
     assert len(moved) == 2 and all("/free/" in name for name in moved)
 
 
+@pytest.mark.long
 def test_with_a_core_the_noisy_policy_carries_the_clean_state():
     rounds, _ = noisy_rounds("ddpg", {"network.core": "gru"})
     rounds.actor.perturb(0, 1)

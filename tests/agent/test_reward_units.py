@@ -12,20 +12,19 @@ from tests.runs.walk import Walk
 from tests.runs.walks import SETTINGS, metrics
 from tests.support import checkpoint_values, saved_store, tiny
 
-LONG = pytest.mark.long
 
-
+@pytest.mark.long_after(1)
 @pytest.mark.parametrize(
     "algo, settings",
     [
         ("dqn", {"agent.loss": "huber"}),
         ("sac", {"network.core": "gru"}),
         ("reinforce", {"replay.prioritized": False, "train.warmup_steps": 0, "train.updates": 1}),
-        pytest.param("dqn", {"agent.distribution": "c51", "network.core": "lstm"}, marks=LONG),
-        pytest.param("dqn", {"agent.distribution": "quantile", "network.core": "gtrxl"}, marks=LONG),
-        pytest.param("dqn", {"agent.munchausen": True, "agent.value_rescaling": True}, marks=LONG),
-        pytest.param("ddpg", {"exploration.kind": "parameter_noise"}, marks=LONG),
-        pytest.param("td3", {"train.xla": True}, marks=LONG),
+        ("dqn", {"agent.distribution": "c51", "network.core": "lstm"}),
+        ("dqn", {"agent.distribution": "quantile", "network.core": "gtrxl"}),
+        ("dqn", {"agent.munchausen": True, "agent.value_rescaling": True}),
+        ("ddpg", {"exploration.kind": "parameter_noise"}),
+        ("td3", {"train.xla": True}),
     ],
     ids=str,
 )
@@ -74,6 +73,7 @@ def learned(folder, make, env_steps=1500, **more):
     return run
 
 
+@pytest.mark.long_after(1)
 @pytest.mark.parametrize(
     "pay",
     [
@@ -88,6 +88,7 @@ def test_the_right_door_is_learned(tmp_path, pay):
     assert [policy.act(door)[0] for door in (0, 1)] == [0, 1]
 
 
+@pytest.mark.long
 def test_one_huge_outlier_at_a_wrong_door_does_not_undo_it(tmp_path):
     glitches = [1e9]
 

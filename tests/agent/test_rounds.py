@@ -145,27 +145,26 @@ def plain_rounds():
     return lambda variant: done.get(variant) or done.setdefault(variant, run_variant(variant, 3, False))
 
 
-def variants(long):
-    return [pytest.param(name, marks=[pytest.mark.long] if name in long else []) for name in VARIANTS]
-
-
 def assert_agree(found, expected, tolerance):
     assert list(found) == list(expected)
     for name in expected:
         np.testing.assert_allclose(found[name], expected[name], tolerance, tolerance, False, name)
 
 
-@pytest.mark.parametrize("variant", variants(long=["gtrxl", "sac", "lstm"]))
+@pytest.mark.long_after(1)
+@pytest.mark.parametrize("variant", VARIANTS)
 def test_a_round_of_three_updates_equals_three_rounds_of_one(plain_rounds, variant):
     assert_agree(run_variant(variant, 1, False), plain_rounds(variant), 1e-5)
 
 
-@pytest.mark.parametrize("variant", variants(long=["gtrxl", "sac", "lstm"]))
+@pytest.mark.long_after(1)
+@pytest.mark.parametrize("variant", VARIANTS)
 def test_compiled_and_plain_rounds_agree(plain_rounds, variant):
     assert_agree(run_variant(variant, 3, True), plain_rounds(variant), 1e-4)
 
 
-@pytest.mark.parametrize("munchausen", [False, pytest.param(True, marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("munchausen", [False, True])
 def test_compiling_keeps_masks_and_large_offsets_exact(munchausen):
     """XLA's fast maths may regroup sums, which matters where huge numbers meet small ones."""
     settings = {
@@ -237,6 +236,7 @@ def test_targets_keep_their_period_across_rounds_environments_and_a_restart(tmp_
     assert [3 * (i + 1) for i in range(10) if same(target[i], online[i])] == [15, 30]
 
 
+@pytest.mark.long
 def test_reward_scaling_and_clipping_affect_training_only(tmp_path):
     settings = {"agent.reward_clip": 2, "agent.reward_scale": 0.25}
     shaped = rle.Experiment(tiny(overrides=settings), tmp_path / "shaped", env_fn=lambda: Noisy(reward=7))

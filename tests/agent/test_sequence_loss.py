@@ -57,6 +57,7 @@ def check_against_a_loop(settings, batch_size):
         assert_close(session.run(assessed.priorities), priorities, 1e-4)
 
 
+@pytest.mark.long_after(1)
 @pytest.mark.parametrize("loss", ["huber", "squared"])
 @pytest.mark.parametrize("batch_size", [16, 5])
 def test_any_batch_size_goes_with_any_length(own_graph, batch_size, loss):
@@ -71,9 +72,10 @@ def test_training_sees_what_acting_would(own_graph, core, n_step, burn_in, lengt
     check_against_a_loop({"network.core": core, **settings}, 1 if length == 1 else 4)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "batch_size, loss, prioritized",
-    [(16, "huber", True), pytest.param(5, "squared", False, marks=pytest.mark.long)],
+    [(16, "huber", True), (5, "squared", False)],
 )
 def test_a_recurrent_run_trains_on_integer_features(tmp_path, batch_size, loss, prioritized):
     settings = {"train.batch_size": batch_size, "agent.loss": loss, "replay.prioritized": prioritized}
@@ -82,6 +84,7 @@ def test_a_recurrent_run_trains_on_integer_features(tmp_path, batch_size, loss, 
     assert run.train()["updates"] == 8
 
 
+@pytest.mark.long_after(1)
 @pytest.mark.parametrize("core", CORES)
 def test_burn_in_warms_the_state_and_gets_no_gradient(own_graph, core):
     config, spec = plan("dqn", {"network.core": core, "replay.burn_in": 2})
@@ -103,14 +106,15 @@ def test_burn_in_warms_the_state_and_gets_no_gradient(own_graph, core):
         assert session.run(loss, {tensors[name]: changed}) != session.run(loss)
 
 
+@pytest.mark.long_after(1)
 @pytest.mark.parametrize(
     "algo, core",
     [
         ("dqn", "lstm"),
         ("dqn", "gru"),
         ("dqn", "gtrxl"),
-        pytest.param("ddpg", "gru", marks=pytest.mark.long),
-        pytest.param("reinforce", "gru", marks=pytest.mark.long),
+        ("ddpg", "gru"),
+        ("reinforce", "gru"),
     ],
 )
 def test_padding_changes_neither_loss_nor_gradient(algo, core):

@@ -126,6 +126,7 @@ def test_a_line_gives_no_time_left_before_the_first_step(capsys):
     assert capsys.readouterr().err == "step 400 of 1,000, evaluation: 12.5\n"
 
 
+@pytest.mark.long
 def test_evaluate_json_is_all_of_stdout_and_stderr_is_quiet(cartpole_run, tmp_path):
     environment = {
         name: value for name, value in os.environ.items() if not name.startswith(("SDL", "DISPLAY"))
@@ -142,6 +143,7 @@ def test_evaluate_json_is_all_of_stdout_and_stderr_is_quiet(cartpole_run, tmp_pa
     assert (tmp_path / "a.gif").read_bytes().startswith(b"GIF89a")
 
 
+@pytest.mark.long
 def test_what_an_environment_prints_stays_out_of_the_results(command, tmp_path):
     rle.Experiment(tiny(named("NameTheBit"), "dqn", {"env.kwargs.chatty": True}), tmp_path).train()
     done = command("evaluate", f"--model_dir={tmp_path}", "--episodes=2", "--json")

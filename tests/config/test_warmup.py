@@ -91,6 +91,7 @@ def desert(folder, env_steps, actions, overrides=None):
     return run
 
 
+@pytest.mark.long
 def test_a_warm_up_that_shows_nothing_goes_on_with_held_actions_and_resumes_exactly(tmp_path, capsys):
     actions = []
     run = desert(tmp_path / "straight", 1300, actions)

@@ -45,6 +45,7 @@ def test_each_actor_has_its_own_rate_and_never_an_earlier_seed():
     assert actor_config(alone, 0, 0, 0).exploration == alone.exploration
 
 
+@pytest.mark.long
 def test_an_address_without_a_cluster_is_refused(tmp_path):
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))  # It never listens.

@@ -84,6 +84,7 @@ def test_a_stuck_worker_ends_after_its_trainer_is_killed():
     assert not is_running(pid)
 
 
+@pytest.mark.long
 def test_workers_start_in_a_program_that_imported_ray_first():
     program = """
 import ray

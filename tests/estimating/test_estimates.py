@@ -39,6 +39,7 @@ def test_one_step_logs_get_both_estimates_and_plain_scores_disclaim(tmp_path, co
     assert "None of this is what the policy would earn" in plain and "mean value" not in plain
 
 
+@pytest.mark.long
 def test_a_policy_is_valued_over_the_logs_horizon_and_flagged_where_the_log_has_no_such_actions(tmp_path):
     run = clone(tmp_path, lambda place, _: np.clip(-place / 2, -1, 1))
     tables.steering(tmp_path / "wide.csv", tables.at_random, episodes=300)

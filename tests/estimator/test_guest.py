@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.support import ROOT
 
 PROGRAM = """
@@ -29,6 +31,7 @@ assert process() == before, "after training"
 """
 
 
+@pytest.mark.long
 def test_the_process_is_left_as_it_was(tmp_path):
     ours = ("CUDA_VISIBLE_DEVICES", "TF_CPP_MIN_LOG_LEVEL")  # The tests' own process has set these.
     variables = {name: value for name, value in os.environ.items() if name not in ours}

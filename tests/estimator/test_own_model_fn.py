@@ -15,6 +15,7 @@ def train():
     return runpy.run_path(str(ROOT / "examples" / "own_model_fn.py"))["main"]
 
 
+@pytest.mark.long
 def test_it_resumes_exactly_and_is_not_taken_for_ours(tmp_path, train):
     for name, totals in (("straight", [300]), ("resumed", [150, 300])):
         for total in totals:

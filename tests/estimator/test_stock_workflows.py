@@ -33,6 +33,7 @@ def test_a_stock_estimator_trains_as_an_experiment_does(tmp_path, twin):
     assert scores["return_mean"] == pytest.approx(metrics(tmp_path, "eval")[-1]["return_mean"])
 
 
+@pytest.mark.long
 def test_max_steps_ends_with_the_first_round_that_reaches_it_and_later_calls_go_on(tmp_path, twin):
     parts, estimator = stock(tmp_path)
     for limit, reached in (
@@ -46,6 +47,7 @@ def test_max_steps_ends_with_the_first_round_that_reaches_it_and_later_calls_go_
     assert everything(tmp_path) == twin
 
 
+@pytest.mark.long
 def test_a_killed_stock_run_resumes_with_its_replay(tmp_path, twin):
     killed = subprocess.run(
         [sys.executable, "-c", KILLED_AT_STEP_150, tmp_path], cwd=ROOT, capture_output=True

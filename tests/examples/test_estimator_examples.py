@@ -33,6 +33,7 @@ def test_a_model_fn_of_ones_own_learns(tmp_path, env_steps, at_least):
     assert example("own_model_fn")["main"](str(tmp_path), {"train.env_steps": env_steps}) > at_least
 
 
+@pytest.mark.long
 def test_a_head_of_ones_own_learns_and_exports(tmp_path, command, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
     flags = ["--env=CartPole-v1", "--algo=own_head:ExpectedSarsa", "--set=agent.head_kwargs.temperature=0.01"]

@@ -65,6 +65,7 @@ def test_the_signature_and_the_description(shipped):
     assert sorted(os.listdir(run.onnx / "1")) == ["model.onnx", "policy.json"]
 
 
+@pytest.mark.long
 def test_saved_model_cli_shows_the_signature(shipped):
     tool = os.path.join(os.path.dirname(sys.executable), "saved_model_cli")
     arguments = ["--dir", str(shipped("cue").saved_model / "1"), "--tag_set", "serve"]

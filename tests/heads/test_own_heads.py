@@ -51,6 +51,7 @@ def imitator(folder, overrides=None, algo=f"{__name__}:Imitator"):
     return experiment(folder, {**settings, **(overrides or {})}, algo, continuous=True)
 
 
+@pytest.mark.long_after(1)
 @pytest.mark.parametrize("more", [{"train.xla": True}, {"network.core": "gru"}], ids=str)
 def test_each_objective_has_its_variables_optimiser_rate_and_period(tmp_path, more):
     run = imitator(tmp_path / "run", {**more, "replay.prioritized": False})
@@ -63,6 +64,7 @@ def test_each_objective_has_its_variables_optimiser_rate_and_period(tmp_path, mo
         assert np.array_equal(value, trained.predict([0.5, 0.1], trained.initial_state())[name])
 
 
+@pytest.mark.long
 def test_it_resumes_exactly(tmp_path):
     imitator(tmp_path / "straight").train()
     imitator(tmp_path / "stopped").train(hooks=[AfterRound(2)])

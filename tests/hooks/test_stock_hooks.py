@@ -37,6 +37,7 @@ def stop_above(threshold):
     ]
 
 
+@pytest.mark.long_after(1)
 def test_early_stopping_fires_on_the_return_and_only_then(tmp_path, train):
     assert train(tmp_path / "low", stop_above(-1000)) < 128  # The first evaluation is at step 70.
     assert train(tmp_path / "high", stop_above(1000)) == 160
@@ -56,6 +57,7 @@ class Counting(tf.train.SessionRunHook):
         return tf.train.SessionRunArgs(self._raised)
 
 
+@pytest.mark.long
 def test_a_hooks_variable_is_saved_and_restored(tmp_path, train):
     train(tmp_path, lambda _: [Counting(), AfterRound(3)])
     train(tmp_path, lambda _: [Counting()])
@@ -107,6 +109,7 @@ def boards_scalars(board, folder):
     }
 
 
+@pytest.mark.long
 def test_a_live_tensorboard_shows_our_scalars_and_a_stock_hooks(tmp_path, train):
     board = EventMultiplexer()
 

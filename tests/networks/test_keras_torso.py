@@ -84,12 +84,13 @@ def predictions(torso_fn, inputs, spec=None, settings=None):
         return session.run(outputs)
 
 
+@pytest.mark.long_after(1)
 @pytest.mark.parametrize(
     "torso_fn, algo",
     [
         (sequential, "dqn"),
-        pytest.param(functional, "td3", marks=pytest.mark.long),
-        pytest.param(subclassed, "reinforce", marks=pytest.mark.long),
+        (functional, "td3"),
+        (subclassed, "reinforce"),
     ],
 )
 def test_a_pretrained_torso_in_all_three_modes_and_the_export(tmp_path, caplog, torso_fn, algo):

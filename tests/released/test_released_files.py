@@ -29,6 +29,7 @@ def values_of(settings, config):
     return {key: config.flat()[key] for key in settings}
 
 
+@pytest.mark.long_after(2)
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_its_export_and_its_episodes_open_and_it_goes_on_as_it_would_have(stored, name):
     folder = stored / name
@@ -47,6 +48,7 @@ def test_a_run_its_export_and_its_episodes_open_and_it_goes_on_as_it_would_have(
     assert_outputs(longer.policy("latest"), expected["later_outputs"], 1e-5)
 
 
+@pytest.mark.long_after(2)
 @pytest.mark.parametrize("name", COMMANDS)
 def test_the_command_that_started_a_run_resumes_it_with_the_values_that_it_had(stored, name, command):
     """A seed that is added gets them too."""

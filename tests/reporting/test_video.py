@@ -35,6 +35,7 @@ def test_a_gif_holds_the_first_episode_and_changes_no_score(run, tmp_path):
     assert [(frame.mean(), duration) for frame, duration in frames] == [(value, 100) for value in BRIGHTNESS]
 
 
+@pytest.mark.long
 def test_an_mp4_holds_every_frame(run, tmp_path):
     run.evaluate(2, video=tmp_path / "a.MP4")
     facts, *frames = imageio_ffmpeg.read_frames(str(tmp_path / "a.MP4"))

@@ -57,6 +57,7 @@ def test_a_policy_gains_exactly_nothing_on_itself_as_a_run_or_an_export(tmp_path
     assert result["gain_ci95"] == pytest.approx([0, 0], abs=1e-4)
 
 
+@pytest.mark.long
 def test_a_rules_numbers_reach_the_environment_as_they_are(tmp_path):
     run = rle.Experiment(shop.shop_settings({"env.kwargs.choices": 0, "eval.every_steps": 0}), tmp_path)
     run.train()

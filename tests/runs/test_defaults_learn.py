@@ -84,16 +84,17 @@ class Catch(gym.Env):
         return screen
 
 
+@pytest.mark.long_after(1)
 @pytest.mark.parametrize(
     "env_id, env_steps, episodes, at_least",
     [
         (f"{__name__}:Gauge", 3000, 100, 0.9),
-        pytest.param(f"{__name__}:Shelves", 3000, 100, -0.03, marks=pytest.mark.long),
-        pytest.param(f"{__name__}:Catch", 15_000, 200, 0.9, marks=pytest.mark.long),
+        (f"{__name__}:Shelves", 3000, 100, -0.03),
+        (f"{__name__}:Catch", 15_000, 200, 0.9),
         # Gym's own bar is 0.70, and the best policy reaches about 0.74.
-        pytest.param("FrozenLake-v1", 60_000, 500, 0.6, marks=pytest.mark.long),
+        ("FrozenLake-v1", 60_000, 500, 0.6),
         # Always sticking loses about 0.18 a hand, and the best policy about 0.05.
-        pytest.param("Blackjack-v1", 40_000, 4000, -0.11, marks=pytest.mark.long),
+        ("Blackjack-v1", 40_000, 4000, -0.11),
     ],
 )
 def test_the_defaults_learn(tmp_path, env_id, env_steps, episodes, at_least):
@@ -104,19 +105,14 @@ def test_the_defaults_learn(tmp_path, env_id, env_steps, episodes, at_least):
     assert score >= at_least
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "env_id, times, plus, env_steps, at_least",
     [
         ("CartPole-v1", 1000, 0, 15_000, 400),
-        *(
-            pytest.param("CartPole-v1", times, 0, 15_000, 400, marks=pytest.mark.long)
-            for times in (10, 100, 1e-6)
-        ),
-        *(
-            pytest.param("Pendulum-v1", times, 0, 8000, -200, marks=pytest.mark.long)
-            for times in (100, 1000, 1e-6)
-        ),
-        pytest.param("Pendulum-v1", 1, 100, 8000, -200, marks=pytest.mark.long),
+        *(("CartPole-v1", times, 0, 15_000, 400) for times in (10, 100, 1e-6)),
+        *(("Pendulum-v1", times, 0, 8000, -200) for times in (100, 1000, 1e-6)),
+        ("Pendulum-v1", 1, 100, 8000, -200),
     ],
 )
 def test_the_defaults_learn_in_any_units(tmp_path, env_id, times, plus, env_steps, at_least):

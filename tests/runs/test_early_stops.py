@@ -55,6 +55,7 @@ def test_a_callback_gets_every_line_once_and_a_stop_resumes_exactly(tmp_path, tw
     assert everything(tmp_path) == twin
 
 
+@pytest.mark.long_after(1)
 @pytest.mark.parametrize(
     "fail, error",
     [
@@ -79,6 +80,7 @@ def test_named_callbacks_work_from_the_command_line(tmp_path, command):
     assert [record["env_steps"] for record in SEEN] == [50, 100]
 
 
+@pytest.mark.long
 def test_a_run_that_reached_its_return_stays_stopped_until_that_is_raised(tmp_path):
     script = Scripted(1, 2, 3, 5, 4, 6, 7, 8)
     settings = {**script.settings, "train.stop_at_return": 5}
@@ -92,6 +94,7 @@ def test_a_run_that_reached_its_return_stays_stopped_until_that_is_raised(tmp_pa
     assert higher.train(callback=script.callback)["env_steps"] == 140
 
 
+@pytest.mark.long
 def test_patience_counts_equal_scores_and_goes_on_counting_after_a_resume(tmp_path):
     script = Scripted(1, 0, 2, 2, 2, 2, 9, 9)
     settings = {**script.settings, "train.patience_evaluations": 3}
@@ -110,6 +113,7 @@ def test_patience_counts_equal_scores_and_goes_on_counting_after_a_resume(tmp_pa
     assert everything(tmp_path / "resumed") == everything(tmp_path / "straight")
 
 
+@pytest.mark.long
 def test_the_shortest_time_limit_still_makes_progress_and_resumes_exactly(stopped, twin):
     result = experiment(stopped, {"train.max_seconds": 1e-9}).train()
     assert (result["stopped_by"], result["env_steps"], saved_steps(stopped)[-1]) == ("time", 97, 97)

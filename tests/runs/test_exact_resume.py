@@ -43,6 +43,7 @@ def test_another_seed_gives_other_weights(tmp_path, twin):
     assert all(found[name] != value for name, value in twin["variables"].items() if "kernel" in name)
 
 
+@pytest.mark.long
 def test_epsilon_carries_on_from_half_way_without_a_second_warm_up(tmp_path):
     settings = {
         "exploration.initial_epsilon": 1,
@@ -71,10 +72,7 @@ def test_epsilon_carries_on_from_half_way_without_a_second_warm_up(tmp_path):
     assert everything(tmp_path / "run") == everything(tmp_path / "twin")
 
 
-def long(*values, id):
-    return pytest.param(*values, id=id, marks=pytest.mark.long)
-
-
+@pytest.mark.long_after(2)
 @pytest.mark.parametrize(
     "algo, settings",
     [
@@ -83,18 +81,24 @@ def long(*values, id):
         ),
         pytest.param("dqn", {"network.core": "gru", "env.frame_stack": 2}, id="memory"),
         pytest.param("sac", {"train.overlap": True, "train.log_every_steps": 64}, id="overlap"),
-        long(
+        pytest.param(
             "dqn",
             {"train.overlap": True, "network.core": "lstm", "env.num_envs": 3},
             id="overlap with memory",
         ),
-        long("reinforce", {"env.num_envs": 3, "replay.capacity": 1000}, id="reinforce"),
-        long("td3", {"exploration.kind": "ornstein_uhlenbeck", "env.num_envs": 3}, id="drifting noise"),
-        long("sac", {}, id="sac"),
-        long("dqn", {"exploration.kind": "noisy_net", "agent.distribution": "c51"}, id="noisy layers"),
-        long("dqn", {"network.core": "gtrxl", "env.num_envs": 2}, id="gtrxl"),
-        long("reinforce", {"network.core": "lstm", "replay.capacity": 1000}, id="reinforce with memory"),
-        long("td3", {"train.xla": True}, id="xla"),
+        pytest.param("reinforce", {"env.num_envs": 3, "replay.capacity": 1000}, id="reinforce"),
+        pytest.param(
+            "td3", {"exploration.kind": "ornstein_uhlenbeck", "env.num_envs": 3}, id="drifting noise"
+        ),
+        pytest.param("sac", {}, id="sac"),
+        pytest.param(
+            "dqn", {"exploration.kind": "noisy_net", "agent.distribution": "c51"}, id="noisy layers"
+        ),
+        pytest.param("dqn", {"network.core": "gtrxl", "env.num_envs": 2}, id="gtrxl"),
+        pytest.param(
+            "reinforce", {"network.core": "lstm", "replay.capacity": 1000}, id="reinforce with memory"
+        ),
+        pytest.param("td3", {"train.xla": True}, id="xla"),
     ],
 )
 def test_every_kind_of_state_survives_a_stop_inside_episodes(tmp_path, algo, settings):
@@ -117,6 +121,7 @@ def test_kills_at_random_moments(tmp_path):
     assert results["kills"] == 4 and results["identical_runs"] == results["runs"] >= 1
 
 
+@pytest.mark.long
 def test_a_finished_run_is_left_alone_and_goes_on_with_a_larger_total(stopped, twin):
     experiment(stopped).train()
     before = contents(stopped)
@@ -131,6 +136,7 @@ def test_a_finished_run_is_left_alone_and_goes_on_with_a_larger_total(stopped, t
     assert rle.Experiment(None, stopped).config.train.env_steps == 200
 
 
+@pytest.mark.long
 def test_without_saved_replay_the_run_says_so_and_warms_up_again(tmp_path, caplog):
     settings = {"checkpoint.save_replay": False, "train.env_steps": 170}
     experiment(tmp_path, settings).train(hooks=[AfterRound(2)])
@@ -176,6 +182,7 @@ def test_an_episode_that_is_not_rebuilt_is_cut(
     assert set(rows["terminated"].values()) == {bytes(1)}
 
 
+@pytest.mark.long
 def test_a_torso_with_dropout_is_announced_and_a_changed_torso_is_refused(tmp_path, caplog):
     def torso(width):
         layers = tf.keras.layers

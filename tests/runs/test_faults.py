@@ -27,6 +27,7 @@ def newest_part(folder):
     return next(folder / "replay" / name for name in parts(newest) if name not in parts(older))
 
 
+@pytest.mark.long_after(1)
 @pytest.mark.parametrize(
     "damage",
     [
@@ -61,6 +62,7 @@ def test_a_run_whose_checkpoints_are_gone_does_not_quietly_start_again(stopped):
         experiment(stopped).train()
 
 
+@pytest.mark.long
 def test_metrics_and_tensorboard_have_each_point_once(stopped, twin):
     def crash(env, result):
         if env.steps == 5 + 14:
@@ -164,6 +166,7 @@ def test_a_value_that_is_not_finite_stops_the_run_at_its_step(tmp_path, spoil, f
     assert_all_finite(tmp_path)
 
 
+@pytest.mark.long_after(1)
 @pytest.mark.parametrize(
     "algo, settings",
     [

@@ -27,6 +27,7 @@ def said(caplog):
     return lambda: caplog.text
 
 
+@pytest.mark.long_after(1)
 @pytest.mark.parametrize(
     "task, forms, info",
     [
@@ -45,6 +46,7 @@ def test_each_way_of_writing_the_reward_is_found_and_passes_the_check(tmp_path, 
     assert "Hindsight replay is on" in said()
 
 
+@pytest.mark.long_after(1)
 @pytest.mark.parametrize(
     "task, algo, cause",
     [
@@ -77,12 +79,13 @@ def test_it_is_off_on_request_and_on_the_first_defaults(tmp_path, overrides):
     assert Planner(tiny(None, None, overrides), tmp_path, tasks.Plane, None).plan().spec.goals is None
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "overrides",
     [
         {"replay.prioritized": True, "replay.capacity": 100},
-        pytest.param({"network.core": "lstm"}, marks=pytest.mark.long),
-        pytest.param({"env.workers": True, "env.num_envs": 2, "env.frame_stack": 2}, marks=pytest.mark.long),
+        {"network.core": "lstm"},
+        {"env.workers": True, "env.num_envs": 2, "env.frame_stack": 2},
     ],
 )
 def test_a_run_resumes_exactly_and_exports(tmp_path, said, overrides):

@@ -40,6 +40,7 @@ def test_a_table_of_words_is_learned_and_shipped_in_those_words(tmp_path, comman
         assert answer["action"].tolist() == ["hat", "boots"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("algo", [None, long("td3_bc")])
 def test_random_pushes_teach_the_way_to_the_middle(tmp_path, algo):
     log = tables.steering(tmp_path / "log.csv", tables.at_random)

@@ -74,6 +74,7 @@ def test_replay_is_freed_as_training_ends_without_a_garbage_collection(stopped):
         gc.enable()
 
 
+@pytest.mark.long
 def test_no_graph_outlives_its_call(tmp_path):
     graphs = []
 

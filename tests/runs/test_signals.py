@@ -18,6 +18,7 @@ def is_alive(pid):
     return True
 
 
+@pytest.mark.long_after(1)
 @pytest.mark.parametrize(
     "number, raised, step, evaluating, saved_at",
     [(signal.SIGINT, KeyboardInterrupt, 20, False, 20), (signal.SIGTERM, SystemExit, 5, True, 70)],

@@ -36,6 +36,7 @@ def plain(tmp_path_factory):
     return everything(trained(tmp_path_factory.mktemp("plain"), "Plain").model_dir)
 
 
+@pytest.mark.long_after(1)
 @pytest.mark.parametrize("name", ["Licensed", "SharedWorld", "SeedsGlobals"])
 def test_it_trains_and_resumes_just_as_a_well_behaved_twin(tmp_path, plain, name):
     experiment(tmp_path, name).train(hooks=[AfterRound(2)])
@@ -53,6 +54,7 @@ def test_one_licence_also_allows_a_validation_period(tmp_path):
     assert rows(run)["age"].tolist() == [number % 12 for number in range(175)]
 
 
+@pytest.mark.long
 def test_unseeded_global_generators_give_one_result_with_or_without_evaluations(tmp_path):
     settings = {"env.num_envs": 2}
     trained(tmp_path / "a", "NeverSeeds", {**settings, "eval.every_steps": 0})
@@ -87,6 +89,7 @@ def vector_modes():
         yield {"library": "gymnasium"}
 
 
+@pytest.mark.long_after(1)
 @pytest.mark.parametrize("kwargs", [*vector_modes(), {"count": 1}], ids=str)
 def test_a_vector_environment_gives_whole_episodes_with_true_last_observations(tmp_path, kwargs):
     run = trained(tmp_path, "vector", {"env.kwargs": kwargs, "env.info_metrics": {"age": "last"}})
@@ -149,6 +152,7 @@ def test_a_failure_in_evaluation_plays_the_episode_again(tmp_path, plain, how, s
     assert (found["variables"], found["evaluate"]) == (plain["variables"], plain["evaluate"])
 
 
+@pytest.mark.long_after(2)
 @pytest.mark.parametrize(
     "how, settings, error, words",
     [

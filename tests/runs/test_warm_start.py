@@ -69,6 +69,7 @@ def test_the_algorithms_settings_come_along_unless_set_and_the_others_do_not(tmp
     assert config.train.env_steps == config.agent.schedule_steps == 100_000
 
 
+@pytest.mark.long_after(1)
 @pytest.mark.parametrize("overrides", [{}, {"env.kwargs.choices": 0, "agent.algo": "ddpg"}])
 def test_the_first_actions_are_the_old_policys(tmp_path, shop_run, td3_run, overrides):
     source = td3_run if overrides else shop_run
@@ -79,6 +80,7 @@ def test_the_first_actions_are_the_old_policys(tmp_path, shop_run, td3_run, over
     assert all(agrees[:64]) and not all(agrees)
 
 
+@pytest.mark.long
 def test_it_resumes_exactly_from_step_zero_on_without_the_old_folder(tmp_path, shop_run):
     source = shutil.copytree(shop_run, tmp_path / "old")
     warm(tmp_path / "straight", source).train()
@@ -111,6 +113,7 @@ def test_a_part_that_the_policy_does_not_need_may_start_anew(tmp_path, caplog):
     assert "start anew: online/critic_1." in caplog.text
 
 
+@pytest.mark.long_after(1)
 @pytest.mark.parametrize(
     "overrides, words",
     [

@@ -128,6 +128,7 @@ def test_a_newer_format_is_refused_by_name(stopped, newer):
     assert contents(stopped) == before
 
 
+@pytest.mark.long
 def test_the_best_score_survives_a_restart_and_pruning(tmp_path):
     def paying(*scores):
         def pay(env, result):

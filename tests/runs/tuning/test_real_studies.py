@@ -19,6 +19,7 @@ from tests.support import checkpoint_values, run_script, tiny, tiny_settings
 ENV = named("NameTheBit")
 
 
+@pytest.mark.long
 def test_a_lagging_trial_stops_at_its_evaluation_and_stays_stopped(tmp_path):
     from rl_estimator.runs.tuning.attempt import train_and_score
 
