@@ -1,6 +1,7 @@
 """Imports by name: optional dependencies, and the user's `module:callable`."""
 
 import importlib
+import importlib.util
 import os
 import sys
 from pathlib import Path
@@ -26,6 +27,12 @@ def import_extra(module: str, extra: str) -> Any:
         ) from None
 
 
+def drop_gym_notices() -> None:
+    """Empties the lists of news that gym and gymnasium print when they are imported."""
+    for package in filter(importlib.util.find_spec, ("gym_notices", "gymnasium_notices")):
+        importlib.import_module(f"{package}.notices").notices.clear()
+
+
 def import_callable(path: str, setting: str) -> Any:
     """Resolves `module:name`, with the current directory on the path."""
     module_name, _, name = path.partition(":")
@@ -33,6 +40,7 @@ def import_callable(path: str, setting: str) -> Any:
         raise UserError(f"{setting} is {path!r}. Write module:callable, such as my_module:make.")
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
+    drop_gym_notices()  # The user's module may be the first to import gym.
     try:
         found = importlib.import_module(module_name)
     except ModuleNotFoundError as error:

@@ -9,14 +9,14 @@ import warnings
 from typing import Any, List, Tuple
 
 from rl_estimator.errors import UserError
+from rl_estimator.importing import drop_gym_notices
 
 LIBRARIES = ("gym", "gymnasium")
 
 
 def import_gym(name: str = "gym") -> Any:
     """Imports gym or gymnasium without its notices."""
-    if importlib.util.find_spec(f"{name}_notices"):
-        importlib.import_module(f"{name}_notices.notices").notices.clear()
+    drop_gym_notices()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return importlib.import_module(name)

@@ -143,6 +143,14 @@ def test_evaluate_json_is_all_of_stdout_and_stderr_is_quiet(cartpole_run, tmp_pa
     assert (tmp_path / "a.gif").read_bytes().startswith(b"GIF89a")
 
 
+def test_a_users_module_that_imports_gym_first_prints_no_notice(tmp_path):
+    (tmp_path / "rules.py").write_text("import gym\n\ndef left(observation):\n    return 0\n")
+    program = "from rl_estimator.importing import import_callable; import_callable('rules:left', 'baseline')"
+    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=environment, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
 @pytest.mark.long
 def test_what_an_environment_prints_stays_out_of_the_results(command, tmp_path):
     rle.Experiment(tiny(named("NameTheBit"), "dqn", {"env.kwargs.chatty": True}), tmp_path).train()

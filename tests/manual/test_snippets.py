@@ -48,7 +48,7 @@ def BusierShop(**_):
 def write_table(path, seed):
     random = np.random.default_rng(seed)
     rows = [
-        f"{shop},2024-03-{day:02},{random.integers(40)},{random.uniform(9):.1f},{random.integers(5)},{day}"
+        f"{shop},2024-03-{day:02},{random.integers(40)},{random.uniform(0, 9):.1f},{random.integers(5)},{day}"
         for shop in range(12)
         for day in range(1, 11)
     ]
