@@ -8,6 +8,7 @@ reading alone allows no mean squared error below 0.5.
 """
 
 import argparse
+import random
 import tempfile
 
 import numpy as np
@@ -34,16 +35,17 @@ def model_fn(features, labels, mode, params):
 
 def run(model_dir, write_back, seed):
     """Mean squared errors on rows that training never saw."""
-    random = np.random.default_rng(seed)
-    hidden = random.standard_normal((ROWS, WIDTH), np.float32)
+    random.seed(seed)  # On 2.15, Keras layers take their first weights from this, not from RunConfig.
+    generator = np.random.default_rng(seed)
+    hidden = generator.standard_normal((ROWS, WIDTH), np.float32)
     memory = rle.IndexedMemory({"matrix": rle.Field((WIDTH,), "float32")}, ROWS, model_dir)
 
     def visits(rows, epochs, write):
         def batches():
-            order = random.permutation(rows)
+            order = generator.permutation(rows)
             for start in range(0, len(order), BATCH):
                 index = order[start : start + BATCH]
-                noise = random.standard_normal((len(index), WIDTH), np.float32)
+                noise = generator.standard_normal((len(index), WIDTH), np.float32)
                 yield {"index": index, "reading": hidden[index] + noise, "hidden": hidden[index]}
 
         return memory.input_fn(batches, epochs=epochs, labels="hidden", write=write)

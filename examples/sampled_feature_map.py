@@ -7,6 +7,7 @@ target is its brightness. Nothing says which map to choose but the regressor's l
 """
 
 import argparse
+import random
 import tempfile
 
 import numpy as np
@@ -18,10 +19,10 @@ SIDE, MAPS, BATCH, STEPS = 6, 4, 64, 400
 layers = tf.keras.layers
 
 
-def generate(count, random):
-    brightness = random.standard_normal((count, MAPS))
-    striped = random.integers(MAPS, size=count)
-    images = brightness[:, None, None] + 0.3 * random.standard_normal((count, SIDE, SIDE, MAPS))
+def generate(count, generator):
+    brightness = generator.standard_normal((count, MAPS))
+    striped = generator.integers(MAPS, size=count)
+    images = brightness[:, None, None] + 0.3 * generator.standard_normal((count, SIDE, SIDE, MAPS))
     images[np.arange(count), :, :, striped] += (-1.0) ** np.arange(SIDE)
     target = brightness[np.arange(count), striped]
     return {"image": images.astype(np.float32), "striped": striped}, target.astype(np.float32)
@@ -55,11 +56,12 @@ def model_fn(features, labels, mode, params):
 
 def run(model_dir, frozen, seed):
     """On fresh images: the mean squared error, and how often the striped map was sampled."""
-    random = np.random.default_rng(seed)
+    random.seed(seed)  # On 2.15, Keras layers take their first weights from this, not from RunConfig.
+    generator = np.random.default_rng(seed)
 
     def fresh_images(batches):
         return lambda: tf.data.Dataset.from_generator(
-            lambda: (generate(BATCH, random) for _ in range(batches)),
+            lambda: (generate(BATCH, generator) for _ in range(batches)),
             ({"image": tf.float32, "striped": tf.int64}, tf.float32),
             ({"image": [None, SIDE, SIDE, MAPS], "striped": [None]}, [None]),
         )

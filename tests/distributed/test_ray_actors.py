@@ -66,6 +66,7 @@ def test_actors_with_memory_learn_through_the_loss_of_one(tmp_path, ray, caplog)
     settings = {
         "env.kwargs.diary": str(diary),
         "env.num_envs": 2,
+        "env.single_instance": False,  # The steps that would find this out must stay out of the diary.
         "env.info_metrics": {"age": "last"},
         "network.core": "gru",
         "agent.discount": 0,

@@ -1,5 +1,6 @@
 """The examples and the manual's snippets, run as they are written."""
 
+import random
 import runpy
 
 import numpy as np
@@ -33,6 +34,7 @@ def snippet(tmp_path, monkeypatch):
     # The snippets leave seeds out, to stay short.
     monkeypatch.setattr(tf.estimator.RunConfig, "tf_random_seed", property(lambda self: 0))
     np.random.seed(0)
+    random.seed(0)
     return run
 
 
