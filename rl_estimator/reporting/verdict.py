@@ -69,7 +69,7 @@ class _Run:
     def warnings(self, stopped_early: bool) -> Iterator[str]:
         # Of equal scores the later is the best, as it is among checkpoints.
         best = max(self._scores, key=lambda score: (score.mean, score.step), default=self._end_of_training())
-        failed = best is not None and self.random is not None and not self._beats_random(best, self.random)
+        failed = best is not None and self.random is not None and not self._has_learned(best, self.random)
         causes = [
             cause
             for cause in (self._no_reward(failed), self._saturation(failed), self._divergence())
@@ -98,13 +98,14 @@ class _Run:
             return None
         return _Score(total / episodes, self.random.deviation, episodes)
 
-    def _beats_random(self, best: _Score, random: _Score) -> bool:
-        """The best of many evaluations has had many chances."""
+    def _has_learned(self, best: _Score, random: _Score) -> bool:
+        """Each evaluation is one chance. The best may be too uneven to prove what a lower one does."""
         if min(best.episodes, random.episodes) >= _FEWEST_EPISODES_TO_RANK:
             # A few disastrous random episodes make their mean too uncertain for any policy to beat.
             if best.mean - 3 * math.sqrt(best.variance_of_mean) > self._luckiest_random:
                 return True
-        return _exceeds(best, random, max(1, len(self._scores)))
+        scores = self._scores or [best]
+        return any(_exceeds(score, random, len(scores)) for score in scores)
 
     def _remedy(self, has_cause: bool) -> str:
         if not any(line.get("updates") for line in self._lines):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import rl_estimator as rle
-from rl_estimator.reporting.verdict import judge
+from rl_estimator.reporting.verdict import has_failed, judge
 from rl_estimator.wording import number
 from tests.cli.waiting import tiny_flags
 from tests.envs.fakes import gym, spaces
@@ -70,6 +70,13 @@ def test_the_best_of_twenty_lucky_evaluations_seldom_passes_for_learning(gain, l
             )
         passed += not any("no better" in warning for warning in judge(records, SETTINGS).warnings)
     assert lowest <= passed / 300 <= highest
+
+
+@pytest.mark.parametrize("steady_score, has_learned", [(700, True), (1, False)])
+def test_a_steady_evaluation_proves_learning_where_the_best_is_too_uneven(steady_score, has_learned):
+    records = lines([1, steady_score, 1500], evaluation={"episodes": 3})
+    records[-1]["return_std"] = 1000
+    assert has_failed(judge(records, SETTINGS).warnings) != has_learned
 
 
 @pytest.mark.parametrize(
