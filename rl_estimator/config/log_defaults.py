@@ -1,9 +1,10 @@
 """The defaults of the algorithms for logs, and of any run on logs."""
 
 from rl_estimator.config.algorithms import FOR_LOGS
-from rl_estimator.config.situation import Layer, Rule, Situation
+from rl_estimator.config.situation import Layer, Rule, Settings, Situation
 
 _LONGEST_ROUND = 100
+_LONG_EPISODE_STEPS = 200
 
 _COMMON = {
     "network.layer_norm": True,
@@ -17,6 +18,15 @@ _COMMON = {
 _CRITICS = {"agent.twin_critics": True, "agent.target_rate": 0.02, "agent.target_every_updates": 2}
 _TD3 = {"agent.actor_every_updates": 2, "agent.target_noise": 0.1, "agent.saturation_penalty": 0.01}
 _CQL = {"agent.dueling": True, "agent.target_every_updates": 50}
+
+
+def far_sight(algo: str, mean_episode_steps: float, ends_early: bool) -> Settings:
+    """A short view trades a distant failure for early reward, and no environment is there to correct it.
+
+    Summing several rewards carries that failure back in fewer updates, and through fewer fitted values.
+    """
+    is_needed = algo == "iql" and ends_early and mean_episode_steps > _LONG_EPISODE_STEPS
+    return {"agent.discount": 0.998, "agent.n_step": 10} if is_needed else {}
 
 
 def _round(run: Situation) -> int:

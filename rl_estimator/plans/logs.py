@@ -4,8 +4,9 @@ import logging
 import os
 from typing import Any, Dict, Optional
 
-from rl_estimator.config.algorithms import ALGORITHMS, FOR_LOGS
+from rl_estimator.config.algorithms import ALGORITHMS, FOR_LOGS, usual_algorithm
 from rl_estimator.config.loading import chosen_settings, load_config
+from rl_estimator.config.log_defaults import far_sight
 from rl_estimator.config.schema import Config
 from rl_estimator.config.warmup import choices
 from rl_estimator.data.log import Log
@@ -66,16 +67,20 @@ def for_logs(requested: Config, has_environment: bool) -> Config:
     return load_config(requested, changes)
 
 
-def with_discount_for(log: Log, requested: Config, time_limit: Optional[int]) -> Config:
+def with_horizon_for(log: Log, requested: Config, time_limit: Optional[int]) -> Config:
     """The log stands in for warm-up."""
-    if "agent.discount" in chosen_settings(requested) or requested.train.warm_start_from:
+    chosen = chosen_settings(requested)
+    if "agent.discount" in chosen or requested.train.warm_start_from:
         return requested
     rows = log.spread_sample(_ROWS_EXAMINED).store_rows()
     store = Store(log.spec, len(rows["age"]), 1)
     store.write(0, rows)
     longest = None if log.terminated.all() else int(log.lengths()[~log.terminated].max())
-    discount = choices(requested, findings(store, time_limit or longest)).get("agent.discount")
-    return requested if discount is None else load_config(requested, {"agent.discount": discount})
+    found = findings(store, time_limit or longest)
+    settings = {key: value for key, value in choices(requested, found).items() if key == "agent.discount"}
+    algo = requested.agent.algo or usual_algorithm(log.spec.actions, True)
+    settings.update(far_sight(algo, log.lengths().mean(), found.ends_early))
+    return load_config(requested, {key: value for key, value in settings.items() if key not in chosen})
 
 
 def warn_if_unguarded(config: Config) -> None:

@@ -40,6 +40,18 @@ def steering(path, choose, episodes=60, length=10):
     return {"data": {"files": [path], "observation": ["place"], "action": ["push"]}}
 
 
+def falls(path, lengths, terminated=True):
+    """Episodes of these lengths, with rewards in every step."""
+    random = np.random.default_rng(2)
+    rows = [
+        [episode, *random.uniform(-1, 1, 3), terminated and age == length - 1]
+        for episode, length in enumerate(lengths)
+        for age in range(length)
+    ]
+    write(path, ["episode", "place", "push", "reward", "fell"], rows)
+    return {"data": {"files": [path], "observation": ["place"], "action": ["push"], "terminated": "fell"}}
+
+
 def at_random(place, random):
     return random.uniform(-1, 1)
 

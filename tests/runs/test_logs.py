@@ -76,6 +76,37 @@ def test_it_resumes_exactly_and_only_on_the_same_steps(tmp_path, algo, choose, m
     np.testing.assert_allclose(*actions, atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    "lengths, terminated, chosen, discount, n_step",
+    [
+        ([150, 252], True, {}, 0.998, 10),
+        ([150, 250], True, {}, 0.99, 1),
+        ([501, 501], False, {}, 0.99, 1),
+        ([500, 500], True, {}, 0.99, 1),  # A clock ended both.
+        ([150, 252], True, {"agent.n_step": 2}, 0.998, 2),
+        ([150, 252], True, {"agent.discount": 0.9}, 0.9, 1),
+        ([150, 252], True, {"agent.algo": "td3_bc"}, 0.99, 1),
+    ],
+)
+def test_iql_looks_far_ahead_where_long_episodes_end_early(
+    tmp_path, lengths, terminated, chosen, discount, n_step
+):
+    log = tables.falls(tmp_path / "log.csv", lengths, terminated)
+    agent = rle.Experiment({**log, **chosen}, tmp_path / "run").config.agent
+    assert (agent.discount, agent.n_step) == (discount, n_step)
+
+
+@pytest.mark.long
+def test_the_far_view_lasts_through_a_resume(tmp_path):
+    settings = tables.brief(tables.falls(tmp_path / "log.csv", [150, 252]))
+    rle.Experiment(settings, tmp_path / "whole").train()
+    rle.Experiment(settings, tmp_path / "parts").train([AfterRound(3)])
+    resumed = rle.Experiment(settings, tmp_path / "parts")
+    resumed.train()
+    assert resumed.config.agent.n_step == 10
+    assert everything(tmp_path / "parts") == everything(tmp_path / "whole")
+
+
 class Steering(gym.Env):
     observation_space = gym.spaces.Box(-2, 2, (1,))
     action_space = gym.spaces.Box(-1, 1, (1,))
