@@ -4,7 +4,7 @@ from rl_estimator.config.algorithms import FOR_LOGS
 from rl_estimator.config.situation import Layer, Rule, Settings, Situation
 
 _LONGEST_ROUND = 100
-_LONG_EPISODE_STEPS = 200
+_LONG_EPISODE_STEPS = 350  # On shorter episodes the far view does more harm than good.
 
 _COMMON = {
     "network.layer_norm": True,

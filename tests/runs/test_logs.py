@@ -79,13 +79,13 @@ def test_it_resumes_exactly_and_only_on_the_same_steps(tmp_path, algo, choose, m
 @pytest.mark.parametrize(
     "lengths, terminated, chosen, discount, n_step",
     [
-        ([150, 252], True, {}, 0.998, 10),
-        ([150, 250], True, {}, 0.99, 1),
+        ([300, 402], True, {}, 0.998, 10),
+        ([300, 400], True, {}, 0.99, 1),
         ([501, 501], False, {}, 0.99, 1),
         ([500, 500], True, {}, 0.99, 1),  # A clock ended both.
-        ([150, 252], True, {"agent.n_step": 2}, 0.998, 2),
-        ([150, 252], True, {"agent.discount": 0.9}, 0.9, 1),
-        ([150, 252], True, {"agent.algo": "td3_bc"}, 0.99, 1),
+        ([300, 402], True, {"agent.n_step": 2}, 0.998, 2),
+        ([300, 402], True, {"agent.discount": 0.9}, 0.9, 1),
+        ([300, 402], True, {"agent.algo": "td3_bc"}, 0.99, 1),
     ],
 )
 def test_iql_looks_far_ahead_where_long_episodes_end_early(
@@ -98,7 +98,7 @@ def test_iql_looks_far_ahead_where_long_episodes_end_early(
 
 @pytest.mark.long
 def test_the_far_view_lasts_through_a_resume(tmp_path):
-    settings = tables.brief(tables.falls(tmp_path / "log.csv", [150, 252]))
+    settings = tables.brief(tables.falls(tmp_path / "log.csv", [300, 402]))
     rle.Experiment(settings, tmp_path / "whole").train()
     rle.Experiment(settings, tmp_path / "parts").train([AfterRound(3)])
     resumed = rle.Experiment(settings, tmp_path / "parts")
