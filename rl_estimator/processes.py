@@ -69,9 +69,14 @@ def living(processes: Iterable[psutil.Process]) -> Set[psutil.Process]:
     alive = set()
     for process in processes:
         with contextlib.suppress(psutil.Error):
-            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            if process.is_running() and not _has_ended(process):
                 alive.add(process)
     return alive
+
+
+def _has_ended(process: psutil.Process) -> bool:
+    """Linux says "zombie" once the main thread is gone, but the other threads still hold a run's lock."""
+    return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
 
 
 def wait_for(processes: Iterable[psutil.Process], seconds: float) -> Set[psutil.Process]:

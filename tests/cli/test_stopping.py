@@ -7,6 +7,8 @@ import multiprocessing
 import os
 import signal
 import socket
+import subprocess
+import sys
 import time
 
 import psutil
@@ -44,6 +46,21 @@ def left_of(pids):
 def worker(notes, fault, children, call=1):
     make = functools.partial(Unruly, fault, call=call, notes=str(notes), children=children)
     return contextlib.closing(make_group(functools.partial(made, env_fn=make), 1, True))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux calls such a process a zombie.")
+def test_a_process_lives_until_its_last_thread_has_ended():
+    program = (
+        "import ctypes, os, threading;"
+        "threading.Thread(target=lambda: os._exit(len(os.read(0, 1)))).start();"
+        "ctypes.CDLL(None).pthread_exit(None)"
+    )
+    with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE) as child:
+        process = psutil.Process(child.pid)
+        wait_until(lambda: process.status() == psutil.STATUS_ZOMBIE)
+        assert processes.living([process]) == {process}
+        child.stdin.close()
+        assert not processes.wait_for([process], PATIENCE)
 
 
 def test_a_crashed_worker_is_noticed_though_its_children_live_and_they_end(notes):

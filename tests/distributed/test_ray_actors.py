@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 import rl_estimator as rle
+from rl_estimator import processes
 from rl_estimator.compat import tf
 from rl_estimator.distributed import cluster
 from rl_estimator.distributed.worker import actor_config
@@ -196,18 +197,14 @@ def test_a_stopped_learner_leaves_no_process_and_resumes(tmp_path, number):
         "distributed.actors": 1,
     }
 
-    def is_running(process):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-
     with started("train", f"--model_dir={tmp_path}", *tiny_flags(ENV, settings)) as learner:
         wait_until(Checkpoints(tmp_path).steps)
-        processes = psutil.Process(learner.pid).children(recursive=True)
+        family = psutil.Process(learner.pid).children(recursive=True)
         learner.send_signal(number)
         _, err = learner.communicate(timeout=60)
     if number == signal.SIGTERM:
         assert learner.returncode == 143 and "Stopped and saved" in err
-    wait_until(lambda: not any(map(is_running, processes)))
+    wait_until(lambda: not processes.living(family))
     total = Checkpoints(tmp_path).steps()[-1] + 100
     result = rle.Experiment({"train.env_steps": total}, tmp_path).train()
     assert (result["env_steps"], result["updates"]) == (total, 2 * (1 + (total - 64) // 32))
