@@ -86,6 +86,7 @@ class _Uvicorn(uvicorn.Server):
             loop="asyncio",
             lifespan="off",
             ws="none",
+            log_config=None,  # Its default closes every log handler in the process.
             log_level="error",  # Its warnings are one line for each bad request.
             access_log=False,
             proxy_headers=False,

@@ -2,6 +2,7 @@
 
 import collections
 import concurrent.futures
+import logging
 import shutil
 import socket
 import sys
@@ -155,3 +156,12 @@ def test_the_command_refuses_what_it_cannot_serve(shipped, tmp_path, monkeypatch
         assert "Change --host or --port" in error(good, f"--port={taken.getsockname()[1]}")
     monkeypatch.setitem(sys.modules, "uvicorn", None)
     assert 'pip install ".[serve]"' in error(good)
+
+
+def test_a_server_leaves_the_programs_log_handlers_open(tmp_path, cartpole_run):
+    rle.Experiment(None, cartpole_run).export(tmp_path / "out")
+    handler = logging.FileHandler(tmp_path / "own.log")
+    stream = handler.stream
+    with serving(tmp_path / "out"):
+        assert not stream.closed
+    handler.close()
