@@ -36,7 +36,7 @@ ROWS: Dict[str, Row] = {
     **_preset("td3_pendulum", -165),
     **_preset("sac_pendulum", -165),
     **_preset("ddpg_mountaincar", 90),
-    **_preset("td3_lunarlander", 230, first_seed=11),
+    **_preset("td3_lunarlander", 230, first_seed=16),
     **_preset("reinforce_cartpole", 475),
     **_preset("rainbow_minatar_breakout", 11, seeds=3, first_seed=4),
     **_memory("dqn_repeat_lstm", 90),
