@@ -29,7 +29,7 @@ ROWS: Dict[str, Row] = {
     **_preset("dqn_cartpole", 495, first_seed=6),
     **_preset("dqn_acrobot", -80),
     **_preset("dqn_mountaincar", -110, first_seed=21),
-    **_preset("dqn_lunarlander", 230, first_seed=6),
+    **_preset("dqn_lunarlander", 230, first_seed=11),
     **_preset("rainbow_cartpole", 495, first_seed=6),
     **_preset("ddpg_pendulum", -165, first_seed=6),
     **_preset("ddpg_pendulum_nstep", -165),
