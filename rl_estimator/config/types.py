@@ -63,7 +63,9 @@ def _reductions(value: Any) -> Any:
     words = {key: str(how).strip().lower() for key, how in _as_mapping(value).items()}
     for key, word in words.items():
         if word not in _REDUCTIONS:
-            raise ValueError(f"{word} is not a way to reduce {key}. Choose from: {', '.join(_REDUCTIONS)}")
+            known = ", ".join(_REDUCTIONS)
+            # Quoted, since pydantic cannot carry a message that holds undecodable text.
+            raise ValueError(f"{word!r:.80} is not a way to reduce {key!r:.80}. Choose from: {known}")
     return words
 
 
