@@ -47,7 +47,7 @@ class Window(tf.train.SessionRunHook):
 def measure(actors, waits, seconds):
     settings = {
         **ROUND,
-        "env.wrappers": ["ray_scaling:Waiting"] if waits else [],
+        "env.wrappers": ["benchmarks.operations.ray_scaling:Waiting"] if waits else [],
         "train.env_steps": 10**8,
         "train.warmup_steps": 128,
         "train.log_every_steps": 256 if waits else 1024,
