@@ -39,15 +39,8 @@ _ACTOR_CRITIC = (*_TD, "agent.actor_learning_rate", "agent.twin_critics", "agent
 _DDPG = (*_ACTOR_CRITIC, "agent.target_noise", "agent.target_noise_clip", "agent.saturation_penalty")
 _SAC = (*_ACTOR_CRITIC, "agent.initial_temperature", "agent.target_entropy")
 _REINFORCE = ("agent.baseline", "agent.entropy_bonus")
-_PPO = (
-    "agent.clip_range",
-    "agent.gae_lambda",
-    "agent.value_weight",
-    "agent.entropy_bonus",
-    "train.batch_size",
-)
-
-_IQL = (*_TD, "agent.actor_learning_rate", "agent.twin_critics", "agent.expectile", "agent.advantage_weight")
+_PPO = ("agent.clip_range", "agent.gae_lambda", "agent.entropy_bonus", "train.batch_size")
+_IQL = (*_TD, "agent.actor_learning_rate", "agent.twin_critics", "agent.advantage_weight")
 
 _DISCRETE, _CONTINUOUS = ("discrete", "multi_discrete"), ("continuous",)
 _ANY = (*_DISCRETE, *_CONTINUOUS, "mixed")

@@ -137,7 +137,6 @@ class AgentConfig(Section):
     departure: Fraction = setting(
         0.8, "TD3+BC: how far the critic may pull actions from the log's, as a share of their spread."
     )
-    expectile: Fraction = setting(0.7, "IQL: a state's value lies at this expectile of its actions' values.")
     advantage_weight: NonNegative = setting(
         3.0, "IQL: how strongly better actions are favoured, for each deviation of the advantages."
     )
@@ -151,7 +150,6 @@ class AgentConfig(Section):
     gae_lambda: Fraction = setting(
         0.95, "PPO: advantages run from one-step errors at 0 to whole returns at 1."
     )
-    value_weight: Positive = setting(1.0, "PPO: weight of the critic's loss beside the policy's.")
 
 
 class NetworkConfig(Section):
@@ -227,7 +225,6 @@ class ReplayConfig(Section):
     hindsight_goals: str = setting(
         "future", "Which of its episode's goals a step may get.", choices="future final episode"
     )
-    hindsight_share: Fraction = setting(0.8, "Share of a batch that gets such a goal.")
 
 
 class TrainConfig(Section):

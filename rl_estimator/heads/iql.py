@@ -14,6 +14,7 @@ from rl_estimator.networks.weights import Weights
 from rl_estimator.ops import losses
 from rl_estimator.specs import Actions
 
+_EXPECTILE = 0.7  # The paper's, for locomotion.
 _LARGEST_WEIGHT = 100
 
 
@@ -32,7 +33,7 @@ class IqlHead(Head):
 
     def loss(self, rows: Rows, target: "IqlHead") -> Loss:
         learned = self._critics.loss(rows, self._value(rows.next_features))
-        value_loss = losses.expectile(self._advantage(rows, target), self.agent.expectile)
+        value_loss = losses.expectile(self._advantage(rows, target), _EXPECTILE)
         return learned._replace(loss=learned.loss + value_loss)
 
     def actor_loss(self, rows: Rows, target: "IqlHead") -> Tensor:

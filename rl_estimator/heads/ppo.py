@@ -59,7 +59,7 @@ class PpoHead(Head):
             self._log_ratio(log_probability, rows), rows.prepared["advantage"], self.agent.clip_range
         )
         value_loss = losses.squared(error / _VALUE_GAIN)
-        loss = surrogate + self.agent.value_weight * value_loss - self.agent.entropy_bonus * entropy
+        loss = surrogate + value_loss - self.agent.entropy_bonus * entropy
         return Loss(loss, tf.abs(error), value)
 
     def review(self, rows: Rows) -> Tensors:

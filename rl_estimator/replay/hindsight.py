@@ -18,6 +18,7 @@ from rl_estimator.specs.goals import ACHIEVED, DESIRED, REWARD, TERMINATED
 
 Judge = Callable[[str, Dict[str, np.ndarray]], Any]  # See `Env.judge`.
 
+_RELABELLED_SHARE = 0.8  # The paper's four new goals for each real one.
 _MOST_STEPS_CHECKED = 5000
 
 logger = logging.getLogger(__name__)
@@ -90,7 +91,7 @@ class Hindsight:
 
         `first_steps`, [batch, 1], are the rows that the items first learn from.
         """
-        store, replay = self._store, self._config.replay
+        store = self._store
         chances, places = self._random.random((2, len(rows)))
         ages = store.columns["age"].take(store.slots(streams, rows))
         last = self._last_rows(streams, rows, ages)
@@ -98,11 +99,11 @@ class Hindsight:
             "future": np.maximum(rows - ages, first_steps) + 1,
             "episode": np.maximum(rows - ages + 1, store.oldest[streams]),
             "final": last,
-        }[replay.hindsight_goals]
+        }[self._config.replay.hindsight_goals]
         earliest = np.minimum(earliest, last)
         chosen = earliest + (places[:, None] * (last - earliest + 1)).astype(np.int64)
         goals = store.columns[ACHIEVED].take(store.slots(streams, chosen), axis=0)
-        return NewGoals(chances < replay.hindsight_share, goals.astype(store.columns[DESIRED].dtype))
+        return NewGoals(chances < _RELABELLED_SHARE, goals.astype(store.columns[DESIRED].dtype))
 
     def outcomes(self, slots: np.ndarray, goals: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
         """The reward of the step that ends in each slot, and whether it terminates, under these goals."""

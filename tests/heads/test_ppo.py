@@ -76,7 +76,7 @@ def test_the_clipped_loss_and_where_it_has_no_gradient():
 
 
 def test_the_whole_loss_and_the_metrics_by_hand():
-    settings = {"agent.entropy_bonus": 0.1, "agent.value_weight": 2}
+    settings = {"agent.entropy_bonus": 0.1}
     heads = LinearHeads("ppo", settings, discrete(2), 1, {"policy/output/bias": [0, log(3)]})
     prepared = {"log_probability": [log(0.5), log(0.25)], "advantage": [1, -1], "return": [4, 8]}
     prepared = {name: floats(values) for name, values in {**prepared, "value": [4, 6]}.items()}
@@ -84,7 +84,7 @@ def test_the_whole_loss_and_the_metrics_by_hand():
     entropy = -0.75 * log(0.75) - 0.25 * log(0.25)
     # The ratios are 1.5 and 1. The critic's errors count in quarters.
     loss = heads.run(heads.online.loss(given, None)).loss
-    assert_close(loss, np.array([-1.2 + 2 * 0.5, 1 + 2 * 2]) - 0.1 * entropy)
+    assert_close(loss, np.array([-1.2 + 0.5, 1 + 2]) - 0.1 * entropy)
     assert heads.run(heads.online.review(given)) == pytest.approx(
         {
             "kl_divergence": (0.5 - log(1.5)) / 2,

@@ -10,12 +10,18 @@ from hypothesis import strategies as st
 from rl_estimator import load_config
 from rl_estimator.config.resolving import resolve
 from rl_estimator.memory.episodic import EpisodicContents
+from rl_estimator.replay import hindsight
 from rl_estimator.specs import DiscreteActions, EnvSpec, Input
 from rl_estimator.specs.goals import ACHIEVED, DESIRED, REWARD, TERMINATED, Goals
 from tests.replay.naive import seeded
 
 PARTS = tuple(Input(name, "box", (), "float32") for name in (ACHIEVED, DESIRED))
 SPEC = EnvSpec(PARTS, DiscreteActions((2,), (0,)))
+
+
+@pytest.fixture(autouse=True)
+def relabel_every_item(monkeypatch):
+    monkeypatch.setattr(hindsight, "_RELABELLED_SHARE", 1)
 
 
 def sparse(name, steps):
@@ -36,7 +42,6 @@ def replay_for(overrides=None, methods=(REWARD,)):
         "agent.normalize_rewards": True,
         "replay.hindsight": True,
         "replay.hindsight_goals": "final",
-        "replay.hindsight_share": 1,
         "train.updates": 1,
         "train.batch_size": 400,
     }
@@ -110,8 +115,9 @@ def test_with_dense_rewards_a_goal_is_reached_as_near_as_real_ones_were():
     assert later == {(20, 22, -0.5, 0.5, 21.5), (21.5, 22, -0.125, 0, 21.875), (21.875, 22, 0, 0, 22)}
 
 
-def test_the_share_is_kept_and_the_memory_stays_as_it_was():
-    replay = replay_for({"replay.hindsight_share": 0.8, "train.batch_size": 4000})
+def test_four_items_in_five_get_a_new_goal_and_the_memory_stays_as_it_was(monkeypatch):
+    monkeypatch.undo()
+    replay = replay_for({"train.batch_size": 4000})
     play(replay, [1, 2, 3], goal=9)
     assert np.mean(replay.next_round(0)[DESIRED] == 3) == pytest.approx(0.8, abs=0.02)
     assert replay.read([0, 1])[DESIRED].tolist() == [[9], [9]]
