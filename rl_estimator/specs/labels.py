@@ -1,5 +1,6 @@
 """A table's own words and columns, in place of the codes and vectors that networks take."""
 
+import re
 import unicodedata
 from typing import Any, Dict, Mapping, Sequence
 
@@ -21,11 +22,11 @@ def plain(word: str) -> str:
 
 def codes_of(values: Any, labels: Sequence[Any], name: str) -> np.ndarray:
     """The place of each value among `labels`, in the shape of `values`."""
-    given, by_word = np.asarray(values, object), {_word(label): code for code, label in enumerate(labels)}
-    codes = np.array([by_word.get(_word(value), -1) for value in given.flat], np.int64)
+    given, by_word = np.asarray(values, object), {label_key(label): code for code, label in enumerate(labels)}
+    codes = np.array([by_word.get(label_key(value), -1) for value in given.flat], np.int64)
     if (codes < 0).any():
         unknown = given.flat[codes.argmin()]
-        hint = suggest(_word(unknown)[:80], map(str, labels))
+        hint = suggest(label_key(unknown)[:80], map(str, labels))
         raise UserError(f"{name} holds {unknown!r:.80}, which the log did not have.{hint}")
     return codes.reshape(given.shape)
 
@@ -54,7 +55,8 @@ def vector(values: Mapping[str, Any]) -> np.ndarray:
 _as_number = np.frompyfunc(lambda x: FLAGS.get(plain(x), x) if isinstance(x, str) else x, 1, 1)
 
 
-def _word(value: Any) -> str:
+def label_key(value: Any) -> str:
     if isinstance(value, (float, np.floating)) and float(value).is_integer():
         value = int(value)
-    return plain(value.decode(errors="replace") if isinstance(value, bytes) else str(value))
+    text = plain(value.decode(errors="replace") if isinstance(value, bytes) else str(value))
+    return re.sub(r"^(-?\d+)\.0$", r"\1", text)  # A table may spell the category 1 as 1.0.
