@@ -29,6 +29,7 @@ class Recorded(NamedTuple):
     bounds: np.ndarray
     terminated: np.ndarray
     spaces: Tuple[Any, Any] = (None, None)  # Of observations and of actions, where the file states them.
+    file_rows: Optional[int] = None  # If that is not the count of steps.
 
 
 def read_hdf5(path: Path) -> Recorded:
@@ -108,7 +109,12 @@ def _d4rl(file: Any) -> Recorded:
     if not len(ends):
         raise UserError("It holds no step.")
     return Recorded(
-        observations, actions[rows], rewards[rows], np.append(0, ends + 1), terminated[rows[ends]]
+        observations,
+        actions[rows],
+        rewards[rows],
+        np.append(0, ends + 1),
+        terminated[rows[ends]],
+        file_rows=count,
     )
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import rl_estimator as rle
 from rl_estimator.data.episode_files import write_episodes
-from rl_estimator.data.reading import read_log
+from rl_estimator.data.log_files import read_log
 
 D4RL = {
     "observations": np.float32([[0], [1], [2], [3], [4]]),
@@ -33,6 +33,7 @@ def read(*paths, **settings):
 def test_d4rl_without_next_observations_loses_the_step_before_a_cut(tmp_path):
     log = read(write(tmp_path / "a.hdf5", D4RL))
     assert (log.lengths().tolist(), log.returns().tolist()) == ([2, 2], [3, 7])
+    assert (log.file_rows, log.whole_returns().tolist()) == (5, [3, 12])
     assert log.terminated.tolist() == [True, False] and log.actions[:4, 0].tolist() == [-1, 1, 0, 0.5]
     log = read(write(tmp_path / "a.hdf5", {**D4RL, "timeouts": np.array([0, 0, 1, 0, 0], bool)}))
     assert log.returns().tolist() == [3, 4]
