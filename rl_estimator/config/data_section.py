@@ -1,6 +1,6 @@
 """The settings that say how to read logged steps."""
 
-from typing import Any, List, Optional
+from typing import Any, Dict, List, Optional
 
 from pydantic import BeforeValidator
 from typing_extensions import Annotated
@@ -29,10 +29,18 @@ class DataConfig(Section):
     time: Optional[Name] = setting(None, "The column that orders an episode's rows.", fixed=True)
     terminated: Optional[Name] = setting(None, "The column that marks an episode's true end.", fixed=True)
     truncated: Optional[Name] = setting(None, "The column that marks where an episode was cut.", fixed=True)
-    probability: Optional[Name] = setting(None, "The column of the chances that the logged actions had.")
+    last_row: str = setting(
+        "auto",
+        "How an episode ends where no column marks that. `auto` is `cut`, or asks where that is in doubt.",
+        choices="auto terminated cut",
+        fixed=True,
+    )
+    probability: Optional[Name] = setting(
+        None, "The column of the probabilities that the logged actions had."
+    )
     action_kind: str = setting(
         "auto",
-        "`auto` is discrete for text, and for up to 100 different whole numbers.",
+        "`auto` is discrete for text, and for up to 100 different numbers that are whole or recur.",
         choices="auto discrete continuous",
         fixed=True,
     )
@@ -43,3 +51,11 @@ class DataConfig(Section):
     time_format: Optional[str] = setting(
         None, "How times are written, such as `%d/%m/%Y`, if that is unclear."
     )
+    guess: bool = setting(
+        False, "Where a log is unclear, take the likelier reading with a warning, and do not ask."
+    )
+
+
+def settings_of_format_2(stored: Dict[str, Any]) -> Dict[str, Any]:
+    """The `data` section of a run of format 2 or older, with the settings that say how its logs were read."""
+    return {"last_row": "cut", "guess": True, **stored} if stored.get("files") else stored

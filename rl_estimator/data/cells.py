@@ -1,7 +1,6 @@
-"""The wanted columns of some tables, parsed by DuckDB and fetched one at a time.
+"""The wanted cells of some tables, held by DuckDB as numbers and text, and fetched a column at a time.
 
-No text of the user's is ever part of a query. Columns go by position, and each file is read through a link
-with a plain name, since DuckDB would take `*` in a path for a pattern.
+No text of the user's is ever part of a query: columns go by position, and files by names of our own.
 """
 
 import contextlib
@@ -12,30 +11,30 @@ from typing import Any, Dict, Iterator, List, Optional, Sequence, Tuple, Union
 
 import numpy as np
 
-from rl_estimator.data.table_files import CsvFile, ParquetFile
+from rl_estimator.config.data_section import DataConfig
+from rl_estimator.data.log import ask
+from rl_estimator.data.table_files import CsvFile, ParquetFile, Query, is_nested, is_numeric, is_parquet
 from rl_estimator.errors import UserError, suggest
 from rl_estimator.importing import import_extra
 from rl_estimator.ram import require_ram
-from rl_estimator.specs.labels import plain
+from rl_estimator.specs.labels import FLAGS, plain
 
 TableFile = Union[CsvFile, ParquetFile]
 
 MAX_COLUMNS = 2000
-_ROWS_A_FETCH = 1 << 19
+ROWS_A_FETCH = 1 << 19
 _BASE_MEGABYTES = 160  # Of RAM for DuckDB. It keeps the rest in the temporary folder.
 _BYTES_A_CELL, _BYTES_A_ROW = 4, 48
 _SPACE = "' ' || chr(9) || chr(13) || chr(160) || chr(8239)"
 _DECIMAL_COMMA = r"[-+]?([\d.]*,(\d{1,2}|\d{4,})|(0?|\d{4,}|\d+\.[\d.]+),\d+|\d*,\d+[eE][-+]?\d+)"
-_DECIMAL_POINT = r"[-+]?\d{1,3}((,\d{3})+\.\d+|(,\d{3}){2,})"
-_COUNT_OF_FRACTIONS = (
-    "count(*) FILTER (isfinite({n}) AND {n} % 1 <> 0 "
-    "AND (abs({n}) < 1 OR {n} = round({n}, 2) OR {n} <> round({n}, 3)))"
-)
-_EITHER_MARK = r"[-+]?[1-9]\d{0,2},\d{3}"
+_THOUSANDS_POINTS = r"[-+]?[1-9]\d{0,2}(\.\d{3}){2,}"
+_THOUSANDS_COMMAS = r"[-+]?\d{1,3}((,\d{3})+\.\d+|(,\d{3}){2,})"
+_EITHER_MARK = r"[-+\x{2212}]?[1-9]\d{0,2}[,.]\d{3}"
+_NO_ROOM = "There is too little room. Free some space in the temporary folder, or set TMPDIR to another."
 
 
 @contextlib.contextmanager
-def open_tables(paths: Sequence[Path], wanted: Sequence[str]) -> Iterator["Cells"]:
+def open_tables(paths: Sequence[Path], wanted: Sequence[str], data: DataConfig) -> Iterator["Cells"]:
     duckdb = import_extra("duckdb", "tables")
     with tempfile.TemporaryDirectory(prefix="rl-estimator-") as scratch:
         settings = {
@@ -46,38 +45,42 @@ def open_tables(paths: Sequence[Path], wanted: Sequence[str]) -> Iterator["Cells
         }
         with contextlib.closing(duckdb.connect(config=settings)) as database:
             database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
-            cells = Cells(database)
+            cells = Cells(database, data)
             try:
                 for number, path in enumerate(paths):
-                    link = Path(scratch, f"table{number}")
-                    link.symlink_to(path.resolve())
-                    cells.add(path, link, wanted)
+                    cells.add(path, Path(scratch, f"table{number}"), wanted)
                 yield cells
-            except duckdb.Error as error:
+            except (duckdb.Error, OSError) as error:
                 raise UserError(f"{cells.reading} cannot be read. {_cause(error, scratch)}") from None
 
 
 class Cells:
     """Rows are counted through all the files, without the empty ones."""
 
-    def __init__(self, database: Any) -> None:
-        self.database = database
+    def __init__(self, database: Any, data: DataConfig) -> None:
+        self.database, self.data = database, data
         self.files: List[TableFile] = []
         self.reading: Optional[Path] = None
         self.starts = [0]  # Each file's first row, and then the count of rows.
-        self._numbers: Dict[str, int] = {}  # Of the loaded columns, by name.
+        self._indices: Dict[str, int] = {}  # Of the loaded columns, by name.
 
-    def add(self, path: Path, link: Path, wanted: Sequence[str]) -> None:
+    def add(self, path: Path, scratch: Path, wanted: Sequence[str]) -> None:
         self.reading = path
-        is_parquet = path.suffix.lower() in (".parquet", ".pq")
         self.files.append(
-            ParquetFile(path, link, self.database) if is_parquet else CsvFile(path, link, wanted)
+            ParquetFile(path, scratch, self.database) if is_parquet(path) else CsvFile(path, scratch, wanted)
         )
 
     def has(self, name: str) -> bool:
         return any(plain(name) in map(plain, file.names) for file in self.files)
 
-    def load(self, settings: Dict[str, str], as_text: Sequence[str], decimal: str) -> None:
+    def can_load(self, name: str) -> bool:
+        types = (
+            [kind for own, kind in zip(file.names, file.types) if plain(own) == plain(name)]
+            for file in self.files
+        )
+        return all(len(own) == 1 and not is_nested(own[0]) for own in types)
+
+    def load(self, settings: Dict[str, str], as_text: Sequence[str]) -> None:
         """`settings` says which setting asks for each column. Those `as_text` keep their spelling."""
         if len(settings) > MAX_COLUMNS:
             raise UserError(f"data.* names {len(settings):,} columns, and the limit is {MAX_COLUMNS:,}.")
@@ -85,50 +88,65 @@ class Cells:
         rows = sum(file.estimated_rows for file in self.files)
         needed = rows * (2 * _BYTES_A_CELL * len(settings) + _BYTES_A_ROW)
         require_ram(needed, f"A log of about {rows:,} rows", "Use fewer rows or columns.")
-        widest = max(len(file.names) for file in self.files)
-        self.database.execute(f"SET memory_limit = '{_BASE_MEGABYTES + 8 * len(settings) + widest}MB'")
-        self._numbers = {name: number for number, name in enumerate(settings)}
+        self._indices = {name: index for index, name in enumerate(settings)}
+        spelled = [name in as_text for name in settings]
+        megabytes = _BASE_MEGABYTES + 8 * len(settings) + max(len(file.names) for file in self.files)
         for index, file in enumerate(self.files):
-            self.reading = file.path
-            kept = [name in as_text for name in settings]
-            self._parse(index, positions[index], kept, None if decimal == "auto" else decimal)
-            mark = self._decimal_mark(index) if decimal == "auto" else None
-            if mark:
-                self._parse(index, positions[index], kept, mark)
-            count, misfit = self._one(f"SELECT count(*), min(rowid) FILTER (NOT fits) FROM file{index}")
-            self.starts.append(self.starts[-1] + count)
-            if misfit is not None:
-                raise UserError(
-                    f"{self.place(self.starts[-2] + misfit)} does not have the header's {len(file.names)} "
-                    "cells. Mend that row. A cell that holds the separator needs quotes around it."
-                )
+            self.reading, types = file.path, [file.types[position] for position in positions[index]]
+            self.database.execute(f"SET memory_limit = '{megabytes + (2 * file.buffer_bytes >> 20)}MB'")
+            with file.query(positions[index]) as query:
+                is_auto = self.data.decimal == "auto"
+                self._parse(index, query, types, spelled, None if is_auto else self.data.decimal)
+                self.starts.append(self.starts[-1] + self._one(f"SELECT count(*) FROM file{index}")[0])
+                mark = self._decimal_mark(index, as_text) if is_auto else None
+                if mark:
+                    self._parse(index, query, types, spelled, mark)
         if not self.starts[-1]:
             raise UserError(f"{self.reading} has no rows below its header.")
 
     def numbers(self, name: str) -> np.ndarray:
         """NaN where a cell holds none."""
-        sql = f"SELECT coalesce(n{self._numbers[name]}, 'NaN') AS x FROM {{rows}}"
-        return self._fetch(sql, np.float64)
+        return self._fetch(f"SELECT coalesce(n{self._indices[name]}, 'NaN') AS x FROM {{rows}}", np.float64)
 
-    def words(self, name: str) -> Tuple[np.ndarray, int]:
-        """Each cell's place among the column's sorted words, or -1 if it is empty; and how many there are.
+    def has_amount(self, name: str) -> np.ndarray:
+        """For each cell: whether it holds a flag or a number, however badly written."""
+        i, flags = self._indices[name], "|".join(FLAGS)
+        is_written = rf"regexp_matches(t{i}, '\d|^({flags})$', 'i')"
+        return self._fetch(f"SELECT coalesce(NOT isnan(n{i}), {is_written}, false) AS x FROM {{rows}}", bool)
 
-        The table `words(code, word)` holds them until the next call.
+    def is_plainly_numeric(self, name: str) -> bool:
+        """Whether each cell is its number's shortest spelling, unlike 007 or 1e3."""
+        i = self._indices[name]
+        counts = (self._one(f"SELECT count(t{i}) FROM file{index}")[0] for index in range(len(self.files)))
+        return not any(counts)
+
+    def codes(self, name: str, as_ids: bool = False) -> Tuple[np.ndarray, int]:
+        """Each cell's place among the column's sorted texts, or -1 if it is empty; and how many there are.
+
+        Letter case tells ids apart, and nothing else. The table `texts(code, text)` lasts to the next call.
         """
         text = self._text(name)
-        cells = " UNION ALL ".join(f"SELECT {text} AS word FROM file{i}" for i in range(len(self.files)))
+        key = r"regexp_replace({}, '^(-?\d+)\.00?$', '\1')" if as_ids else "lower({})"
+        self.database.execute("CREATE OR REPLACE TABLE spellings (text VARCHAR)")
+        for index in range(len(self.files)):
+            self.database.execute(f"INSERT INTO spellings SELECT {text} FROM file{index}")
         self.database.execute(
-            f"""CREATE OR REPLACE TABLE words AS SELECT row_number() OVER (ORDER BY key) - 1 AS code, *
-            FROM (SELECT lower(word) AS key, max(word) AS word FROM ({cells}) WHERE word <> ''
-            GROUP BY key)"""
+            f"""CREATE OR REPLACE TABLE texts AS
+            SELECT row_number() OVER (ORDER BY {"lower(key), " * as_ids} key) - 1 AS code, *
+            FROM (SELECT {key.format("text")} AS key, max(text) AS text, nullif(min(text), max(text)) AS other
+            FROM spellings WHERE text <> '' GROUP BY key); DROP TABLE spellings"""
         )
-        rows = f"(SELECT position, lower({text}) AS key FROM {{rows}})"
-        sql = f"SELECT coalesce(code, -1) AS x FROM {rows} LEFT JOIN words USING (key) ORDER BY position"
-        return self._fetch(sql, np.int32), self._one("SELECT count(*) FROM words")[0]
+        rows = f"(SELECT position, {key.format(text)} AS key FROM {{rows}})"
+        sql = f"SELECT coalesce(code, -1) AS x FROM {rows} LEFT JOIN texts USING (key) ORDER BY position"
+        return self._fetch(sql, np.int32), self._one("SELECT count(*) FROM texts")[0]
 
-    def word_list(self, most: int) -> List[str]:
-        found = self.database.execute("SELECT word FROM words ORDER BY code LIMIT ?", [most])
-        return [word for (word,) in found.fetchall()]
+    def texts(self, most: int) -> List[str]:
+        found = self.database.execute("SELECT text FROM texts ORDER BY code LIMIT ?", [most])
+        return [text for (text,) in found.fetchall()]
+
+    def other_spellings(self) -> List[Tuple[int, str]]:
+        """Codes that letter case has merged, each with a spelling that `texts` does not give."""
+        return self.database.execute("SELECT code, other FROM texts WHERE other IS NOT NULL").fetchall()
 
     def cell(self, name: str, row: int) -> str:
         index, own = self._within_file(row)
@@ -136,63 +154,82 @@ class Cells:
 
     def place(self, row: int) -> str:
         index, own = self._within_file(row)
-        return f"{self.files[index].path}, row {self.files[index].row_number(own)}"
+        (number,) = self._one(f"SELECT coalesce(row, rowid + 1) FROM file{index} WHERE rowid = {own}")
+        return f"{self.files[index].path}, row {number}"
 
     def fault(self, name: str, row: int, remedy: str) -> UserError:
         cell = self.cell(name, row)
         found = f"holds {cell!r:.80}" if cell else "is empty"
         return UserError(f"{self.place(row)}, column {name}, {found}. {remedy}")
 
-    def _parse(self, index: int, positions: List[int], kept: List[bool], mark: Optional[str]) -> None:
-        """Column i becomes its number `ni`, and its text `ti` where that may be needed."""
-        file, numbers, texts = self.files[index], [], []
-        for i, (position, is_kept) in enumerate(zip(positions, kept)):
-            cell = f"c{position}" if file.is_numeric(position) else f"c{position}::VARCHAR"
-            number = f"{cell}::DOUBLE" if file.is_numeric(position) else _number(cell, mark)
-            numbers.append(f"c{position} AS raw{i}, {number} AS n{i}")
-            needed = "true" if is_kept else f"n{i} IS NULL OR abs(n{i}) >= 1e15"
-            text = f"nfc_normalize(trim(raw{i}::VARCHAR, {_SPACE}))"
-            texts.append(f"n{i}, CASE WHEN {needed} THEN {text} END AS t{i}")
-        source, parameters = file.source()
-        parsed = f"SELECT fits, {', '.join(numbers)} FROM ({source})"
+    def _parse(
+        self, index: int, query: Query, types: List[str], spelled: List[bool], mark: Optional[str]
+    ) -> None:
+        """Column i becomes its number `ni`, and its text `ti` where the number does not say it all."""
+        numbers, columns, points = [], [], ["false"]
+        for i, (kind, is_spelled) in enumerate(zip(types, spelled)):
+            cell, n = f"c{i}::VARCHAR", f"n{i}"
+            needed = f"{n} IS NULL OR abs({n}) >= 1e15"
+            if is_numeric(kind):
+                numbers.append(f"c{i}, nullif(c{i}::DOUBLE, 'NaN') AS {n}")
+                text = rf"nullif(regexp_replace({cell}, '\.0+$|^-?nan$', ''), '')"
+                needed += f" OR {n} % 1 <> 0" * is_spelled
+            else:
+                numbers.append(f"c{i}, {_number(cell, mark)} AS {n}")
+                text = f"nfc_normalize(trim({cell}, {_SPACE}))"
+                may_be_thousands = f"abs({n}) >= 1 AND abs({n}) < 1000 AND rtrim({cell}) LIKE '%.___'"
+                if is_spelled:
+                    needed += f" OR {cell} <> try_cast({n} AS BIGINT)::VARCHAR"
+                else:
+                    needed += f" OR ({may_be_thousands})"
+                    points.append(f"{n} IS NOT NULL AND contains({cell}, '.') AND NOT ({may_be_thousands})")
+            columns.append(f"{n}, CASE WHEN {needed} THEN {text} END AS t{i}")
         self.database.execute(f"DROP TABLE IF EXISTS file{index}")
         self.database.execute(
-            f"CREATE TABLE file{index} AS SELECT fits, {', '.join(texts)} FROM ({parsed})", parameters
+            f"""CREATE TABLE file{index} AS
+            SELECT row, greatest({", ".join(points)}) AS has_decimal_point, {", ".join(columns)}
+            FROM (SELECT row, {", ".join(numbers)} FROM ({query.sql}))""",
+            query.parameters,
         )
 
-    def _decimal_mark(self, index: int) -> Optional[str]:
-        """The mark with which to parse a file again, if some of its numbers hold commas."""
-        comma = point = 0
-        doubtful: Optional[Tuple[str, int]] = None
-        for name, i in self._numbers.items():
-            commas, points, first = self._one(
-                f"""SELECT count(*) FILTER (regexp_full_match(t{i}, '{_DECIMAL_COMMA}')),
-                    count(*) FILTER (regexp_full_match(t{i}, '{_DECIMAL_POINT}')),
-                    min(rowid) FILTER (regexp_full_match(t{i}, '{_EITHER_MARK}'))
-                FROM file{index} WHERE n{i} IS NULL AND contains(t{i}, ',')"""
+    def _decimal_mark(self, index: int, as_text: Sequence[str]) -> Optional[str]:
+        """The mark with which to parse a file again. 1,450 and 1.450 show none, so other cells must."""
+        (points,) = self._one(f"SELECT count(*) FILTER (has_decimal_point) FROM file{index}")
+        commas, has_commas, unclear = 0, False, []
+        for name, i in self._indices.items():
+            if name in as_text:
+                continue
+            is_either = f"regexp_full_match(t{i}, '{_EITHER_MARK}')"
+            for_comma, for_point, with_comma, with_point, has_padding = self._one(
+                f"""SELECT count(*) FILTER (regexp_full_match(t{i}, '{_DECIMAL_COMMA}|{_THOUSANDS_POINTS}')),
+                    count(*) FILTER (regexp_full_match(t{i}, '{_THOUSANDS_COMMAS}')),
+                    min(rowid) FILTER (n{i} IS NULL AND {is_either}),
+                    min(rowid) FILTER (n{i} IS NOT NULL AND {is_either}),
+                    bool_or(n{i} IS NOT NULL AND suffix(t{i}, '0'))
+                FROM file{index} WHERE contains(t{i}, ',') OR contains(t{i}, '.')"""
             )
-            comma, point = comma + commas, point + points
-            doubtful = doubtful or (None if first is None else (name, first))
-        if not (comma or point or doubtful):
-            return None
-        # 1.234 may be a thousand and more, so only other fractions count.
-        fractions = [_COUNT_OF_FRACTIONS.format(n=f"n{i}") for i in self._numbers.values()]
-        point += self._one(f"SELECT list_sum([{', '.join(fractions)}]) FROM file{index}")[0]
-        if doubtful and not (comma or point):
-            self.starts.append(self.starts[-1] + doubtful[1] + 1)
+            commas, points = commas + for_comma, points + for_point
+            has_commas = has_commas or bool(for_comma or for_point) or with_comma is not None
+            if with_point is not None and self.files[index].separator in (",", None):
+                # Here points are the rule. But no writer of fractions pads 1.450 and leaves 850 bare.
+                (bare,) = self._one(f"SELECT count(n{i}) FILTER (t{i} IS NULL) FROM file{index}")
+                if not (has_padding and bare):
+                    with_point = None
+            unclear += [(name, row) for row in (with_comma, with_point) if row is not None]
+        if unclear and not (commas or points):
             remedy = "That can be read in two ways. Set data.decimal to comma or to point."
-            raise self.fault(doubtful[0], self.starts[-1] - 1, remedy)
-        return "comma" if comma > point else "point"
+            ask(self.data, self.fault(unclear[0][0], self.starts[index] + unclear[0][1], remedy))
+        return "comma" if commas > points else "point" if has_commas else None
 
     def _text(self, name: str) -> str:
-        i = self._numbers[name]
+        i = self._indices[name]
         return f"coalesce(t{i}, regexp_replace(n{i}::VARCHAR, '\\.0$', ''))"
 
     def _fetch(self, sql: str, dtype: Any) -> np.ndarray:
         values = np.empty(self.starts[-1], dtype)
         for index, (first, end) in enumerate(zip(self.starts, self.starts[1:])):
-            for start in range(0, end - first, _ROWS_A_FETCH):
-                chosen = f"rowid >= {start} AND rowid < {start + _ROWS_A_FETCH}"
+            for start in range(0, end - first, ROWS_A_FETCH):
+                chosen = f"rowid >= {start} AND rowid < {start + ROWS_A_FETCH}"
                 rows = f"(SELECT rowid AS position, * FROM file{index} WHERE {chosen})"
                 block = self.database.execute(sql.replace("{rows}", rows)).fetchnumpy()["x"]
                 values[first + start : first + start + len(block)] = block
@@ -235,9 +272,9 @@ def _number(cell: str, mark: Optional[str]) -> str:
 
 def _cause(error: Exception, scratch: str) -> str:
     text = str(error)
-    if "unicode" in text.lower():
-        return "It is not UTF-8 text. Save it as CSV UTF-8, or as Parquet."
-    if "Out of Memory" in text or "No space" in text:
-        return "There is too little room. Free some space in the temporary folder, or set TMPDIR to another."
+    if "No space" in text or "max_temp_directory_size" in text:
+        return _NO_ROOM
+    if "Out of Memory" in text:
+        return "Too much of it must be held at once. Split it into several files."
     lines = [line for line in text.splitlines() if line.strip() and not line.startswith("Original Line")]
     return re.sub(re.escape(scratch) + r"/table\d+", "it", " ".join(lines[:2]))[:300]

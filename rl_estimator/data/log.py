@@ -1,13 +1,21 @@
-"""Logged episodes, whatever file they came from."""
+"""Logged episodes, whatever file they came from, and a summary of what was understood of them."""
 
 import hashlib
-from typing import Iterator, NamedTuple, Optional, Sequence
+import logging
+from typing import Any, Iterator, List, NamedTuple, Optional, Sequence
 
 import numpy as np
 
 from rl_estimator.arrays import Arrays
+from rl_estimator.config.data_section import DataConfig
+from rl_estimator.errors import UserError
 from rl_estimator.replay.episodes import Episode
-from rl_estimator.specs import EnvSpec
+from rl_estimator.specs import EnvSpec, Input
+from rl_estimator.wording import number
+
+_MOST_LISTED = 12
+
+logger = logging.getLogger(__name__)
 
 
 class Log(NamedTuple):
@@ -24,6 +32,9 @@ class Log(NamedTuple):
     bounds: np.ndarray  # Episode i has the rows from bounds[i] up to bounds[i + 1].
     terminated: np.ndarray  # For each episode.
     probabilities: Optional[np.ndarray] = None  # That the logging policy gave its action.
+    file_rows: int = 0  # How many the files hold. An episode file's or Minari's rows are its steps.
+    # Each episode's sum in the files, where they hold rewards in rows that are no steps.
+    stated_returns: Optional[np.ndarray] = None
 
     @property
     def episodes(self) -> int:
@@ -55,6 +66,10 @@ class Log(NamedTuple):
     def returns(self, discount: float = 1.0) -> np.ndarray:
         rewards = self.rewards if discount == 1 else self.rewards * discount ** self.ages()
         return np.add.reduceat(rewards, self.bounds[:-1], dtype=np.float64)
+
+    def whole_returns(self) -> np.ndarray:
+        """With every reward that the files hold."""
+        return self.returns() if self.stated_returns is None else self.stated_returns
 
     def take(self, episodes: np.ndarray) -> "Log":
         sizes = self.bounds[episodes + 1] - self.bounds[episodes]
@@ -122,6 +137,13 @@ class Log(NamedTuple):
         return digest.hexdigest()
 
 
+def ask(data: DataConfig, question: UserError) -> None:
+    """Where a log has two readings. With `data.guess` it returns, and the caller takes the likelier."""
+    if not data.guess:
+        raise question
+    logger.warning("The run goes on by a guess (data.guess). %s", question)
+
+
 def rows_that_are_steps(bounds: np.ndarray, terminated: np.ndarray) -> np.ndarray:
     is_step = np.ones(bounds[-1], bool)
     is_step[bounds[1:][~terminated] - 1] = False
@@ -141,7 +163,8 @@ def from_episodes(spec: EnvSpec, episodes: Sequence[Episode]) -> Log:
     }
     terminated = np.array([episode.terminated for episode in episodes], bool)
     rewards = by_row("rewards").astype(np.float32)
-    return Log(spec, observations, by_row("actions"), rewards, np.cumsum([0, *sizes]), terminated)
+    log = Log(spec, observations, by_row("actions"), rewards, np.cumsum([0, *sizes]), terminated)
+    return log._replace(file_rows=log.steps)
 
 
 def joined(logs: Sequence[Log]) -> Log:
@@ -159,4 +182,64 @@ def joined(logs: Sequence[Log]) -> Log:
         np.append(0, np.concatenate([np.diff(log.bounds) for log in logs]).cumsum()),
         column("terminated"),
         column("probabilities") if all(log.probabilities is not None for log in logs) else None,
+        sum(log.file_rows for log in logs),
+        np.concatenate([log.whole_returns() for log in logs]),
     )
+
+
+def summary(log: Log, data: DataConfig) -> List[str]:
+    lengths, returns, ended = log.lengths(), log.whole_returns(), int(log.terminated.sum())
+    span = " to ".join(dict.fromkeys([f"{lengths.min():,}", f"{lengths.max():,}"]))
+    lines = [
+        f"The log has {log.episodes:,} episodes and {log.steps:,} steps, {span} in an episode.",
+        f"  Observation: {'; '.join(_inputs(log, data))}.",
+        f"  Action: {'; '.join(_actions(log, data))}.",
+        f"  Endings: {ended:,} terminated, and {log.episodes - ended:,} cut.",
+        f"  Logged return: {number(returns.mean())} an episode, from {number(returns.min())} to "
+        f"{number(returns.max())}.",
+    ]
+    learned = number(log.returns().mean())
+    if learned != number(returns.mean()):
+        lines.append(f"  Without the last rows of cut episodes, which are not learned from, it is {learned}.")
+    return lines
+
+
+def _inputs(log: Log, data: DataConfig) -> List[str]:
+    categories = [str((field.path or data.observation)[0]) for field in log.spec.inputs if field.labels]
+    numeric, categories_left = [name for name in data.observation if name not in categories], iter(categories)
+    described = []
+    for field in log.spec.inputs:
+        if field.labels:
+            described.append(f"{next(categories_left)} is one of {_listed(field.labels)}")
+        else:
+            size = int(np.prod(field.shape))
+            described.append(f"{field.name} is {_listed(numeric[:size]) or _kind(field)}")
+            del numeric[:size]
+    return described
+
+
+def _kind(field: Input) -> str:
+    return f"one of {field.sizes[0]:,} values" if len(field.sizes) == 1 else f"of shape {list(field.shape)}"
+
+
+def _actions(log: Log, data: DataConfig) -> List[str]:
+    described, columns = [], iter(data.action)
+    for part in log.spec.actions.parts:
+        space = part.space
+        for index in range(len(space.sizes or space.low)):
+            name = next(columns, f"{part.name}[{index}]" if space.shape else part.name)
+            if space.sizes:
+                described.append(f"{name} is discrete, one of {_listed(space.values_of(index))}")
+            else:
+                described.append(
+                    f"{name} is continuous, {number(space.low[index])} to {number(space.high[index])}"
+                )
+    return described[:_MOST_LISTED] + [f"and {len(described) - _MOST_LISTED} more"] * (
+        len(described) > _MOST_LISTED
+    )
+
+
+def _listed(values: Sequence[Any]) -> str:
+    if len(values) > _MOST_LISTED:
+        return f"{', '.join(map(str, values[:3]))}, ... {values[-1]} ({len(values):,} in all)"
+    return ", ".join(map(str, values))

@@ -1,126 +1,219 @@
-"""One CSV or Parquet file: its columns' names, the SQL that reads it, and how people count its rows."""
+"""One CSV or Parquet file: its columns' names, and the SQL that gives its rows.
+
+Python's `csv` alone decides what a CSV file holds, and hands DuckDB a copy that has no quotes. DuckDB's own
+reader passes over an open quote and a damaged gzip stream, even in its strict mode.
+"""
 
 import contextlib
 import csv
 import gzip
 import io
 import itertools
+import operator
+import re
+import urllib.parse
 import zlib
 from pathlib import Path
-from typing import Any, Iterator, List, Sequence, Tuple
+from typing import Any, Iterator, List, NamedTuple, Sequence, Tuple
 
 from rl_estimator.errors import UserError
 from rl_estimator.specs.labels import plain
 
 MAX_ROWS_ABOVE_HEADER = 50
 MAX_LINE_BYTES = 1 << 20
+PARQUET_SUFFIXES = (".parquet", ".pq")
 _SEPARATORS = ",;\t|"
+_COPY_SEPARATOR = "\x1f"
 _NUMERIC = ("INT", "FLOAT", "DOUBLE", "DECIMAL")
 _NESTED = ("[", "STRUCT", "MAP", "BLOB")
 _SAMPLE_BYTES = 4 * MAX_LINE_BYTES
 _USUAL_GZIP_RATIO = 3
+_NUMBER = re.compile(r"\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*")
+_QUOTE_REMEDY = 'Remove the stray quote. A cell that holds one is written as "12"" pipe".'
+_NOT_UTF8 = "is not UTF-8 text. Save it as CSV UTF-8, or as Parquet."
+
+
+class Query(NamedTuple):
+    """Gives the wanted columns as c0, c1, ..., and `row`, which counts as a spreadsheet does."""
+
+    sql: str
+    parameters: List[Any]
 
 
 class CsvFile:
     """Its header is the first line that has the most of the `wanted` names. Each cell is read as text."""
 
-    def __init__(self, path: Path, link: Path, wanted: Sequence[str]) -> None:
-        self.path, self._link = path, link
+    buffer_bytes = 0
+
+    def __init__(self, path: Path, scratch: Path, wanted: Sequence[str]) -> None:
+        self.path, self._copy = path, scratch
         self._is_zipped = path.suffix.lower() == ".gz"
         with self._open() as file:
             text = file.read(_SAMPLE_BYTES)
-        if "\0" in text or "\ufffd" in text:
-            raise UserError(f"{path} is not UTF-8 text. Save it as CSV UTF-8, or as Parquet.")
+        if "\0" in text:
+            raise UserError(f"{path} {_NOT_UTF8}")
         if max(map(len, text.splitlines()), default=0) > MAX_LINE_BYTES:
             raise UserError(f"{path} has a line longer than the limit of {MAX_LINE_BYTES:,} bytes.")
         names = set(map(plain, wanted))
         candidates = [
-            (len(names.intersection(map(plain, cells))), len(cells), -above, separator, cells)
+            (len(names.intersection(map(plain, cells))), len(cells), -row, separator, cells, lines)
             for separator in _SEPARATORS
-            for above, cells in enumerate(_first_records(text, separator))
+            for row, (cells, lines) in enumerate(_first_records(text, separator), 1)
         ]
         if not text.strip() or not candidates:
             raise UserError(f"{path} holds no table.")
         found = max(candidates, key=lambda line: (line[0], line[1] > 1, line[2] if line[0] else line[1]))
-        self._above, self._separator, self.names = -found[2], found[3], found[4]
+        self._header_row, self._header_lines = -found[2], found[5]
+        self.separator, self.names = found[3], found[4]
         while len(self.names) > 1 and not self.names[-1].strip():
             self.names.pop()
-        # Not DuckDB's `skip`, which counts an empty line with some line endings and not with others.
-        top = _first_records(text, self._separator)[: self._above + 1]
-        self._filled_rows_to_skip = sum(bool("".join(row[: len(self.names) + 1]).strip(" ")) for row in top)
+        self.types = ["VARCHAR"] * len(self.names)
         size = path.stat().st_size * (_USUAL_GZIP_RATIO if self._is_zipped else 1)
         self.estimated_rows = size * max(text.count("\n"), 1) // len(text)
 
-    def source(self) -> Tuple[str, List[Any]]:
-        """SQL, and its parameters, for the rows as columns c0, c1, ... and `fits`."""
-        columns = [f"c{index}" for index in range(len(self.names) + 1)]
-        types = ", ".join(f"{column}: 'VARCHAR'" for column in columns)
-        # No cell equals `nullstr`, so NULL is a cell that the row lacks.
-        sql = f"""
-            SELECT *, {columns[-2]} IS NOT NULL AND coalesce(trim({columns[-1]}), '') = '' AS fits
-            FROM read_csv(?, delim = ?, skip = 0, compression = ?, columns = {{{types}}}, header = false,
-                auto_detect = false, quote = '"', escape = '"', nullstr = chr(1), null_padding = true,
-                strict_mode = false, parallel = false, hive_partitioning = false,
-                max_line_size = {MAX_LINE_BYTES}, buffer_size = {4 * MAX_LINE_BYTES})
-            WHERE c0 > ' ~' OR trim(concat({", ".join(columns)})) <> ''
-            OFFSET {self._filled_rows_to_skip}"""
-        compression = "gzip" if self._is_zipped else "none"
-        return sql, [str(self._link), self._separator, compression]
+    @contextlib.contextmanager
+    def query(self, positions: Sequence[int]) -> Iterator[Query]:
+        pick = operator.itemgetter(*positions, -1)
+        with self._copy.open("w", encoding="utf-8", newline="") as copy:
+            copy.write("\n")  # DuckDB takes the first line's ending for that of all.
+            copy.writelines(map(_COPY_SEPARATOR.join, map(pick, self._records())))
+        types = "".join(f"c{index}: 'VARCHAR', " for index in range(len(positions)))
+        sql = f"""FROM read_csv(?, delim = ?, columns = {{{types}'row': 'BIGINT'}}, header = false,
+            auto_detect = false, quote = '', escape = '', compression = 'none', parallel = false,
+            hive_partitioning = false, max_line_size = {MAX_LINE_BYTES}, buffer_size = {_SAMPLE_BYTES})"""
+        yield Query(sql, [str(self._copy), _COPY_SEPARATOR])
+        self._copy.unlink()
 
-    def is_numeric(self, column: int) -> bool:
-        return False
+    def _records(self) -> Iterator[List[str]]:
+        """The rows that hold anything. Each gains a last cell, with its number and a line ending."""
+        width, row, line = len(self.names), self._header_row, 0
+        padding = re.compile(rf'" +(?=[{self.separator}\r\n]|$)')
+        with self._open() as file, _long_cells():
+            below = itertools.islice(file, self._header_lines, None)
+            lines = (padding.sub('"', text) if '" ' in text else text for text in below)
+            reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True)
+            try:
+                for cells in reader:
+                    row, line = row + 1, line + 1
+                    if reader.line_num != line:
+                        cells, line = self._on_one_line(cells, row), reader.line_num
+                    if len(cells) != width or not cells[0].strip():
+                        if not "".join(cells).strip():
+                            continue
+                        if len(cells) < width or "".join(cells[width:]).strip():
+                            raise UserError(
+                                f"{self.path}, row {row} does not have the header's {width} cells. Mend that "
+                                "row. A cell that holds the separator needs quotes around it."
+                            )
+                    cells.append(f"{row}\n")
+                    yield cells
+            except csv.Error as error:
+                raise UserError(
+                    f"{self.path}, row {row + 1} has a quote that does not close at the end of its cell, or "
+                    f"is damaged ({error}). {_QUOTE_REMEDY}"
+                ) from None
 
-    def row_number(self, row: int) -> int:
-        """As a spreadsheet counts: with the header, and with empty rows."""
-        with self._open() as file, contextlib.suppress(csv.Error, StopIteration):
-            records = enumerate(csv.reader(file, delimiter=self._separator), 1)
-            filled = (n for n, cells in records if n > self._above + 1 and "".join(cells).strip(" "))
-            return next(itertools.islice(filled, row, None))
-        return self._above + 2 + row
+    def _on_one_line(self, cells: List[str], row: int) -> List[str]:
+        """Two stray quotes, such as ditto marks, make one well-formed cell of the rows between them."""
+        for index, cell in enumerate(cells[: len(self.names)]):
+            lines = [line.split(self.separator) for line in re.split(r"\r\n?|\n", cell)]
+            before, after = cells[:index], cells[index + 1 : len(self.names)]
+            if len(lines) > 1 and len(lines[0]) > len(after) and len(lines[-1]) > len(before):
+                swallowed = lines[-1][:index] + lines[0][len(lines[0]) - len(after) :]
+                pairs = [pair for pair in zip(before + after, swallowed) if _NUMBER.fullmatch(pair[0])]
+                if 2 * sum(bool(_NUMBER.fullmatch(other)) for _, other in pairs) >= len(pairs):
+                    raise UserError(
+                        f"{self.path}, row {row}, column {self.names[index]}, opens a quote that takes in "
+                        f"the row below. {_QUOTE_REMEDY}"
+                    )
+        return [re.sub(r"[\r\n]+", " ", cell) for cell in cells]
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[Any]:
         opener: Any = gzip.open if self._is_zipped else open
         try:
-            with opener(self.path, "rt", encoding="utf-8-sig", errors="replace", newline="") as file:
+            with opener(self.path, "rt", encoding="utf-8-sig", newline="") as file:
                 yield file
+        except UnicodeDecodeError:
+            raise UserError(f"{self.path} {_NOT_UTF8}") from None
         except (OSError, EOFError, zlib.error) as error:
-            raise UserError(f"{self.path} cannot be read: {error}.") from None
+            remedy = " It is cut short or damaged, so copy it again." * self._is_zipped
+            raise UserError(f"{self.path} cannot be read: {error}.{remedy}") from None
 
 
 class ParquetFile:
-    def __init__(self, path: Path, link: Path, database: Any) -> None:
-        self.path, self._link = path, link
-        described = database.execute("DESCRIBE FROM read_parquet(?, hive_partitioning = false)", [str(link)])
-        columns = described.fetchall()
-        self.names: List[str] = [column[0] for column in columns]
-        self._types: List[str] = [column[1] for column in columns]
-        counted = database.execute("SELECT num_rows FROM parquet_file_metadata(?)", [str(link)])
-        self.estimated_rows = counted.fetchone()[0]
+    """A folder such as `year=2025` on its path gives a column, as the writers of partitions mean it."""
 
-    def source(self) -> Tuple[str, List[Any]]:
-        columns = ", ".join(f"c{index}" for index in range(len(self.names)))
-        sql = f"SELECT *, true AS fits FROM read_parquet(?, hive_partitioning = false) AS file({columns})"
-        return sql, [str(self._link)]
+    separator = None
 
-    def is_numeric(self, column: int) -> bool:
-        kind = self._types[column]
-        if any(mark in kind for mark in _NESTED):
-            raise UserError(
-                f"{self.path}: the column {self.names[column]} holds {kind:.80}. "
-                "Give each number or word a column of its own."
-            )
-        return kind != "INTERVAL" and any(mark in kind for mark in _NUMERIC)
+    def __init__(self, path: Path, scratch: Path, database: Any) -> None:
+        self.path, self._link = path, str(scratch)
+        scratch.symlink_to(path.resolve())  # DuckDB would take `*` in the path for a pattern.
+        described = database.execute("DESCRIBE FROM read_parquet(?, hive_partitioning = false)", [self._link])
+        types = {column[0]: column[1] for column in described.fetchall()}
+        parts = (urllib.parse.unquote(part).partition("=") for part in path.parent.parts if "=" in part)
+        self._partitions = {
+            name: value.replace("__HIVE_DEFAULT_PARTITION__", "")
+            for name, _, value in parts
+            if plain(name) not in map(plain, types)
+        }
+        self.names: List[str] = [*types, *self._partitions]
+        self.types: List[str] = [*types.values(), *["VARCHAR"] * len(self._partitions)]
+        groups = """SELECT max(row_group_num_rows) AS count,
+            sum(total_compressed_size + total_uncompressed_size) AS bytes
+            FROM parquet_metadata(?) GROUP BY row_group_id"""
+        sizes = database.execute(f"SELECT sum(count), max(bytes) FROM ({groups})", [self._link]).fetchone()
+        # DuckDB may hold a whole row group at once.
+        self.estimated_rows, self.buffer_bytes = (size or 0 for size in sizes)
 
-    def row_number(self, row: int) -> int:
-        return row + 1
+    @contextlib.contextmanager
+    def query(self, positions: Sequence[int]) -> Iterator[Query]:
+        for position in positions:
+            if is_nested(self.types[position]):
+                raise UserError(
+                    f"{self.path}: the column {self.names[position]} holds {self.types[position]:.80}. "
+                    "Give each number or word a column of its own."
+                )
+        picked = "".join(f"p{position} AS c{index}, " for index, position in enumerate(positions))
+        columns = ", ".join(f"p{position}" for position in range(len(self.names)))
+        partitions = ", ?::VARCHAR" * len(self._partitions)
+        sql = f"""SELECT {picked} NULL::BIGINT AS row
+            FROM (SELECT *{partitions} FROM read_parquet(?, hive_partitioning = false)) AS file({columns})"""
+        yield Query(sql, [*self._partitions.values(), self._link])
 
 
-def _first_records(text: str, separator: str) -> List[List[str]]:
-    records: List[List[str]] = []
+def is_parquet(path: Path) -> bool:
+    """Hive and Athena write files that have no suffix."""
+    if path.suffix:
+        return path.suffix.lower() in PARQUET_SUFFIXES
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return file.read(4) == b"PAR1"
+    return False
+
+
+def is_numeric(sql_type: str) -> bool:
+    return sql_type != "INTERVAL" and any(mark in sql_type for mark in _NUMERIC)
+
+
+def is_nested(sql_type: str) -> bool:
+    return any(mark in sql_type for mark in _NESTED)
+
+
+def _first_records(text: str, separator: str) -> List[Tuple[List[str], int]]:
+    """Each with the count of lines up to its end. Titles may hold anything, so this is not strict."""
+    records: List[Tuple[List[str], int]] = []
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     with contextlib.suppress(csv.Error):  # With a wrong separator, a quote may never close.
-        for cells in csv.reader(io.StringIO(text, newline=""), delimiter=separator):
-            records.append(cells)
-            if len(records) > MAX_ROWS_ABOVE_HEADER:
-                break
+        for cells in itertools.islice(reader, MAX_ROWS_ABOVE_HEADER + 1):
+            records.append((cells, reader.line_num))
     return records
+
+
+@contextlib.contextmanager
+def _long_cells() -> Iterator[None]:
+    """The limit is the whole process's, so it is put back."""
+    before = csv.field_size_limit(MAX_LINE_BYTES)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(before)

@@ -14,7 +14,7 @@ _RARE_STATES, _RARE_ACTIONS = 0.95, 0.75  # Quantiles of the log's own distances
 
 
 class Comparison(NamedTuple):
-    """The log's and the policy's action for each row: the choices by dimension, and then the numbers."""
+    """The log's and the policy's action for each row: the choices, and then the continuous values."""
 
     logged: np.ndarray
     own: np.ndarray
@@ -37,7 +37,7 @@ class Comparison(NamedTuple):
         return self.choices == self.logged.shape[1]
 
     def distance(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """Each choice that differs counts 1, beside the root mean square over the numbers."""
+        """Each choice that differs counts 1, beside the root mean square over the rest."""
         gaps = first - second
         differing = np.count_nonzero(gaps[..., : self.choices], axis=-1)
         return differing + (0 if self.is_discrete else np.sqrt(np.square(gaps[..., self.choices :]).mean(-1)))
@@ -51,14 +51,14 @@ class Comparison(NamedTuple):
         return tuple(np.split(np.hstack([*ones, ranks, both[:, self.choices :]]).astype(np.float32), 2))
 
 
-class Cover(NamedTuple):
+class Coverage(NamedTuple):
     """For each row: whether its state is rare, or else no state like it had such an action."""
 
     own_is_outside: np.ndarray
     logged_is_outside: np.ndarray  # By the same measure, which shows how much of that is chance.
 
 
-def cover(log: Log, states: np.ndarray, actions: Comparison, seed: int) -> Cover:
+def coverage(log: Log, states: np.ndarray, actions: Comparison, seed: int) -> Coverage:
     random, is_step = np.random.default_rng(seed), log.is_step()
     references = random.permutation(np.flatnonzero(is_step))[:_REFERENCES]
     known, count = states[references], max(1, min(_NEIGHBOURS, len(references) - 1))
@@ -81,7 +81,7 @@ def cover(log: Log, states: np.ndarray, actions: Comparison, seed: int) -> Cover
     usual_gap = (
         _TOLERANCE if is_one_choice else max(_TOLERANCE, np.quantile(logged_gaps[is_step], _RARE_ACTIONS))
     )
-    return Cover(is_rare | (own_gaps > usual_gap), is_rare | (logged_gaps > usual_gap))
+    return Coverage(is_rare | (own_gaps > usual_gap), is_rare | (logged_gaps > usual_gap))
 
 
 class Points(NamedTuple):

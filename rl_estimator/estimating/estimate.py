@@ -1,4 +1,10 @@
-"""A checkpoint and a log in; its estimated return, and whether that can be trusted, out."""
+"""A checkpoint and a log in; its estimated return, and whether that can be trusted, out.
+
+There is one estimated return for each logged episode, and their mean is the estimate.
+Each is the value of the first step, plus the weighted errors that the values make along the episode. Where
+the values are right, those have a mean of zero under any weights. With the discounts as weights, the sum for
+the policy that made the log is the logged return itself.
+"""
 
 import logging
 from typing import Any, Dict, Iterator
@@ -7,10 +13,9 @@ import numpy as np
 
 from rl_estimator.acting.rollouts import confidence_interval
 from rl_estimator.data.log import Log
-from rl_estimator.estimating import least_squares, returns
-from rl_estimator.estimating.coverage import Comparison, Points, cover
-from rl_estimator.estimating.features import features_of
-from rl_estimator.estimating.fitting import fit_critic
+from rl_estimator.estimating import least_squares
+from rl_estimator.estimating.coverage import Comparison, Points, coverage
+from rl_estimator.estimating.fitted_q import fit_critic, span_of
 from rl_estimator.hooks.rescoring import restored_session
 from rl_estimator.inference.graph_actor import GraphActor
 from rl_estimator.plans.run_spec import RunSpec
@@ -21,6 +26,7 @@ _MOST_OUTSIDE = 0.25  # Of the policy's steps, beyond the log's own share.
 _FEWEST_EPISODES = 10
 _EFFECTIVE_SHARE, _EFFECTIVE_STEPS = 0.02, (100, 400)  # The share that is asked for, within these counts.
 _EPISODES_AT_ONCE = 4096
+_LARGEST_LOG_WEIGHT = 600
 
 logger = logging.getLogger(__name__)
 
@@ -33,24 +39,24 @@ def estimate(run: RunSpec, checkpoint: str, whole: Log, seed: int) -> Dict[str, 
         actions = Comparison.of(run.spec.actions, log.actions, _policys_actions(GraphActor(session), log))
     states = Points.of(log, seed)
     critic = fit_critic(log, actions, run.config, seed)
-    fit = least_squares.fit(log, features_of(log, states, actions, critic.by_horizon, seed), discount)
+    fit = least_squares.fit(
+        log, least_squares.features_of(log, states, actions, critic.by_horizon, seed), discount
+    )
     values, influence = fit.values, fit.influence
     if not fit.is_exact:  # It is then further off than the critic, and only shows the luck of the sample.
         values, influence = critic.values, log.is_step() * (influence - influence.sum() / log.steps)
-    errors, logged = returns.errors_of(log, values.logged, values.own, discount), log.returns(discount)
+    errors, logged = errors_of(log, values.logged, values.own, discount), log.returns(discount)
     importance = discount ** log.ages() * log.is_step()
-    estimated = returns.corrected_returns(log, values.own, fit.direct * errors + influence)
-    estimated = returns.within_reach(log, estimated, discount)
+    estimated = corrected_returns(log, values.own, fit.direct * errors + influence)
+    estimated = within_reach(log, estimated, discount)
     samples = {"estimated_return": estimated, "logged_return": logged, "estimated_gain": estimated - logged}
     if log.probabilities is not None and actions.is_discrete:
         agrees = actions.distance(actions.logged, actions.own) == 0
-        ratios = returns.weights_by_probability(log, agrees)
-        samples["doubly_robust_return"] = returns.corrected_returns(
-            log, values.own, importance * ratios * errors
-        )
+        ratios = weights_by_probability(log, agrees)
+        samples["doubly_robust_return"] = corrected_returns(log, values.own, importance * ratios * errors)
     elif log.probabilities is not None:
         logger.warning("data.probability is not used, since a continuous action is never quite the policy's.")
-    covered = cover(log, states.values, actions, seed)
+    covered = coverage(log, states.values, actions, seed)
     outside = float(np.average(covered.own_is_outside, weights=np.maximum(fit.weights, 0)))
     usual = np.average(covered.logged_is_outside, weights=importance)
     warnings = [f"{UNTRUSTED}: {cause}" for cause in _doubts(log, outside, usual, fit.effective_steps)]
@@ -101,3 +107,39 @@ def _doubts(log: Log, outside: float, usual: float, effective_steps: float) -> I
             f"it needs at least {_FEWEST_EPISODES} episodes, and the log has {log.episodes}. "
             "Cut a long record into periods with data.episode."
         )
+
+
+def errors_of(log: Log, logged_values: np.ndarray, own_values: np.ndarray, discount: float) -> np.ndarray:
+    """r + discount * Q(s', policy) - Q(s, a) for each step, and 0 for a row that is none."""
+    following = np.append(own_values[1:], 0)
+    following[log.bounds[1:] - 1] = 0
+    return (log.rewards + discount * following - logged_values) * log.is_step()
+
+
+def corrected_returns(log: Log, own_values: np.ndarray, weighted_errors: np.ndarray) -> np.ndarray:
+    firsts = log.bounds[:-1]
+    return own_values[firsts] + np.add.reduceat(weighted_errors, firsts)
+
+
+def within_reach(log: Log, estimated: np.ndarray, discount: float) -> np.ndarray:
+    """Moves their mean to what the log's lowest or highest reward would give, if it lies beyond that."""
+    rewards, spans = log.rewards[log.is_step()], [span_of(log.horizons(), discount).mean()]
+    reach = np.outer([rewards.min(), rewards.max()], spans + [1.0] * bool(log.terminated.any()))
+    return estimated + (np.clip(estimated.mean(), reach.min(), reach.max()) - estimated.mean())
+
+
+def weights_by_probability(log: Log, agrees: np.ndarray) -> np.ndarray:
+    """Products of probability ratios, self-normalised at each age (Thomas and Brunskill, 2016)."""
+    assert log.probabilities is not None
+    is_step, ages, sizes = log.is_step(), log.ages(), np.diff(log.bounds)
+
+    def so_far(values: np.ndarray) -> np.ndarray:
+        sums = np.cumsum(values)
+        return sums - np.repeat((sums - values)[log.bounds[:-1]], sizes)
+
+    log_ratios = -np.log(np.where(is_step, log.probabilities, 1).astype(np.float64))
+    ratios = np.exp(np.minimum(so_far(log_ratios), _LARGEST_LOG_WEIGHT)) * (so_far(is_step & ~agrees) == 0)
+    # An episode that has ended keeps its last ratio.
+    ended = np.bincount(sizes, ratios[log.bounds[1:] - 1]).cumsum()[:-1]
+    totals = (np.bincount(ages, ratios) + ended)[ages]
+    return log.episodes * ratios / np.where(totals > 0, totals, 1)

@@ -6,6 +6,7 @@ import pytest
 
 import rl_estimator as rle
 from rl_estimator.data.episode_files import read_episodes, write_episodes
+from rl_estimator.data.log_files import read_log
 from rl_estimator.replay.episodes import Episode
 from rl_estimator.specs import BoxActions, DiscreteActions, EnvSpec, Input
 from tests.cli.environments import NameTheBit
@@ -36,6 +37,7 @@ def test_a_file_from_plain_numpy_is_split_into_its_episodes(tmp_path):
     assert second.observations["observation"][:, 0].tolist() == [4.5, 6]
     assert (first.actions.tolist(), first.rewards.tolist(), first.terminated) == ([1, 0], [1, 2], True)
     assert (second.actions.tolist(), second.rewards.tolist(), second.terminated) == ([1], [4], False)
+    assert read_log([tmp_path / "a.npz"] * 2, rle.load_config()).file_rows == 6
 
 
 @pytest.mark.parametrize(
@@ -53,6 +55,7 @@ def test_files_hold_the_environments_own_units_and_types(tmp_path, actions, in_a
     episode = Episode(observations, np.array(in_agent, actions.agent_dtype), np.array([0.1, 2]), True)
     write_episodes(tmp_path / "a.npz", [episode], spec)
     with np.load(tmp_path / "a.npz") as arrays:
+        assert arrays["format_version"] == 2
         assert arrays["action"].tolist() == in_file and arrays[picture.name].dtype == np.uint8
     np.testing.assert_equal(read_episodes([tmp_path / "a.npz"], spec), [episode])
 

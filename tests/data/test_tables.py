@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import rl_estimator as rle
-from rl_estimator.data.reading import read_log
-from rl_estimator.data.summary import summary
+from rl_estimator.data.log import summary
+from rl_estimator.data.log_files import read_log
 from rl_estimator.envs.applied import Inventory
 from rl_estimator.envs.spaces import describe
 from rl_estimator.specs import EnvSpec
@@ -77,7 +77,8 @@ def test_a_worked_table(read):
         "  Observation: observation is stock; sky is one of rain, sun.",
         "  Action: order is discrete, one of 0, 4, 8.",
         "  Endings: 1 terminated, and 1 cut.",
-        "  Logged return: 7.625 an episode, from 1 to 14.25.",
+        "  Logged return: 8.625 an episode, from 3 to 14.25.",
+        "  Without the last rows of cut episodes, which are not learned from, it is 7.625.",
     ]
 
 
@@ -130,9 +131,9 @@ def test_names_and_paths_stay_text(read, tmp_path):
 
 
 def test_without_episodes_each_row_is_one(read):
-    log = read(CLEAN, episode=None, terminated=None)
+    log = read(CLEAN, episode=None, time=None, terminated=None)
     assert log.lengths().tolist() == [1] * 5 and log.terminated.all()
-    assert log.rewards.tolist() == [10.25, -3, 1, 7, 2]
+    assert log.rewards.tolist() == [10.25, -3, 7, 1, 2]
     assert read(CLEAN.replace("store", "Episode"), episode=None).digest() == read(CLEAN).digest()
     assert read(CLEAN, episode=None, time=None).digest() == read(CLEAN).digest()
 
@@ -145,7 +146,7 @@ def test_kinds_of_action(read):
     assert mixed.kind == "mixed" and mixed.to_env([0, -1]) == {"stock": 1.5, "sky": "rain"}
     many = "stock,order,profit\n" + "".join(f"0,{order},0\n" for order in range(101))
     one_step = {"observation": "stock", "episode": None, "time": None, "terminated": None}
-    assert read(many, **one_step).spec.actions.kind == "continuous"
+    assert read(many, action_kind="continuous", **one_step).spec.actions.high == (100,)
     assert read(lines(many, range(101)), **one_step).spec.actions.sizes == (100,)
     assert read(CLEAN, categories="stock").spec.inputs[0].labels == ("1.5", "1234.5", "2", "4", "5")
 

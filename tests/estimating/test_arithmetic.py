@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from rl_estimator.data.log import Log
-from rl_estimator.estimating import least_squares, returns
-from rl_estimator.estimating.features import Pair
-from rl_estimator.estimating.fitting import horizon_shares
+from rl_estimator.estimating import estimate, least_squares
+from rl_estimator.estimating.fitted_q import horizon_shares
+from rl_estimator.estimating.least_squares import Pair
 
 STATES, LENGTH, DISCOUNT = 4, 8, 0.9
 MOVES = np.random.default_rng(0).dirichlet(np.ones(STATES), (STATES, 2))
@@ -44,8 +44,8 @@ def logged(seed, episodes, choose):
 
 def estimates(log, features):
     fit = least_squares.fit(log, features, DISCOUNT)
-    errors = returns.errors_of(log, *fit.values, DISCOUNT)
-    return fit, returns.corrected_returns(log, fit.values.own, fit.direct * errors + fit.influence)
+    errors = estimate.errors_of(log, *fit.values, DISCOUNT)
+    return fit, estimate.corrected_returns(log, fit.values.own, fit.direct * errors + fit.influence)
 
 
 def test_the_interval_covers_the_true_value_about_as_often_as_it_says():
@@ -77,7 +77,7 @@ def test_the_policy_that_made_the_log_gains_nothing_in_any_episode():
 def test_doubly_robust_weights_by_hand():
     chances = np.array([0.5, 0.25, 0.25, 0.5, 0.5])
     log = Log(None, {}, None, np.zeros(5), np.array([0, 2, 4, 5]), np.ones(3, bool), chances)
-    weights = returns.weights_by_probability(log, np.array([True, True, True, False, True]))
+    weights = estimate.weights_by_probability(log, np.array([True, True, True, False, True]))
     # The ratios are 2 and 8; 4 and 0; and 2, which the last episode keeps once it has ended.
     np.testing.assert_allclose(weights, 3 * np.array([2 / 8, 8 / 10, 4 / 8, 0, 2 / 8]))
 
@@ -102,7 +102,7 @@ def test_a_fit_whose_values_run_away_says_so(growth, is_exact):
 def test_an_estimate_stays_within_what_the_rewards_allow(terminated, estimated, kept):
     """Two steps at discount 0.5 count 1.5 times. Only an ending lets a policy take fewer."""
     log = episodes_of([[1.0, 2.0, 0.0], [2.0, 1.0] + [0.0] * (not terminated)], [False, terminated])
-    found = returns.within_reach(log, np.array(estimated, float), 0.5)
+    found = estimate.within_reach(log, np.array(estimated, float), 0.5)
     assert found.mean() == kept and np.ptp(found) == np.ptp(estimated)
 
 
@@ -110,5 +110,5 @@ def test_an_estimate_stays_within_what_the_rewards_allow(terminated, estimated, 
 def test_the_critics_horizons_are_mixed_so_that_a_steady_reward_is_exact(discount):
     steps_left, shown = np.arange(129), 2.0 ** np.arange(8)
     expected = [sum(discount**step for step in range(steps)) for steps in steps_left]
-    found = horizon_shares(steps_left, discount) @ returns.span_of(shown, discount)
+    found = horizon_shares(steps_left, discount) @ estimate.span_of(shown, discount)
     np.testing.assert_allclose(found, expected, atol=1e-4)

@@ -76,6 +76,29 @@ def test_it_resumes_exactly_and_only_on_the_same_steps(tmp_path, algo, choose, m
     np.testing.assert_allclose(*actions, atol=1e-6)
 
 
+def test_the_result_counts_the_logs_rows_also_when_resumed_or_finished(tmp_path):
+    settings = tables.brief(tables.steering(tmp_path / "log.csv", tables.at_random, episodes=5))
+    for hooks in ([AfterRound(3)], [], []):
+        assert rle.Experiment(settings, tmp_path / "run").train(hooks)["log_rows"] == 55
+
+
+@pytest.mark.long
+def test_offers_that_pay_only_in_the_last_row_are_made(tmp_path):
+    rows = []
+    for customer, offers in enumerate(np.random.default_rng(0).integers(2, size=(400, 3)).tolist()):
+        for month, offer in enumerate(offers):
+            rows.append(
+                [customer, month, sum(offers[:month]), offer, 20 * sum(offers) * (month == 2) - offer]
+            )
+    path = tables.write(tmp_path / "log.csv", ["episode", "month", "made", "offer", "reward"], rows)
+    data = {"files": [path], "observation": ["month", "made"], "action": "offer", "updates": 1000}
+    with pytest.raises(rle.UserError, match="data.last_row"):
+        rle.Experiment({"data": data}, tmp_path / "run").train()
+    run = rle.Experiment({"data": {**data, "last_row": "terminated"}}, tmp_path / "run")
+    run.train()
+    assert [run.policy().act([month, month])[0] for month in range(3)] == [1, 1, 1]
+
+
 @pytest.mark.parametrize(
     "lengths, terminated, chosen, discount, n_step",
     [
