@@ -12,8 +12,8 @@ from rl_estimator.acting.rollouts import Rollouts
 from rl_estimator.acting.simulators import Simulators
 from rl_estimator.compat import Tensors, tf
 from rl_estimator.config.schema import Config
-from rl_estimator.data.reading import read_as_episodes
-from rl_estimator.data.summary import summary
+from rl_estimator.data.log import summary
+from rl_estimator.data.log_files import read_as_episodes
 from rl_estimator.errors import UserError
 from rl_estimator.estimator.inputs import rounds
 from rl_estimator.hooks.metrics_log import MetricsLog

@@ -10,7 +10,7 @@ from rl_estimator.config.log_defaults import far_sight
 from rl_estimator.config.schema import Config
 from rl_estimator.config.warmup import choices
 from rl_estimator.data.log import Log
-from rl_estimator.data.reading import read_log
+from rl_estimator.data.log_files import read_again
 from rl_estimator.errors import UserError
 from rl_estimator.replay.findings import findings
 from rl_estimator.replay.store import Store
@@ -29,6 +29,7 @@ class LogSource:
         self.is_bounded = is_bounded
         self.unused = log  # As planning has read it, until replay takes it.
         self.digest = digest
+        self.file_rows = 0  # Known once the log is taken.
 
     def to_json(self) -> Dict[str, Any]:
         return {"digest": self.digest, "is_bounded": self.is_bounded}
@@ -36,12 +37,8 @@ class LogSource:
     def take(self, config: Config, spec: EnvSpec) -> Log:
         log, self.unused = self.unused, None
         if log is None:
-            log = read_log(config.data.files, config, spec, self.is_bounded)
-            if log.digest() != self.digest:
-                raise UserError(
-                    "The logs hold other steps than this run began on. Give the old ones to resume. To learn "
-                    "on from the new ones, give a new --model_dir, and this one as train.warm_start_from."
-                )
+            log = read_again(config, spec, self.is_bounded, self.digest)
+        self.file_rows = log.file_rows
         return log
 
 

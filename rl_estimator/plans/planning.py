@@ -10,7 +10,7 @@ from rl_estimator.config.resolving import ignored_settings, resolve
 from rl_estimator.config.resuming import preset_record, resume_with, with_preset_as_it_was
 from rl_estimator.config.schema import Config
 from rl_estimator.config.warmup import left_to_warmup
-from rl_estimator.data.reading import read_log
+from rl_estimator.data.log_files import read_log
 from rl_estimator.envs.factory import EnvFn, fitted_to, on_trial
 from rl_estimator.errors import UserError
 from rl_estimator.networks.keras_torso import TorsoFn, require_factory

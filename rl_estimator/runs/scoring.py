@@ -7,7 +7,7 @@ from rl_estimator.acting.actor import Player
 from rl_estimator.acting.baselines import compare
 from rl_estimator.acting.rollouts import Outcome, summarize, with_states
 from rl_estimator.compat import Tensors, tf
-from rl_estimator.data.reading import read_as_episodes, read_log
+from rl_estimator.data.log_files import read_as_episodes, read_log
 from rl_estimator.envs.info_metrics import warn_of_missing
 from rl_estimator.estimating.estimate import MOST_ROWS, estimate
 from rl_estimator.estimator.episodes_input import EpisodeSource, episodes_input, with_episodes

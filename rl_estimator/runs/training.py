@@ -79,6 +79,7 @@ class SupervisedParts(EstimatorParts):
             "random_return": verdict.random_return,
             "warnings": verdict.warnings if is_judged else [],
             "stopped_by": stopped_by,
+            **({"log_rows": self.run.log.file_rows} if self.run.log else {}),
         }
 
     def _attempt(self, hooks: Sequence[Any]) -> bool:
