@@ -94,7 +94,7 @@ def _write_episodes(task: LogTask, path: Path, seed: int) -> None:
                 arrays[key].append(value)
         arrays["episode_lengths"].append(len(arrays["reward"]) - steps_before)
         arrays["terminated"].append(terminated)
-    np.savez(path, format_version=1, **arrays)
+    np.savez(path, format_version=2, **arrays)
 
 
 def _noisy(action: Any, space: Any, noise: float, random: np.random.Generator) -> Any:

@@ -24,7 +24,8 @@ TableFile = Union[CsvFile, ParquetFile]
 MAX_COLUMNS = 2000
 ROWS_A_FETCH = 1 << 19
 _BASE_MEGABYTES = 160  # Of RAM for DuckDB. It keeps the rest in the temporary folder.
-_BYTES_A_CELL, _BYTES_A_ROW = 4, 48
+_BYTES_A_CELL, _BYTES_A_ROW, _BYTES_A_TEXT = 4, 48, 300
+_FEW_TEXTS = 300_000  # So many different ones can be grouped within the base.
 _SPACE = "' ' || chr(9) || chr(13) || chr(160) || chr(8239)"
 _DECIMAL_COMMA = r"[-+]?([\d.]*,(\d{1,2}|\d{4,})|(0?|\d{4,}|\d+\.[\d.]+),\d+|\d*,\d+[eE][-+]?\d+)"
 _THOUSANDS_POINTS = r"[-+]?[1-9]\d{0,2}(\.\d{3}){2,}"
@@ -55,7 +56,7 @@ def open_tables(paths: Sequence[Path], wanted: Sequence[str], data: DataConfig) 
 
 
 class Cells:
-    """Rows are counted through all the files, without the empty ones."""
+    """The table `cells` has the rows of all the files, without the empty ones."""
 
     def __init__(self, database: Any, data: DataConfig) -> None:
         self.database, self.data = database, data
@@ -63,6 +64,8 @@ class Cells:
         self.reading: Optional[Path] = None
         self.starts = [0]  # Each file's first row, and then the count of rows.
         self._indices: Dict[str, int] = {}  # Of the loaded columns, by name.
+        self._spelled: List[bool] = []
+        self._megabytes, self._extra_bytes = _BASE_MEGABYTES, -1
 
     def add(self, path: Path, scratch: Path, wanted: Sequence[str]) -> None:
         self.reading = path
@@ -89,18 +92,11 @@ class Cells:
         needed = rows * (2 * _BYTES_A_CELL * len(settings) + _BYTES_A_ROW)
         require_ram(needed, f"A log of about {rows:,} rows", "Use fewer rows or columns.")
         self._indices = {name: index for index, name in enumerate(settings)}
-        spelled = [name in as_text for name in settings]
-        megabytes = _BASE_MEGABYTES + 8 * len(settings) + max(len(file.names) for file in self.files)
-        for index, file in enumerate(self.files):
-            self.reading, types = file.path, [file.types[position] for position in positions[index]]
-            self.database.execute(f"SET memory_limit = '{megabytes + (2 * file.buffer_bytes >> 20)}MB'")
-            with file.query(positions[index]) as query:
-                is_auto = self.data.decimal == "auto"
-                self._parse(index, query, types, spelled, None if is_auto else self.data.decimal)
-                self.starts.append(self.starts[-1] + self._one(f"SELECT count(*) FROM file{index}")[0])
-                mark = self._decimal_mark(index, as_text) if is_auto else None
-                if mark:
-                    self._parse(index, query, types, spelled, mark)
+        self._spelled = [name in as_text for name in settings]
+        widest = max(len(file.names) for file in self.files)
+        self._megabytes = _BASE_MEGABYTES + 8 * len(settings) + widest
+        for file, own in zip(self.files, positions):
+            self._append(file, own)
         if not self.starts[-1]:
             raise UserError(f"{self.reading} has no rows below its header.")
 
@@ -116,9 +112,7 @@ class Cells:
 
     def is_plainly_numeric(self, name: str) -> bool:
         """Whether each cell is its number's shortest spelling, unlike 007 or 1e3."""
-        i = self._indices[name]
-        counts = (self._one(f"SELECT count(t{i}) FROM file{index}")[0] for index in range(len(self.files)))
-        return not any(counts)
+        return not self._one(f"SELECT count(t{self._indices[name]}) FROM cells")[0]
 
     def codes(self, name: str, as_ids: bool = False) -> Tuple[np.ndarray, int]:
         """Each cell's place among the column's sorted texts, or -1 if it is empty; and how many there are.
@@ -127,18 +121,26 @@ class Cells:
         """
         text = self._text(name)
         key = r"regexp_replace({}, '^(-?\d+)\.00?$', '\1')" if as_ids else "lower({})"
-        self.database.execute("CREATE OR REPLACE TABLE spellings (text VARCHAR)")
-        for index in range(len(self.files)):
-            self.database.execute(f"INSERT INTO spellings SELECT {text} FROM file{index}")
+        self._allow((self._distinct(name) - _FEW_TEXTS) * _BYTES_A_TEXT, f"The column {name}")
         self.database.execute(
             f"""CREATE OR REPLACE TABLE texts AS
             SELECT row_number() OVER (ORDER BY {"lower(key), " * as_ids} key) - 1 AS code, *
             FROM (SELECT {key.format("text")} AS key, max(text) AS text, nullif(min(text), max(text)) AS other
-            FROM spellings WHERE text <> '' GROUP BY key); DROP TABLE spellings"""
+            FROM (SELECT {text} AS text FROM cells) WHERE text <> '' GROUP BY key)"""
         )
         rows = f"(SELECT position, {key.format(text)} AS key FROM {{rows}})"
         sql = f"SELECT coalesce(code, -1) AS x FROM {rows} LEFT JOIN texts USING (key) ORDER BY position"
         return self._fetch(sql, np.int32), self._one("SELECT count(*) FROM texts")[0]
+
+    def loose_codes(self, name: str) -> Tuple[np.ndarray, int]:
+        """As `codes`, but where the texts are too many to group, each row has a code of its own."""
+        if self._distinct(name) <= _FEW_TEXTS:
+            return self.codes(name)
+        self.database.execute(
+            f"""CREATE OR REPLACE TABLE texts AS SELECT code, lower(text) AS key, text
+            FROM (SELECT rowid AS code, {self._text(name)} AS text FROM cells) WHERE text <> ''"""
+        )
+        return np.arange(self.starts[-1], dtype=np.int32), self.starts[-1]
 
     def texts(self, most: int) -> List[str]:
         found = self.database.execute("SELECT text FROM texts ORDER BY code LIMIT ?", [most])
@@ -149,25 +151,48 @@ class Cells:
         return self.database.execute("SELECT code, other FROM texts WHERE other IS NOT NULL").fetchall()
 
     def cell(self, name: str, row: int) -> str:
-        index, own = self._within_file(row)
-        return self._one(f"SELECT {self._text(name)} FROM file{index} WHERE rowid = {own}")[0] or ""
+        return self._one(f"SELECT {self._text(name)} FROM cells WHERE rowid = {row}")[0] or ""
 
     def place(self, row: int) -> str:
-        index, own = self._within_file(row)
-        (number,) = self._one(f"SELECT coalesce(row, rowid + 1) FROM file{index} WHERE rowid = {own}")
-        return f"{self.files[index].path}, row {number}"
+        index = int(np.searchsorted(self.starts, row, "right")) - 1
+        (number,) = self._one(f"SELECT row FROM cells WHERE rowid = {row}")
+        return f"{self.files[index].path}, row {number or row - self.starts[index] + 1}"
 
     def fault(self, name: str, row: int, remedy: str) -> UserError:
         cell = self.cell(name, row)
         found = f"holds {cell!r:.80}" if cell else "is empty"
         return UserError(f"{self.place(row)}, column {name}, {found}. {remedy}")
 
-    def _parse(
-        self, index: int, query: Query, types: List[str], spelled: List[bool], mark: Optional[str]
-    ) -> None:
+    def _append(self, file: TableFile, positions: List[int]) -> None:
+        self.reading, types = file.path, [file.types[position] for position in positions]
+        self._allow(2 * file.buffer_bytes, f"The largest row group of {file.path}")
+        mark, unclear = None if self.data.decimal == "auto" else self.data.decimal, []
+        with file.query(positions) as query:
+            self._parse(query, types, mark)
+            if mark is None and not all(map(is_numeric, types)):
+                mark, unclear = self._decimal_mark(file)
+                if mark:
+                    self._parse(query, types, mark)
+        if file is self.files[0]:
+            self.database.execute("ALTER TABLE file RENAME TO cells")
+        else:
+            self.database.execute("INSERT INTO cells FROM file; DROP TABLE file")
+        self.starts.append(self._one("SELECT count(*) FROM cells")[0])
+        for name, row in unclear[:1]:
+            remedy = "That can be read in two ways. Set data.decimal to comma or to point."
+            ask(self.data, self.fault(name, self.starts[-2] + row, remedy))
+
+    def _allow(self, extra_bytes: int, what: str) -> None:
+        """For what DuckDB must hold at once. The limit never falls, since it could not then be met."""
+        if extra_bytes > self._extra_bytes:
+            require_ram(extra_bytes, what, "Use fewer rows.")
+            self._extra_bytes = extra_bytes
+            self.database.execute(f"SET memory_limit = '{self._megabytes + (extra_bytes >> 20)}MB'")
+
+    def _parse(self, query: Query, types: List[str], mark: Optional[str]) -> None:
         """Column i becomes its number `ni`, and its text `ti` where the number does not say it all."""
-        numbers, columns, points = [], [], ["false"]
-        for i, (kind, is_spelled) in enumerate(zip(types, spelled)):
+        numbers, columns, points = [], [], ["WHEN false THEN true"]
+        for i, (kind, is_spelled) in enumerate(zip(types, self._spelled)):
             cell, n = f"c{i}::VARCHAR", f"n{i}"
             needed = f"{n} IS NULL OR abs({n}) >= 1e15"
             if is_numeric(kind):
@@ -182,22 +207,23 @@ class Cells:
                     needed += f" OR {cell} <> try_cast({n} AS BIGINT)::VARCHAR"
                 else:
                     needed += f" OR ({may_be_thousands})"
-                    points.append(f"{n} IS NOT NULL AND contains({cell}, '.') AND NOT ({may_be_thousands})")
+                    has_point = f"contains({cell}, '.') AND {n} IS NOT NULL"
+                    points.append(f"WHEN {has_point} AND NOT ({may_be_thousands}) THEN true")
             columns.append(f"{n}, CASE WHEN {needed} THEN {text} END AS t{i}")
-        self.database.execute(f"DROP TABLE IF EXISTS file{index}")
+        self.database.execute("DROP TABLE IF EXISTS file")
         self.database.execute(
-            f"""CREATE TABLE file{index} AS
-            SELECT row, greatest({", ".join(points)}) AS has_decimal_point, {", ".join(columns)}
+            f"""CREATE TABLE file AS
+            SELECT row, CASE {" ".join(points)} END AS has_decimal_point, {", ".join(columns)}
             FROM (SELECT row, {", ".join(numbers)} FROM ({query.sql}))""",
             query.parameters,
         )
 
-    def _decimal_mark(self, index: int, as_text: Sequence[str]) -> Optional[str]:
-        """The mark with which to parse a file again. 1,450 and 1.450 show none, so other cells must."""
-        (points,) = self._one(f"SELECT count(*) FILTER (has_decimal_point) FROM file{index}")
+    def _decimal_mark(self, file: TableFile) -> Tuple[Optional[str], List[Tuple[str, int]]]:
+        """The mark with which to parse it again, and cells such as 1,450 or 1.450 if no other shows it."""
+        (points,) = self._one("SELECT count(has_decimal_point) FROM file")
         commas, has_commas, unclear = 0, False, []
         for name, i in self._indices.items():
-            if name in as_text:
+            if self._spelled[i]:
                 continue
             is_either = f"regexp_full_match(t{i}, '{_EITHER_MARK}')"
             for_comma, for_point, with_comma, with_point, has_padding = self._one(
@@ -206,20 +232,21 @@ class Cells:
                     min(rowid) FILTER (n{i} IS NULL AND {is_either}),
                     min(rowid) FILTER (n{i} IS NOT NULL AND {is_either}),
                     bool_or(n{i} IS NOT NULL AND suffix(t{i}, '0'))
-                FROM file{index} WHERE contains(t{i}, ',') OR contains(t{i}, '.')"""
+                FROM file WHERE contains(t{i}, ',') OR contains(t{i}, '.')"""
             )
             commas, points = commas + for_comma, points + for_point
             has_commas = has_commas or bool(for_comma or for_point) or with_comma is not None
-            if with_point is not None and self.files[index].separator in (",", None):
+            if with_point is not None and file.separator in (",", None):
                 # Here points are the rule. But no writer of fractions pads 1.450 and leaves 850 bare.
-                (bare,) = self._one(f"SELECT count(n{i}) FILTER (t{i} IS NULL) FROM file{index}")
+                (bare,) = self._one(f"SELECT count(n{i}) FILTER (t{i} IS NULL) FROM file")
                 if not (has_padding and bare):
                     with_point = None
             unclear += [(name, row) for row in (with_comma, with_point) if row is not None]
-        if unclear and not (commas or points):
-            remedy = "That can be read in two ways. Set data.decimal to comma or to point."
-            ask(self.data, self.fault(unclear[0][0], self.starts[index] + unclear[0][1], remedy))
-        return "comma" if commas > points else "point" if has_commas else None
+        mark = "comma" if commas > points else "point" if has_commas else None
+        return mark, [] if commas or points else unclear
+
+    def _distinct(self, name: str) -> int:
+        return self._one(f"SELECT approx_count_distinct({self._text(name)}) FROM cells")[0]
 
     def _text(self, name: str) -> str:
         i = self._indices[name]
@@ -227,17 +254,12 @@ class Cells:
 
     def _fetch(self, sql: str, dtype: Any) -> np.ndarray:
         values = np.empty(self.starts[-1], dtype)
-        for index, (first, end) in enumerate(zip(self.starts, self.starts[1:])):
-            for start in range(0, end - first, ROWS_A_FETCH):
-                chosen = f"rowid >= {start} AND rowid < {start + ROWS_A_FETCH}"
-                rows = f"(SELECT rowid AS position, * FROM file{index} WHERE {chosen})"
-                block = self.database.execute(sql.replace("{rows}", rows)).fetchnumpy()["x"]
-                values[first + start : first + start + len(block)] = block
+        for start in range(0, len(values), ROWS_A_FETCH):
+            chosen = f"rowid >= {start} AND rowid < {start + ROWS_A_FETCH}"
+            rows = f"(SELECT rowid AS position, * FROM cells WHERE {chosen})"
+            block = self.database.execute(sql.replace("{rows}", rows)).fetchnumpy()["x"]
+            values[start : start + len(block)] = block
         return values
-
-    def _within_file(self, row: int) -> Tuple[int, int]:
-        index = int(np.searchsorted(self.starts, row, "right")) - 1
-        return index, int(row) - self.starts[index]
 
     def _one(self, sql: str) -> Tuple[Any, ...]:
         return self.database.execute(sql).fetchone()

@@ -46,13 +46,11 @@ def read_times(cells: Cells, name: str) -> Times:
         if is_within(numbers, 1e15).all():
             return Times([numbers])
     del numbers
-    codes, count = cells.codes(name)
+    codes, count = cells.loose_codes(name)
     if is_numeric:  # Too long for a float.
-        exact = r"try_cast(regexp_replace(text, '[\s'']', '', 'g') AS DECIMAL(38, 9))"
-        rank = "CASE WHEN value IS NOT NULL THEN dense_rank() OVER (ORDER BY value) END AS time"
-        source = f"SELECT code, {exact} AS value FROM texts"
-        cells.database.execute(f"CREATE OR REPLACE TABLE times AS SELECT code, {rank} FROM ({source})")
-        readings = [_fetch(cells, count, "time", "times")]
+        exact = r"try_cast(regexp_replace(text, '[\s'']', '', 'g') AS HUGEINT)"
+        (first,) = cells.database.execute(f"SELECT min({exact}) FROM texts").fetchone()
+        readings = [_fetch(cells, count, f"{exact} - ({first or 0})::HUGEINT", "texts")]
     elif time_format:
         readings = [_by_format(cells, count, time_format)]
     else:
@@ -142,7 +140,7 @@ def _offset(zone: str) -> Optional[int]:
 
 
 def _fetch(cells: Cells, count: int, value: str, table: str, parameters: Any = None) -> np.ndarray:
-    """For each of the column's different texts."""
+    """For each code."""
     values = np.full(count, _UNREAD)
     for start in range(0, count, ROWS_A_FETCH):
         rows = f"FROM {table} WHERE code >= {start} AND code < {start + ROWS_A_FETCH}"

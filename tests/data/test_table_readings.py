@@ -342,6 +342,17 @@ def test_one_large_row_group_is_read(tmp_path):
     assert read_path(path, observation=[f"x{index}" for index in range(8)]).file_rows == 6_000_000
 
 
+@pytest.mark.long
+def test_a_thousand_files_and_millions_of_different_times_are_read(tmp_path):
+    first = parquet(tmp_path / "parts/0.parquet", numbered(0, 2))
+    for part in range(1, 1000):
+        first.with_name(f"{part}.parquet").write_bytes(first.read_bytes())
+    assert read_path(first.parent).file_rows == 2000
+    more = ", 0 AS episode, TIMESTAMP '2024-01-01' - to_seconds(i) AS moment"
+    log = read_path(parquet(tmp_path / "log.parquet", numbered(0, 2_000_000, more)), time="moment")
+    assert order_of(log) == list(range(2_000_000))[::-1]
+
+
 def as_release_0_2_0_stored(path, text, **data):
     path.write_text(text)
     return rle.load_config({"data": settings_of_format_2({"files": [str(path)], **COLUMNS, **data})})
