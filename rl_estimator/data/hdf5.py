@@ -18,6 +18,10 @@ from rl_estimator.storage.files import read_json
 MINARI_FILE = "main_data.hdf5"
 _MOST_METADATA_BYTES = 64 << 20
 _COPIES = 3  # As read, as joined, and as checked.
+_TIMEOUTS = ("timeouts", "truncations", "truncated")
+_TOO_SHORT_TO_HIDE_A_CUT = 4  # Rows. Episodes that ran into each other would somewhere make more.
+_FAR_MORE_OFTEN = 5
+_FEWEST_REPEATS = 3
 
 
 class Recorded(NamedTuple):
@@ -31,7 +35,8 @@ class Recorded(NamedTuple):
     spaces: Tuple[Any, Any] = (None, None)  # Of observations and of actions, where the file states them.
 
 
-def read_hdf5(path: Path) -> Recorded:
+def read_hdf5(path: Path, time_limit: Optional[int]) -> Recorded:
+    """`time_limit` cuts the episodes of a file that does not show its cuts."""
     with _opened(path) as file:
         episodes = [name for name in file if re.fullmatch(r"episode_\d+", name)]
         if episodes:
@@ -40,7 +45,7 @@ def read_hdf5(path: Path) -> Recorded:
             raise UserError(
                 f"It has neither Minari's episodes nor D4RL's arrays, only {', '.join(file):.300}."
             )
-        return _d4rl(file)
+        return _d4rl(file, time_limit)
 
 
 @contextlib.contextmanager
@@ -60,17 +65,21 @@ def _minari(file: Any, names: List[str], path: Path) -> Recorded:
     metadata = read_json(beside, _MOST_METADATA_BYTES) if beside.exists() else file.attrs
     stated = (metadata.get(key) for key in ("observation_space", "action_space"))
     spaces = tuple(text and _space(json.loads(text)) for text in stated)
+    _require_every_episode(file, names, metadata.get("total_episodes", 0))
     reader, episodes = _Reader(), []
     for name in names:
         group = file[name]
-        rewards, ends = (reader.read(_member(group, key)).reshape(-1) for key in ("rewards", "terminations"))
+        rewards = reader.column(_member(group, "rewards"))
         steps = len(rewards)
         if steps:
-            rows = steps + (not ends[-1])
+            terminated = _has_terminated(reader, group, steps)
+            rows = steps + (not terminated)
             observations = reader.tree(_member(group, "observations"), steps + 1, spaces[0])
             actions = reader.tree(_member(group, "actions"), steps, spaces[1])
             kept = np.minimum(np.arange(rows), steps - 1)
-            episodes.append((_rows(observations, slice(rows)), _rows(actions, kept), rewards[kept], ends[-1]))
+            episodes.append(
+                (_rows(observations, slice(rows)), _rows(actions, kept), rewards[kept], terminated)
+            )
     if not episodes:
         raise UserError("It holds no step.")
     by_episode = list(zip(*episodes))
@@ -81,22 +90,52 @@ def _minari(file: Any, names: List[str], path: Path) -> Recorded:
     )
 
 
-def _d4rl(file: Any) -> Recorded:
+def _require_every_episode(file: Any, names: List[str], stated: int) -> None:
+    if len(names) < stated:
+        raise UserError(
+            f"It holds {len(names):,} episodes, and its metadata says {stated:,}. Copy it again, or correct "
+            "total_episodes if you took some out."
+        )
+    for name in sorted(set(file) - set(names)):
+        if f"{name}/rewards" in file:
+            raise UserError(f"{name} holds rewards, and is not named as an episode. Call it episode_NUMBER.")
+
+
+def _has_terminated(reader: "_Reader", episode: Any, steps: int) -> bool:
+    terminated = reader.marks(_member(episode, "terminations"), steps)
+    is_early = terminated[:-1]
+    if "truncations" in episode:  # An environment that is stepped past its limit goes on saying so.
+        truncated = reader.marks(episode["truncations"], steps)
+        is_early = is_early | (truncated[:-1] & ~truncated[1:])
+    if is_early.any():
+        raise UserError(
+            f"{episode.name.strip('/')} is marked as ended at step {is_early.argmax()} of {steps}. "
+            "Split it there, or clear the mark if it did go on."
+        )
+    return bool(terminated[-1])
+
+
+def _d4rl(file: Any, time_limit: Optional[int]) -> Recorded:
     reader = _Reader()
-    rewards = reader.read(_member(file, "rewards")).reshape(-1)
+    rewards = reader.column(_member(file, "rewards"))
     count = len(rewards)
     if not count:
         raise UserError("It holds no step.")
     observations, actions = (reader.read(_member(file, key), count) for key in ("observations", "actions"))
-    terminated = reader.read(_member(file, "terminals"), count).reshape(count).astype(bool)
-    is_last = terminated | (np.arange(count) == count - 1)
-    if "timeouts" in file:
-        is_last |= reader.read(file["timeouts"], count).reshape(count).astype(bool)
+    terminated = reader.marks(_member(file, "terminals"), count)
+    timeouts = [reader.marks(file[key], count) for key in _TIMEOUTS if key in file]
     rows = np.arange(count)
-    if "next_observations" in file:
-        following = reader.read(file["next_observations"], count)
-        if "timeouts" not in file:
-            is_last[:-1] |= (following[:-1] != observations[1:]).reshape(count - 1, -1).any(axis=1)
+    before_reset = np.any([rows == count - 1, *timeouts], axis=0)
+    following = reader.read(file["next_observations"], count) if "next_observations" in file else None
+    if following is not None:
+        before_reset[:-1] |= _differ(following[:-1], observations[1:])
+        if not (timeouts or before_reset[:-1].any()) and terminated[:-1].any():
+            following = None  # Even an end leads to the next row, so these are the observations, shifted.
+    _require_true_ends(terminated, before_reset[:-1] | ~_differ(observations[1:], observations[:1]))
+    is_last = terminated | before_reset
+    if following is None and not timeouts:
+        is_last |= _at_time_limit(is_last, terminated, time_limit)
+    if following is not None:
         is_cut = is_last & ~terminated
         rows = np.repeat(rows, 1 + is_cut)
         observations = observations[rows]
@@ -110,6 +149,49 @@ def _d4rl(file: Any) -> Recorded:
     return Recorded(
         observations, actions[rows], rewards[rows], np.append(0, ends + 1), terminated[rows[ends]]
     )
+
+
+def _differ(these: np.ndarray, those: np.ndarray) -> np.ndarray:
+    """For each row. Rounding to 32 bits is no difference."""
+    if these.shape[1:] != those.shape[1:]:
+        raise UserError("Its observations and next_observations have different shapes.")
+    if these.dtype != those.dtype:
+        these, those = these.astype(np.float32), those.astype(np.float32)
+    return (these != those).any(axis=tuple(range(1, these.ndim)))
+
+
+def _require_true_ends(terminated: np.ndarray, is_reset: np.ndarray) -> None:
+    """Some files mark each step near a goal. `is_reset` says which rows are known to lead to a reset."""
+    after_a_mark = terminated[1:][terminated[:-1] & ~is_reset]
+    elsewhere = terminated[1:][~terminated[:-1]]
+    repeats = np.count_nonzero(after_a_mark)
+    if repeats < _FEWEST_REPEATS or not len(elsewhere):
+        return
+    if after_a_mark.mean() >= max(0.5, _FAR_MORE_OFTEN * elsewhere.mean()):
+        first = np.argmax(terminated[:-1] & terminated[1:] & ~is_reset)
+        raise UserError(
+            f"Its terminals are set on row after row, first at row {first}, which would make {repeats:,} "
+            "episodes of one step. If they mark steps near a goal, clear those after which the episode went "
+            "on. If each is a true end, set timeouts on those rows too."
+        )
+
+
+def _at_time_limit(is_last: np.ndarray, terminated: np.ndarray, time_limit: Optional[int]) -> np.ndarray:
+    """The rows after which the environment was reset without a mark."""
+    bounds = np.append(0, np.flatnonzero(is_last) + 1)
+    lengths = np.diff(bounds)
+    if time_limit is None:
+        longest, whole = int(lengths.max()), lengths[terminated[is_last]]
+        ends_by_the_clock = len(whole) > 1 and (whole == longest).all()
+        if longest > _TOO_SHORT_TO_HIDE_A_CUT and not ends_by_the_clock:
+            raise UserError(
+                f"No timeouts or next_observations show where episodes were cut, and {longest:,} rows pass "
+                "without an end. Give the time limit with --set=env.max_episode_steps=STEPS, or the "
+                f"environment with --env. If no episode was cut, give {longest} as the limit."
+            )
+        time_limit = longest
+    steps_taken = np.arange(len(is_last)) - np.repeat(bounds[:-1], lengths) + 1
+    return steps_taken % time_limit == 0
 
 
 class _Reader:
@@ -126,17 +208,32 @@ class _Reader:
         self._reserve(np.prod(dataset.shape, dtype=float) * dataset.dtype.itemsize)
         return dataset[()]
 
+    def column(self, dataset: Any, rows: Optional[int] = None) -> np.ndarray:
+        array = self.read(dataset, rows)
+        if array.size != len(array):
+            raise UserError(f"{dataset.name} has the shape {array.shape}. It needs one value for each step.")
+        return array.reshape(-1)
+
+    def marks(self, dataset: Any, rows: int) -> np.ndarray:
+        values = self.column(dataset, rows)
+        for row, value in enumerate(values.tolist() if values.dtype != bool else ()):
+            if value not in (0, 1):
+                raise UserError(f"{dataset.name}[{row}] is {value!r:.50}. Write 1 for an end, and else 0.")
+        return values.astype(bool)
+
     def tree(self, node: Any, rows: int, space: Any) -> Any:
         if hasattr(node, "keys"):
-            keys = {name: int(name[7:]) if re.fullmatch(r"_index_\d+", name) else name for name in node}
-            return {key: self.tree(node[name], rows, space and space[key]) for name, key in keys.items()}
-        array, shape = self.read(node, rows), getattr(space, "shape", None) or ()
-        if len(shape) < 2 or array.ndim > 2 or space.dtype != np.uint8:
+            return {
+                key: self.tree(_member(node, name), rows, part) for key, name, part in _parts(node, space)
+            }
+        array = self.read(node, rows)
+        if not _is_jpeg(array[0]):
             return array
-        self._reserve(rows * np.prod(shape, dtype=float))
-        image = import_extra("PIL.Image", "tables")  # Minari keeps each picture as a JPEG.
-        pictures = (image.open(io.BytesIO(row.tobytes()), formats=["JPEG"]) for row in array)
-        return np.stack([np.asarray(picture).reshape(shape) for picture in pictures])
+        image = import_extra("PIL.Image", "tables")
+        pictures = [image.open(io.BytesIO(row.tobytes()), formats=["JPEG"]) for row in array]
+        self._reserve(sum(picture.width * picture.height * len(picture.getbands()) for picture in pictures))
+        array = np.stack([np.asarray(picture) for picture in pictures])
+        return array if space is None else array.reshape(rows, *space.shape)
 
     def _reserve(self, size: float) -> None:
         self._bytes += int(size)
@@ -151,12 +248,31 @@ def _member(group: Any, name: str) -> Any:
     return group[name]
 
 
+def _parts(group: Any, space: Any) -> List[Tuple[Any, str, Any]]:
+    """Each one's key, name in the file, and space. Only the space tells a key with a `/` from nested ones."""
+    members = getattr(space, "spaces", None)
+    if members is None:
+        return [(int(name[7:]) if re.fullmatch(r"_index_\d+", name) else name, name, None) for name in group]
+    if isinstance(members, tuple):
+        return [(index, f"_index_{index}", part) for index, part in enumerate(members)]
+    return [(key, key, part) for key, part in members.items()]
+
+
+def _is_jpeg(row: Any) -> bool:
+    """Minari keeps each picture as the bytes of a file."""
+    if not isinstance(row, np.ndarray) or row.ndim != 1 or row.dtype != np.uint8:
+        return False
+    return row[:10].tobytes() == b"\xff\xd8\xff\xe0\x00\x10JFIF"
+
+
 def _rows(tree: Any, rows: Any) -> Any:
     return {key: _rows(part, rows) for key, part in tree.items()} if isinstance(tree, dict) else tree[rows]
 
 
 def _joined(trees: Any) -> Any:
     if isinstance(trees[0], dict):
+        if any(set(tree) != set(trees[0]) for tree in trees):
+            raise UserError("Its episodes have observations or actions with different keys.")
         return {key: _joined([tree[key] for tree in trees]) for key in trees[0]}
     return np.concatenate(trees)
 

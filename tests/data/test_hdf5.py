@@ -1,10 +1,12 @@
 """Minari's and D4RL's layouts, and episode files that must give their own spaces."""
 
+import io
 import json
 
 import h5py
 import numpy as np
 import pytest
+from PIL import Image
 
 import rl_estimator as rle
 from rl_estimator.data.episode_files import write_episodes
@@ -43,6 +45,77 @@ def test_d4rl_with_next_observations_keeps_it_and_finds_unmarked_cuts(tmp_path):
     log = read(write(tmp_path / "a.h5", {**D4RL, "next_observations": following}))
     assert log.observations["observation"][:, 0].tolist() == [0, 1, 2, 7, 3, 4, 8]
     assert log.returns().tolist() == [3, 3, 9]
+
+
+def walks(lengths, terminated, **more):
+    """Each episode counts up from a start of its own, and each step pays 1."""
+    places = np.concatenate([100.0 * n + np.arange(length) for n, length in enumerate(lengths)])[:, None]
+    terminals = np.zeros(len(places), bool)
+    terminals[np.cumsum(lengths) - 1] = terminated
+    steps = {"actions": np.arange(len(places)) % 2, "rewards": np.ones(len(places))}
+    return {"observations": places, **steps, "terminals": terminals, **more}
+
+
+UNMARKED = walks([10, 4, 10, 10, 10, 7], [0, 1, 0, 0, 1, 0])
+
+
+@pytest.mark.parametrize("more", [{}, {"next_observations": np.roll(UNMARKED["observations"], -1, axis=0)}])
+def test_unmarked_cuts_are_made_at_the_time_limit_which_is_asked_for(tmp_path, more):
+    path = write(tmp_path / "a.hdf5", {**UNMARKED, **more})
+    with pytest.raises(rle.UserError, match="30 rows pass.*env.max_episode_steps"):
+        read(path)
+    log = read(path, env={"max_episode_steps": 10})
+    assert log.bounds.tolist() == [0, 10, 14, 24, 34, 44, 51]
+    assert log.terminated.tolist() == [0, 1, 0, 0, 1, 0]
+
+
+def test_a_run_cuts_at_the_limit_of_its_environment_also_to_resume_and_to_score(tmp_path):
+    arrays = walks([200, 200, 50], [0, 0, 1])
+    path = write(tmp_path / "a.hdf5", {**arrays, "observations": np.tile(arrays["observations"], 4)})
+    settings = {"data.files": [path], "data.updates": 2, "agent.algo": "bc", "train.xla": False}
+    rle.Experiment({**settings, "env.id": "CartPole-v0", "eval.every_steps": 0}, tmp_path / "run").train()
+    run = rle.Experiment({"data.updates": 4}, tmp_path / "run")
+    assert run.train()["updates"] == 4
+    assert run.evaluate(data=path)["episodes"] == 3
+    assert run.evaluate(data=path, overrides={"env.max_episode_steps": 100})["episodes"] == 5
+
+
+@pytest.mark.parametrize(
+    "arrays, bounds",
+    [
+        (walks([1] * 9, 1), list(range(10))),
+        (walks([8, 8, 5], [1, 1, 0]), [0, 8, 16, 21]),
+        (walks([8, 6], 0, truncations=np.arange(14) == 7), [0, 8, 14]),
+        (walks([1, 1, 1, 2, 1, 1, 3, 1, 2], 1), [0, 1, 2, 3, 5, 6, 7, 10, 11, 13]),
+    ],
+)
+def test_no_limit_is_asked_for_where_the_ends_are_plain(tmp_path, arrays, bounds):
+    assert read(write(tmp_path / "a.hdf5", arrays)).bounds.tolist() == bounds
+
+
+def test_next_observations_show_a_reset_that_timeouts_miss_and_rounding_is_none(tmp_path):
+    arrays = walks([3, 2, 4], 0, timeouts=np.arange(9) == 2)
+    arrays["observations"] += 0.1
+    log = read(
+        write(tmp_path / "a.hdf5", {**arrays, "next_observations": np.float32(arrays["observations"] + 1)})
+    )
+    assert log.returns().tolist() == [3, 2, 4]
+
+
+@pytest.mark.parametrize("shown_by", ["timeouts", "next_observations", "nothing"])
+def test_terminals_on_each_step_near_a_goal_are_refused(tmp_path, shown_by):
+    arrays, age = walks([50, 50], 0), np.arange(100) % 50
+    shown = {"timeouts": age == 49, "next_observations": arrays["observations"] + 1, "nothing": age}
+    path = write(tmp_path / "a.hdf5", {**arrays, "terminals": age >= 30, shown_by: shown[shown_by]})
+    with pytest.raises(rle.UserError, match="row after row, first at row 30.*clear those"):
+        read(path, env={"max_episode_steps": 50})
+
+
+def test_episodes_of_one_step_among_long_ones_are_read_once_their_resets_are_marked(tmp_path):
+    lengths = [40, 1, 1, 1, 1, 1, 30]
+    arrays = walks(lengths, 1)
+    for shown in ({"timeouts": arrays["terminals"]}, {"next_observations": arrays["observations"] + 1}):
+        assert read(write(tmp_path / "a.hdf5", {**arrays, **shown})).lengths().tolist() == lengths
 
 
 def minari(folder):
@@ -85,6 +158,78 @@ def test_minari_gives_its_own_spaces(tmp_path):
     assert [f.name for f in read(tmp_path, env={"omit": "pair"}).spec.inputs] == ["observation_cell"]
 
 
+def one_episode(folder, observations, space=None, **changes):
+    steps = {
+        "actions": [0, 1],
+        "rewards": [1.0, 2.0],
+        "terminations": [False] * 2,
+        "truncations": [False, True],
+    }
+    arrays = {f"episode_0/{name}": array for name, array in {**steps, **observations, **changes}.items()}
+    path = write(folder / "main_data.hdf5", arrays)
+    if space:
+        (folder / "metadata.json").write_text(json.dumps({"observation_space": json.dumps(space)}))
+    return path
+
+
+def test_a_key_may_hold_a_slash(tmp_path):
+    cell = {"type": "Discrete", "n": 5, "start": 0}
+    parts = {"arm/joint": cell, "leg": {"type": "Dict", "subspaces": {"joint": cell}}}
+    arrays = {"observations/arm/joint": [0, 1, 2], "observations/leg/joint": [4, 3, 2]}
+    log = read(one_episode(tmp_path, arrays, {"type": "Dict", "subspaces": parts}))
+    by_path = {field.path: log.observations[field.name].tolist() for field in log.spec.inputs}
+    assert by_path == {("arm/joint",): [0, 1, 2], ("leg", "joint"): [4, 3, 2]}
+
+
+@pytest.mark.parametrize("is_stated", [True, False])
+@pytest.mark.parametrize("lengths_differ", [True, False])
+def test_jpeg_images_are_decoded(tmp_path, is_stated, lengths_differ):
+    pictures = np.full((3, 32, 40, 3), [10, 120, 240], np.uint8)
+    pictures[1, :16] = 0 if lengths_differ else pictures[1, :16]
+    files = [io.BytesIO() for _ in pictures]
+    for picture, file in zip(pictures, files):
+        Image.fromarray(picture).save(file, format="JPEG")
+    rows = [np.frombuffer(file.getvalue(), np.uint8) for file in files]
+    space = {"type": "Box", "dtype": "uint8", "shape": [32, 40, 3]}
+    space.update(low=np.zeros_like(pictures[0]).tolist(), high=np.full_like(pictures[0], 255).tolist())
+    path = one_episode(
+        tmp_path, {} if lengths_differ else {"observations": rows}, space if is_stated else None
+    )
+    if lengths_differ:
+        with h5py.File(str(path), "a") as file:
+            dataset = file.create_dataset("episode_0/observations", (3,), h5py.vlen_dtype(np.uint8))
+            for index, row in enumerate(rows):
+                dataset[index] = row
+    found = read(path).observations["observation"]
+    assert found.shape == pictures.shape and np.abs(found - pictures.astype(int)).mean() < 3
+
+
+@pytest.mark.parametrize(
+    "change, message",
+    [
+        ({"terminations": [True, False]}, "episode_0 is marked as ended at step 0"),
+        ({"truncations": [True, False]}, "episode_0 is marked as ended at step 0"),
+        ({"terminations": [False, False, True]}, "terminations has 3 rows"),
+        ({"terminations": [0, np.nan]}, r"terminations\[1\] is nan"),
+    ],
+)
+def test_the_ends_of_a_minari_episode_must_fit_it(tmp_path, change, message):
+    with pytest.raises(rle.UserError, match=message):
+        read(one_episode(tmp_path, {"observations": [0, 1, 2]}, **change))
+
+
+def test_no_minari_episode_is_left_out(tmp_path):
+    path = one_episode(tmp_path, {"observations": [0, 1, 2]}, truncations=[True, True])
+    assert read(path).returns().tolist() == [3]
+    with h5py.File(str(path), "a") as file:
+        file["episode_0 copy"] = file["episode_0"]
+    with pytest.raises(rle.UserError, match="episode_0 copy holds rewards"):
+        read(path)
+    (tmp_path / "metadata.json").write_text('{"total_episodes": 3}')
+    with pytest.raises(rle.UserError, match="holds 1 episodes, and its metadata says 3"):
+        read(path)
+
+
 def test_an_episode_file_states_its_spaces_or_implies_them(tmp_path):
     log = read(minari(tmp_path))
     write_episodes(tmp_path / "own.npz", list(log.each_episode()), log.spec)
@@ -102,6 +247,10 @@ def test_an_episode_file_states_its_spaces_or_implies_them(tmp_path):
     [
         ({"actions": D4RL["actions"][:3]}, "actions has 3 rows"),
         ({"rewards": np.float32([1, np.nan, 3, 4, 5])}, r"reward\[1\] is nan"),
+        ({"rewards": np.ones((5, 2))}, "rewards has the shape"),
+        ({"terminals": [0, 0.5, 0, 0, 0]}, r"terminals\[1\] is 0.5"),
+        ({"timeouts": [0, 0, np.nan, 0, 0]}, r"timeouts\[2\] is nan"),
+        ({"next_observations": np.ones((5, 2))}, "different shapes"),
         ({"terminals": None}, "has no terminals"),
         ({"observations": None}, "neither Minari"),
     ],
