@@ -21,7 +21,11 @@ _OTHERS = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".pkl", ".pickle", ".arro
 
 
 def read_log(
-    paths: Iterable[Any], config: Config, spec: Optional[EnvSpec] = None, is_bounded: bool = True
+    paths: Iterable[Any],
+    config: Config,
+    spec: Optional[EnvSpec] = None,
+    is_bounded: bool = True,
+    time_limit: Optional[int] = None,
 ) -> Log:
     """Without `spec`, the spaces come from the data. `is_bounded` refuses actions beyond a spec's bounds."""
     files = [file for path in paths for file in _files(path)]
@@ -29,7 +33,7 @@ def read_log(
     recorded = {}
     for file in (file for file in files if file.suffix.lower() in _HDF5):
         with _refusing(file):
-            recorded[file] = read_hdf5(file)
+            recorded[file] = read_hdf5(file, config.env.max_episode_steps or time_limit)
     own = [file for file in files if file not in tables and file not in recorded]
     if spec is None and (recorded or own):
         spec = _spec_of(recorded, own, config)
@@ -44,14 +48,18 @@ def read_log(
 
 
 def read_as_episodes(
-    paths: Iterable[Any], config: Config, spec: EnvSpec, is_bounded: bool = True
+    paths: Iterable[Any],
+    config: Config,
+    spec: EnvSpec,
+    is_bounded: bool = True,
+    time_limit: Optional[int] = None,
 ) -> Iterable[Episode]:
     """Episode files keep all that they hold: a terminal observation, and rewards of 64 bits."""
     paths = list(paths)
     if any(
         Path(path).suffix.lower() in _TABLES + _HDF5 + _OTHERS or _expanded(path).is_dir() for path in paths
     ):
-        return read_log(paths, config, spec, is_bounded).each_episode()
+        return read_log(paths, config, spec, is_bounded, time_limit).each_episode()
     return read_episodes(paths, spec, is_bounded)
 
 

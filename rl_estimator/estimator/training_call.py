@@ -154,7 +154,9 @@ class TrainingCall:
         with self.supervisor.at_once():
             is_empty = saved.replay.is_empty
             files = config.replay.prefill if is_empty else []
-            self.prefill: List[Episode] = list(read_as_episodes(files, config, self.run.spec))
+            self.prefill: List[Episode] = list(
+                read_as_episodes(files, config, self.run.spec, True, self.run.time_limit)
+            )
             self._resume_collecting()
         with writing_to(self.folder.path):
             self.folder.path.mkdir(parents=True, exist_ok=True)

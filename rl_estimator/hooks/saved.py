@@ -62,7 +62,7 @@ def newest_replay(folder: Path, run: RunSpec) -> EpisodicContents:
 
 def _log_of(run: RunSpec) -> Optional[Log]:
     """Read before any checkpoint, so that a fault in it is not taken for damage there."""
-    return run.log.take(run.config, run.spec) if run.log else None
+    return run.log.take(run.config, run.spec, run.time_limit) if run.log else None
 
 
 def _new_replay(run: RunSpec, log: Optional[Log]) -> EpisodicContents:

@@ -42,13 +42,14 @@ def for_evaluation(run: RunSpec, overrides: Optional[Mapping[str, Any]] = None) 
 def for_reading(run: RunSpec, overrides: Mapping[str, Any]) -> RunSpec:
     """A run as it scores a log, whose columns may have other names than training's."""
     for key in chosen_settings(load_config(None, overrides)):
-        if not key.startswith("data.") and key != "agent.discount":
+        if not key.startswith("data.") and key not in ("agent.discount", "env.max_episode_steps"):
             raise UserError(
                 f"With data, no episode is played, so {key} cannot be set. Leave it out. The keys of the "
                 "data section say how to read the log, and agent.discount how to sum its rewards."
             )
     changed = load_config(run.config, overrides)
-    return run._replace(config=run.config.model_copy(update={"data": changed.data, "agent": changed.agent}))
+    sections = {"data": changed.data, "agent": changed.agent, "env": changed.env}
+    return run._replace(config=run.config.model_copy(update=sections))
 
 
 def _form(spec: EnvSpec) -> Any:

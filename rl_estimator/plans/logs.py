@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 from typing import Any, Dict, Optional
 
 from rl_estimator.config.algorithms import ALGORITHMS, FOR_LOGS, usual_algorithm
@@ -33,10 +34,11 @@ class LogSource:
     def to_json(self) -> Dict[str, Any]:
         return {"digest": self.digest, "is_bounded": self.is_bounded}
 
-    def take(self, config: Config, spec: EnvSpec) -> Log:
+    def take(self, config: Config, spec: EnvSpec, time_limit: Optional[int]) -> Log:
         log, self.unused = self.unused, None
         if log is None:
-            log = read_log(config.data.files, config, spec, self.is_bounded)
+            # The digest settles where episodes end, so no limit is asked for again.
+            log = read_log(config.data.files, config, spec, self.is_bounded, time_limit or sys.maxsize)
             if log.digest() != self.digest:
                 raise UserError(
                     "The logs hold other steps than this run began on. Give the old ones to resume. To learn "

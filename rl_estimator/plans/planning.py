@@ -51,7 +51,7 @@ def _plan_on_logs(requested: Config, env_fn: Optional[EnvFn]) -> RunSpec:
             spec = EnvSpec.from_json(folder.identity()["spaces"])
     if requested.replay.hindsight == "true":
         raise UserError("A run on logs does not relabel goals. Leave out replay.hindsight.")
-    log = read_log(requested.data.files, requested, spec, has_environment)
+    log = read_log(requested.data.files, requested, spec, has_environment, time_limit)
     config = resolve_new(logs.with_horizon_for(log, requested, time_limit), log.spec)
     source = logs.LogSource(log.digest(), has_environment, log)
     return RunSpec(config, log.spec, time_limit, env_fn, log=source)

@@ -82,9 +82,9 @@ def evaluate_logged(
     """With a seed, it also estimates the policy's return."""
     extras: Dict[str, Any] = {}
     if estimate_seed is None:
-        episodes = read_as_episodes(paths, run.config, run.spec, run.has_own_bounds)
+        episodes = read_as_episodes(paths, run.config, run.spec, run.has_own_bounds, run.time_limit)
     else:
-        log = read_log(paths, run.config, run.spec, run.has_own_bounds)
+        log = read_log(paths, run.config, run.spec, run.has_own_bounds, run.time_limit)
         extras = estimate(run, checkpoint.weights, log, estimate_seed)
         episodes = log.spread_sample(MOST_ROWS).each_episode()
     outcomes: List[Outcome] = []
