@@ -3,12 +3,15 @@
 import contextlib
 import io
 import json
+import logging
 import re
 from pathlib import Path
 from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
+from rl_estimator.config.data_section import DataConfig
+from rl_estimator.data.log import ask, doubt_about_last_rewards
 from rl_estimator.envs.registries import import_gym
 from rl_estimator.errors import UserError
 from rl_estimator.importing import import_extra
@@ -23,6 +26,8 @@ _TOO_SHORT_TO_HIDE_A_CUT = 4  # Rows. Episodes that ran into each other would so
 _FAR_MORE_OFTEN = 5
 _FEWEST_REPEATS = 3
 
+logger = logging.getLogger(__name__)
+
 
 class Recorded(NamedTuple):
     """Rows as a Log has them, in the environment's units. A Dict or Tuple is a dict of its parts."""
@@ -36,7 +41,7 @@ class Recorded(NamedTuple):
     file_rows: Optional[int] = None  # If that is not the count of steps.
 
 
-def read_hdf5(path: Path, time_limit: Optional[int]) -> Recorded:
+def read_hdf5(path: Path, data: DataConfig, time_limit: Optional[int]) -> Recorded:
     """`time_limit` cuts the episodes of a file that does not show its cuts."""
     with _opened(path) as file:
         episodes = [name for name in file if re.fullmatch(r"episode_\d+", name)]
@@ -46,7 +51,7 @@ def read_hdf5(path: Path, time_limit: Optional[int]) -> Recorded:
             raise UserError(
                 f"It has neither Minari's episodes nor D4RL's arrays, only {', '.join(file):.300}."
             )
-        return _d4rl(file, time_limit)
+        return _d4rl(file, data, time_limit)
 
 
 @contextlib.contextmanager
@@ -116,7 +121,7 @@ def _has_terminated(reader: "_Reader", episode: Any, steps: int) -> bool:
     return bool(terminated[-1])
 
 
-def _d4rl(file: Any, time_limit: Optional[int]) -> Recorded:
+def _d4rl(file: Any, data: DataConfig, time_limit: Optional[int]) -> Recorded:
     reader = _Reader()
     rewards = reader.column(_member(file, "rewards"))
     count = len(rewards)
@@ -132,17 +137,28 @@ def _d4rl(file: Any, time_limit: Optional[int]) -> Recorded:
         before_reset[:-1] |= _differ(following[:-1], observations[1:])
         if not (timeouts or before_reset[:-1].any()) and terminated[:-1].any():
             following = None  # Even an end leads to the next row, so these are the observations, shifted.
-    _require_true_ends(terminated, before_reset[:-1] | ~_differ(observations[1:], observations[:1]))
+    _ask_about_repeated_ends(
+        data, terminated, before_reset[:-1] | ~_differ(observations[1:], observations[:1])
+    )
     is_last = terminated | before_reset
     if following is None and not timeouts:
-        is_last |= _at_time_limit(is_last, terminated, time_limit)
+        is_last |= _at_time_limit(data, is_last, terminated, time_limit)
+    if data.last_row == "terminated":
+        terminated = is_last
+    is_cut = is_last & ~terminated
     if following is not None:
-        is_cut = is_last & ~terminated
         rows = np.repeat(rows, 1 + is_cut)
         observations = observations[rows]
         observations[1:][rows[1:] == rows[:-1]] = following[is_cut]
-    else:  # A cut episode of one row has no step.
-        rows = rows[~(is_last & ~terminated & np.append(True, is_last[:-1]))]
+    else:
+        is_first = np.append(True, is_last[:-1])
+        doubt = data.last_row == "auto" and doubt_about_last_rewards(rewards, ~is_cut, is_cut, is_first)
+        if doubt:
+            is_example, question = doubt
+            ask(data, UserError(f"See rewards[{is_example.argmax()}]. {question}"))
+        rows = rows[~(is_cut & is_first)]  # A cut episode of one row has no step.
+        if len(rows) < count:
+            logger.warning("%s cut episodes of one row hold no step, and are left out.", count - len(rows))
         observations = observations[rows]
     ends = np.flatnonzero(is_last[rows] & np.append(rows[1:] != rows[:-1], True)[: len(rows)])
     if not len(ends):
@@ -166,7 +182,7 @@ def _differ(these: np.ndarray, those: np.ndarray) -> np.ndarray:
     return (these != those).any(axis=tuple(range(1, these.ndim)))
 
 
-def _require_true_ends(terminated: np.ndarray, is_reset: np.ndarray) -> None:
+def _ask_about_repeated_ends(data: DataConfig, terminated: np.ndarray, is_reset: np.ndarray) -> None:
     """Some files mark each step near a goal. `is_reset` says which rows are known to lead to a reset."""
     after_a_mark = terminated[1:][terminated[:-1] & ~is_reset]
     elsewhere = terminated[1:][~terminated[:-1]]
@@ -175,14 +191,17 @@ def _require_true_ends(terminated: np.ndarray, is_reset: np.ndarray) -> None:
         return
     if after_a_mark.mean() >= max(0.5, _FAR_MORE_OFTEN * elsewhere.mean()):
         first = np.argmax(terminated[:-1] & terminated[1:] & ~is_reset)
-        raise UserError(
+        question = (
             f"Its terminals are set on row after row, first at row {first}, which would make {repeats:,} "
             "episodes of one step. If they mark steps near a goal, clear those after which the episode went "
             "on. If each is a true end, set timeouts on those rows too."
         )
+        ask(data, UserError(question))
 
 
-def _at_time_limit(is_last: np.ndarray, terminated: np.ndarray, time_limit: Optional[int]) -> np.ndarray:
+def _at_time_limit(
+    data: DataConfig, is_last: np.ndarray, terminated: np.ndarray, time_limit: Optional[int]
+) -> np.ndarray:
     """The rows after which the environment was reset without a mark."""
     bounds = np.append(0, np.flatnonzero(is_last) + 1)
     lengths = np.diff(bounds)
@@ -190,11 +209,12 @@ def _at_time_limit(is_last: np.ndarray, terminated: np.ndarray, time_limit: Opti
         longest, whole = int(lengths.max()), lengths[terminated[is_last]]
         ends_by_the_clock = len(whole) > 1 and (whole == longest).all()
         if longest > _TOO_SHORT_TO_HIDE_A_CUT and not ends_by_the_clock:
-            raise UserError(
+            question = (
                 f"No timeouts or next_observations show where episodes were cut, and {longest:,} rows pass "
                 "without an end. Give the time limit with --set=env.max_episode_steps=STEPS, or the "
                 f"environment with --env. If no episode was cut, give {longest} as the limit."
             )
+            ask(data, UserError(question))
         time_limit = longest
     steps_taken = np.arange(len(is_last)) - np.repeat(bounds[:-1], lengths) + 1
     return steps_taken % time_limit == 0

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import sys
 from pathlib import Path
 from typing import Any, Dict, Iterable, Iterator, List, Optional
 
@@ -37,7 +36,7 @@ def read_log(
     recorded = {}
     for file in (file for file in files if file.suffix.lower() in _HDF5):
         with _refusing(file):
-            recorded[file] = read_hdf5(file, config.env.max_episode_steps or time_limit)
+            recorded[file] = read_hdf5(file, config.data, config.env.max_episode_steps or time_limit)
     own = [file for file in files if file not in tables and file not in recorded]
     if spec is None and (recorded or own):
         spec = _spec_of(recorded, own, config)
@@ -51,7 +50,9 @@ def read_log(
     return joined(logs)
 
 
-def read_again(config: Config, spec: EnvSpec, is_bounded: bool, time_limit: Optional[int], digest: str) -> Log:
+def read_again(
+    config: Config, spec: EnvSpec, is_bounded: bool, time_limit: Optional[int], digest: str
+) -> Log:
     """The log of a run that has begun, if its steps are still those of `digest`."""
     way_on = "give a new --model_dir, and this one as train.warm_start_from."
     misread = (
@@ -59,8 +60,7 @@ def read_again(config: Config, spec: EnvSpec, is_bounded: bool, time_limit: Opti
         "cannot resume. It still evaluates and exports."
     ) * config.data.guess
     try:
-        # The digest settles where episodes end, so no limit is asked for again.
-        log = read_log(config.data.files, config, spec, is_bounded, time_limit or sys.maxsize)
+        log = read_log(config.data.files, config, spec, is_bounded, time_limit)
     except UserError as error:
         if not (misread and all(map(os.path.exists, config.data.files))):
             raise

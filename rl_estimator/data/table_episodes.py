@@ -8,11 +8,10 @@ import numpy as np
 
 from rl_estimator.data.cells import Cells
 from rl_estimator.data.columns import FILL_IN, MISSING, Columns, is_within
-from rl_estimator.data.log import ask, rows_that_are_steps
+from rl_estimator.data.log import ask, doubt_about_last_rewards, rows_that_are_steps
 from rl_estimator.data.times import HALF_A_DAY, Times, read_times
 from rl_estimator.errors import UserError
 from rl_estimator.specs.labels import plain
-from rl_estimator.wording import number
 
 # The names of columns that look as if a setting should have named them.
 _USUAL_NAMES = {
@@ -21,8 +20,6 @@ _USUAL_NAMES = {
     "terminated": r"(is)?(terminated|terminals?|terminations?|dones?)",
     "truncated": r"(is)?(truncated|truncations?|timeouts?)",
 }
-# Last rows pay differently if their mean is off by both so many deviations and so many standard errors.
-_DEVIATIONS, _STANDARD_ERRORS = 0.25, 4
 
 logger = logging.getLogger(__name__)
 
@@ -92,8 +89,10 @@ def into_episodes(cells: Cells, episode: Optional[str], overlooked: Dict[str, st
     is_paid = is_step if is_step.all() else is_step | columns.ordered(cells.has_amount(data.reward))
     rewards = columns.numbers(data.reward, is_paid, "A reward must be a finite number, with no unit.")
     rewards[~is_paid] = 0
-    if data.last_row == "auto":
-        _ask_about_last_rewards(columns, rewards, is_step, is_unmarked, is_first)
+    doubt = data.last_row == "auto" and doubt_about_last_rewards(rewards, is_step, is_unmarked, is_first)
+    if doubt:
+        is_example, question = doubt
+        ask(data, cells.fault(data.reward, columns.first_row(is_example), question))
     stated_returns = None if terminated.all() else np.add.reduceat(rewards, bounds[:-1])
     rewards[~is_step] = 0
     return _with_steps(Episodes(order, bounds, terminated, rewards.astype(np.float32) + 0, stated_returns))
@@ -223,31 +222,6 @@ def _ask_about_marks(
                 "If it does not, set data.last_row to terminated or to cut."
             )
             ask(columns.cells.data, columns.cells.fault(overlooked[key], columns.first_row(differs), remedy))
-
-
-def _ask_about_last_rewards(
-    columns: Columns, rewards: np.ndarray, is_step: np.ndarray, is_unmarked: np.ndarray, is_first: np.ndarray
-) -> None:
-    """A cut drops the last row's reward. That is harmless only if it is like those before it."""
-    last = rewards[is_unmarked]
-    if not (last.any() and is_step.any()):
-        return
-    others, before = rewards[is_step], rewards[np.flatnonzero(is_unmarked & ~is_first) - 1]
-    mean = others.mean()
-    for measure in (np.asarray, lambda values: np.abs(values - mean)):  # Wins and losses may cancel.
-        measured = measure(others)
-        margin = others.std() * max(_DEVIATIONS, _STANDARD_ERRORS * np.sqrt(2 / len(last)))
-        # Rewards that drift over an episode are unlike the mean, but like those just before.
-        usual = np.array([measured.mean(), *([measure(before).mean()] if len(before) else [])])
-        if (np.abs(measure(last).mean() - usual) > margin + 1e-9 * abs(mean)).all():
-            row = columns.first_row(is_unmarked & (rewards == last[np.abs(last - mean).argmax()]))
-            remedy = (
-                f"The episodes' last rows pay unlike the others: {number(last.mean())} on average, against "
-                f"{number(mean)}. If the episodes end there, set data.last_row=terminated. If only their "
-                "record does, set data.last_row=cut, and those rewards are not learned from."
-            )
-            ask(columns.cells.data, columns.cells.fault(columns.cells.data.reward, row, remedy))
-            return
 
 
 def _with_steps(episodes: Episodes) -> Episodes:

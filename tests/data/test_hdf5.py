@@ -119,6 +119,21 @@ def test_episodes_of_one_step_among_long_ones_are_read_once_their_resets_are_mar
         assert read(write(tmp_path / "a.hdf5", {**arrays, **shown})).lengths().tolist() == lengths
 
 
+@pytest.mark.parametrize("marks", [{}, {"timeouts": np.arange(60) % 3 == 2}])
+def test_last_rows_that_pay_unlike_the_others_are_not_dropped_unasked(tmp_path, marks):
+    path = write(tmp_path / "a.hdf5", walks([3] * 20, 0, rewards=np.tile([-1.0, -1, 20], 20), **marks))
+    limit = {"max_episode_steps": 3}
+    with pytest.raises(rle.UserError, match=r"rewards\[2\].*data.last_row=terminated"):
+        read(path, env=limit)
+    assert read(path, env=limit, data={"last_row": "terminated"}).returns().tolist() == [18] * 20
+    assert read(path, env=limit, data={"last_row": "cut"}).returns().tolist() == [-2] * 20
+
+
+def test_a_run_that_began_by_a_guess_reads_as_it_did_and_says_so(tmp_path, caplog):
+    assert read(write(tmp_path / "a.hdf5", UNMARKED), data={"guess": True}).bounds.tolist() == [0, 14, 44, 51]
+    assert "env.max_episode_steps" in caplog.text
+
+
 def minari(folder):
     arrays = {}
     for number in (10, 2):
