@@ -24,7 +24,11 @@ _NOTES = (".txt", ".json")  # In a folder of Parquet files, these describe the d
 
 
 def read_log(
-    paths: Iterable[Any], config: Config, spec: Optional[EnvSpec] = None, is_bounded: bool = True
+    paths: Iterable[Any],
+    config: Config,
+    spec: Optional[EnvSpec] = None,
+    is_bounded: bool = True,
+    time_limit: Optional[int] = None,
 ) -> Log:
     """Without `spec`, the spaces come from the data. `is_bounded` refuses actions beyond a spec's bounds."""
     files = [file for path in paths for file in _files(path, config.data)]
@@ -32,7 +36,7 @@ def read_log(
     recorded = {}
     for file in (file for file in files if file.suffix.lower() in _HDF5):
         with _refusing(file):
-            recorded[file] = read_hdf5(file)
+            recorded[file] = read_hdf5(file, config.data, config.env.max_episode_steps or time_limit)
     own = [file for file in files if file not in tables and file not in recorded]
     if spec is None and (recorded or own):
         spec = _spec_of(recorded, own, config)
@@ -46,7 +50,9 @@ def read_log(
     return joined(logs)
 
 
-def read_again(config: Config, spec: EnvSpec, is_bounded: bool, digest: str) -> Log:
+def read_again(
+    config: Config, spec: EnvSpec, is_bounded: bool, time_limit: Optional[int], digest: str
+) -> Log:
     """The log of a run that has begun, if its steps are still those of `digest`."""
     way_on = "give a new --model_dir, and this one as train.warm_start_from."
     misread = (
@@ -54,7 +60,7 @@ def read_again(config: Config, spec: EnvSpec, is_bounded: bool, digest: str) -> 
         "cannot resume. It still evaluates and exports."
     ) * config.data.guess
     try:
-        log = read_log(config.data.files, config, spec, is_bounded)
+        log = read_log(config.data.files, config, spec, is_bounded, time_limit)
     except UserError as error:
         if not (misread and all(map(os.path.exists, config.data.files))):
             raise
@@ -68,14 +74,18 @@ def read_again(config: Config, spec: EnvSpec, is_bounded: bool, digest: str) -> 
 
 
 def read_as_episodes(
-    paths: Iterable[Any], config: Config, spec: EnvSpec, is_bounded: bool = True
+    paths: Iterable[Any],
+    config: Config,
+    spec: EnvSpec,
+    is_bounded: bool = True,
+    time_limit: Optional[int] = None,
 ) -> Iterable[Episode]:
     """Episode files keep all that they hold: a terminal observation, and rewards of 64 bits."""
     paths = list(paths)
     if any(
         Path(path).suffix.lower() in _TABLES + _HDF5 + _OTHERS or _expanded(path).is_dir() for path in paths
     ):
-        return read_log(paths, config, spec, is_bounded).each_episode()
+        return read_log(paths, config, spec, is_bounded, time_limit).each_episode()
     return read_episodes(paths, spec, is_bounded)
 
 

@@ -34,10 +34,10 @@ class LogSource:
     def to_json(self) -> Dict[str, Any]:
         return {"digest": self.digest, "is_bounded": self.is_bounded}
 
-    def take(self, config: Config, spec: EnvSpec) -> Log:
+    def take(self, config: Config, spec: EnvSpec, time_limit: Optional[int]) -> Log:
         log, self.unused = self.unused, None
         if log is None:
-            log = read_again(config, spec, self.is_bounded, self.digest)
+            log = read_again(config, spec, self.is_bounded, time_limit, self.digest)
         self.file_rows = log.file_rows
         return log
 

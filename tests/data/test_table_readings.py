@@ -374,14 +374,14 @@ def as_release_0_2_0_stored(path, text, **data):
 )
 def test_an_older_run_reads_its_table_as_it_did(read, tmp_path, text, data, twin):
     then, config = read(twin), as_release_0_2_0_stored(tmp_path / "old.csv", text, **data)
-    assert read_again(config, then.spec, False, then.digest()).file_rows == then.file_rows
+    assert read_again(config, then.spec, False, None, then.digest()).file_rows == then.file_rows
 
 
 @pytest.mark.parametrize("text", [table(rows=4, episode=["a", "A"]), table(note=["ok", '"rush', "ok"])])
 def test_an_older_run_that_misread_its_table_says_so(read, tmp_path, text):
     then, config = read(table(episode=["a"] * 4)), as_release_0_2_0_stored(tmp_path / "old.csv", text)
     with pytest.raises(rle.UserError, match="misread.*train.warm_start_from"):
-        read_again(config, then.spec, False, then.digest())
+        read_again(config, then.spec, False, None, then.digest())
 
 
 TIME_FORMS = [
