@@ -12,6 +12,8 @@ from rl_estimator.specs.goals import Goals
 from rl_estimator.specs.inputs import Input
 from rl_estimator.specs.labels import NUMBERS, by_column, vector
 
+_MOST_SHOWN = 8  # Of a part's labels or bounds, in a message.
+
 
 @dataclass(frozen=True)
 class EnvSpec:
@@ -45,6 +47,37 @@ class EnvSpec:
     def has_labels(self) -> bool:
         spaces = [*self.inputs, *(part.space for part in self.actions.parts)]
         return any(getattr(space, "labels", ()) for space in spaces)
+
+    def differences(self, other: "EnvSpec") -> List[str]:
+        """A phrase for each part that differs, which gives ours first: "x has the shape [4] against [5]".
+
+        Whether a grid is read as an image is a run's own choice, and no difference. See `encoded_as`.
+        """
+        ours, theirs = _facts(self), _facts(other.encoded_as(self))
+        found = []
+        for name in {**ours, **theirs}:
+            if name not in ours or name not in theirs:
+                found.append(
+                    f"{name} is {'present against absent' if name in ours else 'absent against present'}"
+                )
+                continue
+            fact = next((fact for fact in ours[name] if ours[name][fact] != theirs[name][fact]), None)
+            if fact:
+                found.append(f"{name} has the {fact} {_contrast(ours[name][fact], theirs[name][fact])}")
+        if not found and list(ours) != list(theirs):
+            found.append(f"the parts have the order {_contrast(list(ours), list(theirs))}")
+        return found
+
+    def encoded_as(self, stored: "EnvSpec") -> "EnvSpec":
+        """With each grid an image, or not, as it is for a stored run's weights."""
+        known = {(field.name, field.shape, field.dtype): field for field in stored.inputs}
+
+        def encoded(field: Input) -> Input:
+            old = known.get((field.name, field.shape, field.dtype), field)
+            is_a_choice = len(field.shape) == 2 and {old.kind, field.kind} == {"box", "image"}
+            return dataclasses.replace(field, kind=old.kind, scale=old.scale) if is_a_choice else field
+
+        return dataclasses.replace(self, inputs=tuple(map(encoded, self.inputs)))
 
     def without_words(self) -> "EnvSpec":
         """Each word is then its place among the labels."""
@@ -95,3 +128,50 @@ def _without_words(space: Any) -> Actions:
     if isinstance(space, NestedActions):
         return dataclasses.replace(space, members=tuple(map(_without_words, space.members)))
     return dataclasses.replace(space, labels=(), dtype="int64") if space.dtype == "string" else space
+
+
+def _facts(spec: EnvSpec) -> Dict[str, Dict[str, Any]]:
+    """Of each part. The first fact that differs explains those after it."""
+    facts = {
+        field.name: {
+            "shape": field.shape,
+            "kind": field.kind,
+            "labels": field.labels,
+            "values": _ranges(field),
+            "type": field.dtype,
+            "upper bound": field.scale,
+            "place": field.path,
+        }
+        for field in spec.inputs
+    }
+    for part in spec.actions.parts:
+        space = part.space
+        facts[part.name] = {
+            "kind": "discrete" if space.sizes else "continuous",
+            "shape": space.shape,
+            "labels": [label for labels in getattr(space, "labels", ()) for label in labels],
+            "values": _ranges(space),
+            "bounds": [f"{low:.9g} to {high:.9g}" for low, high in zip(space.low, space.high)],
+            "type": space.dtype,
+            "place": part.path,
+        }
+    return facts
+
+
+def _ranges(space: Any) -> List[str]:
+    starts = getattr(space, "start", ())
+    return [f"{start} to {start + size - 1}" for start, size in zip(starts, space.sizes)]
+
+
+def _contrast(ours: Any, theirs: Any) -> str:
+    if not isinstance(ours, (list, tuple)):
+        return f"{ours} against {theirs}"
+    shared = next((i for i, (a, b) in enumerate(zip(ours, theirs)) if a != b), min(len(ours), len(theirs)))
+    start = max(0, shared - _MOST_SHOWN // 2) if max(len(ours), len(theirs)) > _MOST_SHOWN else 0
+
+    def shown(items: Any) -> str:
+        texts = [str(item) for item in items[start : start + _MOST_SHOWN]]
+        before, after = "..., " if start else "", ", ..." if len(items) > start + _MOST_SHOWN else ""
+        return f"[{before}{', '.join(texts)}{after}]"
+
+    return f"{shown(ours)} against {shown(theirs)}"

@@ -5,7 +5,7 @@ import pytest
 
 from rl_estimator import UserError
 from rl_estimator.envs.spaces import describe
-from rl_estimator.specs import EnvSpec
+from rl_estimator.specs import EnvSpec, Input
 from tests.envs.fakes import Constant, Fixed, box, collect, collector_of, spaces
 
 TWO = spaces.Discrete(2)
@@ -173,3 +173,41 @@ def test_a_mask_that_empties_one_dimension_is_refused():
     env = Fixed(actions=spaces.MultiBinary(13), info={"action_mask": [0, 0] + [1] * 24})
     with pytest.raises(UserError, match="allows no action"):
         collect(collector_of(env), 1)
+
+
+@pytest.mark.parametrize(
+    "observations, actions, expected",
+    [
+        (spaces.Dict(a=box(4), b=TWO), TWO, []),
+        (spaces.Dict(a=box(5), b=TWO), TWO, ["observation_a has the shape [4] against [5]"]),
+        (
+            spaces.Dict(a=box(4), b=spaces.Discrete(3)),
+            TWO,
+            ["observation_b has the values [0 to 1] against [0 to 2]"],
+        ),
+        (
+            spaces.Dict(a=box(4), c=TWO),
+            spaces.Box(0, 1, ()),
+            [
+                "observation_b is present against absent",
+                "action has the kind discrete against continuous",
+                "observation_c is absent against present",
+            ],
+        ),
+    ],
+)
+def test_differences_name_the_part_and_both_forms(observations, actions, expected):
+    spec = describe(spaces.Dict(a=box(4), b=TWO), TWO, {})
+    assert spec.differences(describe(observations, actions, {})) == expected
+
+
+def test_differences_show_bounds_and_the_labels_that_differ():
+    narrow, wide = (describe(box(1), spaces.Box(0, high, (1,)), {}) for high in (10, 100))
+    assert narrow.differences(wide) == ["action has the bounds [0 to 10] against [0 to 100]"]
+    first, second = (
+        EnvSpec((Input("city", "categorical", (), "int64", labels=tuple(labels)),), narrow.actions)
+        for labels in ("abcdefghijklmnop", "abcdefghiXklmnop")
+    )
+    assert first.differences(second) == [
+        "city has the labels [..., f, g, h, i, j, k, l, m, ...] against [..., f, g, h, i, X, k, l, m, ...]"
+    ]
