@@ -57,9 +57,6 @@ class Collector(Protocol):
     def restore(self, state: Dict[str, Any], rebuild: bool) -> Optional[str]:
         """Takes up a saved state. Returns why the resume is not exact, if it is not."""
 
-    def judge(self, name: str, steps: Arrays) -> Any:
-        """See `Env.judge`."""
-
     def close(self) -> None: ...
 
 
@@ -188,9 +185,6 @@ class LocalCollector:
         if not rebuild:
             return "episodes in progress are not rebuilt, and were cut" if state["playing"] else None
         return self._rebuild_all(state)
-
-    def judge(self, name: str, steps: Arrays) -> Any:
-        return self._envs.judge(name, steps)
 
     def close(self) -> None:
         self._envs.close()

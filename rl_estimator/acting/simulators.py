@@ -4,13 +4,17 @@ import contextlib
 import functools
 import logging
 import time
-from typing import Iterator, Optional
+from typing import Any, Iterator, Optional
+
+import numpy as np
 
 from rl_estimator.acting.at_random import random_env_action
 from rl_estimator.acting.probing import Finding, Instances, probe
+from rl_estimator.arrays import Arrays
 from rl_estimator.config.schema import EnvConfig
 from rl_estimator.envs.factory import EnvFn, make_env
 from rl_estimator.envs.failures import Failures, in_one_line
+from rl_estimator.envs.goals import RewardFunction, Unfit
 from rl_estimator.envs.groups import EnvGroup
 from rl_estimator.envs.vectors import VectorGroup
 from rl_estimator.envs.workers import make_group
@@ -50,6 +54,28 @@ class Simulators:
             )
         return self._training
 
+    def reward_function(self, env: EnvConfig) -> RewardFunction:
+        """For hindsight. Ask after `for_training`, and before training plays or resumes.
+
+        The methods may change their environment, so they get an instance of their own where there can be one.
+        """
+        group: Any = self._training
+        if group is None:
+            group = self._spare(env)
+        elif self._examined(group, env).allows_several:
+            with contextlib.suppress(Exception):  # For want of a licence.
+                group = self._spare(env)
+        is_playing = group is self._training
+        group.open()
+
+        def compute(name: str, steps: Arrays) -> np.ndarray:
+            answer = group.call("compute", name, steps, is_playing)
+            if isinstance(answer, Unfit):
+                raise answer
+            return answer
+
+        return compute
+
     @contextlib.contextmanager
     def for_evaluation(self, env: EnvConfig, count: int, **options: bool) -> Iterator[EnvGroup]:
         """The group may have another count than was asked for. `options` are those of `make_env`."""
@@ -67,7 +93,10 @@ class Simulators:
                 if training is not None:
                     training.close()
                 count = 1 if self._takes_turns else count
+                options["strict"] = training is not None
                 group = stack.enter_context(contextlib.closing(self._several(env, count, True, **options)))
+                for fault in group.call("faults"):
+                    logger.warning("These scores are not to be trusted. %s", fault)
             stack.callback(group.rest)
             yield group
 
@@ -129,16 +158,33 @@ class Simulators:
         self, env: EnvConfig, opened: contextlib.ExitStack, first: Optional[EnvGroup] = None
     ) -> Finding:
         if env.single_instance is None:
-            self._finding = probe(lambda: self.one(env), self._spec, opened, self._seconds_to_make, first)
+            self._finding = probe(
+                lambda: self.one(env, strict=False), self._spec, opened, self._seconds_to_make, first
+            )
         else:
             self._finding = Finding(Instances.ONLY_ONE if env.single_instance else Instances.INDEPENDENT)
         return self._finding
 
-    def _prepare_evaluation(self, training: EnvGroup, env: EnvConfig, count: int) -> None:
+    def _spare(self, env: EnvConfig) -> EnvGroup:
+        group = self._opened.enter_context(contextlib.closing(self.one(env)))
+        group.reset(0, self._seed)
+        group.rest()
+        return group
+
+    def _examined(self, training: EnvGroup, env: EnvConfig) -> Finding:
+        """Whether further instances can stand beside training's."""
+        if self._finding is not None:
+            return self._finding
         with contextlib.ExitStack() as probed:
-            finding = self._finding or self._probe(env, probed)
+            finding = self._probe(env, probed)
             if finding.instances is Instances.UNREPEATABLE:  # Closing one might close a world that is shared.
                 self._opened.push(probed.pop_all())
+        if not (finding.allows_several or env.single_instance):
+            training.close()  # The other instances may have taken its world with them.
+        return finding
+
+    def _prepare_evaluation(self, training: EnvGroup, env: EnvConfig, count: int) -> None:
+        finding = self._examined(training, env)
         if finding.allows_several:
             try:
                 group = self._several(env, count, may_be_fewer=True)

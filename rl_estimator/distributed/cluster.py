@@ -80,6 +80,15 @@ def runtime_env() -> Dict[str, Any]:
     return {"env_vars": {"PYTHONPATH": os.pathsep.join(own)}}
 
 
+def head_answers(address: str) -> bool:
+    host, _, port = address.rpartition(":")
+    try:
+        socket.create_connection((host, int(port)), _CONNECT_SECONDS).close()
+    except OSError:
+        return False
+    return True
+
+
 def _require_listening(address: str) -> None:
     """Ray itself would try for many minutes."""
     if address == "auto":

@@ -11,11 +11,9 @@ from typing import Any, Deque, Dict, List, Optional, Tuple
 import numpy as np
 
 from rl_estimator.acting.collector import Collected, Request
-from rl_estimator.arrays import Arrays
 from rl_estimator.config.schema import Config
 from rl_estimator.distributed import cluster
 from rl_estimator.distributed.worker import RolloutWorker, actor_config
-from rl_estimator.envs.groups import EnvGroup
 from rl_estimator.errors import UserError
 from rl_estimator.plans.run_spec import RunSpec
 
@@ -26,6 +24,7 @@ _POLL_SECONDS = 0.2
 _SECONDS_BEFORE_WARNING = 60
 _MOST_SECONDS_TO_START = 1800  # A cluster that adds machines on demand takes minutes.
 _SECONDS_TO_CLOSE = 2
+_SECONDS_BETWEEN_HEAD_CHECKS = 2
 
 logger = logging.getLogger(__name__)
 
@@ -59,9 +58,10 @@ class RayCollector:
         self._remotes = [_Remote(index) for index in range(actors)]
         self._weights: Any = None
         self._refreshes = -1
-        self._local_env: Optional[EnvGroup] = None
         self._connection = contextlib.ExitStack()
         self._ray = self._connection.enter_context(cluster.connected(config.distributed.address, actors))
+        self._head = self._ray.get_runtime_context().gcs_address
+        self._head_heard_at = time.monotonic()
         self._worker_class = self._ray.remote(
             num_cpus=1, scheduling_strategy="SPREAD", runtime_env=cluster.runtime_env()
         )(RolloutWorker)
@@ -73,6 +73,8 @@ class RayCollector:
         rows, episodes, acting, stepping = [], [], 0.0, 0.0
         self._hand_out_work(env_steps, request)
         while env_steps < request.until and not request.interrupted():
+            if time.monotonic() > self._head_heard_at + _SECONDS_BETWEEN_HEAD_CHECKS:
+                self._require_head()
             started = time.perf_counter()
             remote = self._next_finished()
             waited += time.perf_counter() - started
@@ -117,21 +119,25 @@ class RayCollector:
     def restore(self, state: Dict[str, Any], rebuild: bool) -> Optional[str]:
         return "Ray actors begin new episodes"
 
-    def judge(self, name: str, steps: Arrays) -> Any:
-        """On an instance of the learner's own, since the actors' are busy."""
-        if self._local_env is None:
-            self._local_env = self._run.simulators().one(self._config.env)
-            self._connection.callback(self._local_env.close)
-        return self._local_env.judge(name, steps)
-
     def close(self) -> None:
         with self._connection:
+            if not cluster.head_answers(self._head):  # Ray would wait for it.
+                return
             closing = [remote.handle.close.remote() for remote in self._ready()]
             if closing:
                 self._ray.wait(closing, num_returns=len(closing), timeout=_SECONDS_TO_CLOSE)
             for remote in self._remotes:
                 if remote.handle is not None:
                     self._ray.kill(remote.handle)
+
+    def _require_head(self) -> None:
+        """Without it no actor can be replaced, and after a minute Ray ends this process."""
+        if not cluster.head_answers(self._head):
+            raise UserError(
+                f"Ray's head at {self._head} is gone. Start the cluster again, if it is your own. "
+                "The same command then resumes from the last checkpoint."
+            )
+        self._head_heard_at = time.monotonic()
 
     def _ready(self) -> List[_Remote]:
         return [remote for remote in self._remotes if remote.is_ready]
@@ -204,6 +210,7 @@ class RayCollector:
 
     def _give_up(self, remote: _Remote, error: Exception) -> None:
         """Its episodes in progress count as cut, since its replacement's first rows begin new ones."""
+        self._require_head()
         if remote.fruitless_lives >= _MOST_FRUITLESS_LIVES:
             raise UserError(
                 f"Ray actor {remote.index} died {remote.fruitless_lives} times before it delivered a step. "

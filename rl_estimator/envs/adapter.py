@@ -1,5 +1,6 @@
 """One checked interface over old gym, gym 0.26 and gymnasium environments."""
 
+import contextlib
 import copy
 import functools
 import inspect
@@ -8,7 +9,7 @@ import weakref
 from typing import (
     Any,
     Dict,
-    Iterator,
+    List,
     Mapping,
     MutableMapping,
     NamedTuple,
@@ -22,7 +23,7 @@ from typing import (
 import numpy as np
 
 from rl_estimator.arrays import Arrays
-from rl_estimator.envs import goals
+from rl_estimator.envs import goals, masks, wrappers
 from rl_estimator.envs.failures import SimulatorFailed
 from rl_estimator.envs.info_metrics import EpisodeInfo, InfoTally
 from rl_estimator.envs.spaces import describe
@@ -37,6 +38,7 @@ LAST_OBSERVATION_KEYS = ("final_observation", "final_obs", "terminal_observation
 _NO_INFO: EpisodeInfo = {}
 _LARGEST = float(np.finfo(np.float32).max)
 _SHORT_VECTOR = 64
+_MASKS_COMPARED = 200
 _FLAG_TYPES = (int, float, np.bool_, np.number)
 _new_tuple: Any = tuple.__new__  # A NamedTuple's own constructor runs Python, and would in every step.
 # By the id of the user's object. Evaluating on a training environment would spoil replay without a sign.
@@ -69,13 +71,17 @@ class Env:
         unscaled: Sequence[str] = (),
         info_metrics: Optional[Mapping[str, str]] = None,
         as_given: bool = False,
+        strict: bool = True,
     ) -> None:
+        """Unless `strict`, what would make training wrong is only noted, so that stored runs still play."""
         for needed in ("observation_space", "action_space", "reset", "step"):
             if getattr(env, needed, None) is None:
                 raise UserError(
                     f"The environment, a {type(env).__name__}, has no {needed}. Return a gym.Env."
                 )
-        inner = getattr(env, "unwrapped", env)
+        self._strict, self._faults = strict, []  # type: bool, List[str]
+        self._refuse(wrappers.faults(env))
+        inner = wrappers.unwrapped(env)
         self._identity = id(inner)
         if self._identity in _OPEN:
             raise UserError(
@@ -84,9 +90,9 @@ class Env:
             )
         self._env = env
         self._time_limit = time_limit
-        self._reset_takes_seed = takes_seed(env)
+        self._reset_takes_seed = wrappers.reset_takes(env, "seed")
         self._reset_options = reset_options
-        if reset_options and not _reset_takes(env, "options"):
+        if reset_options and not wrappers.reset_takes(env, "options"):
             raise UserError(
                 f"The reset() of {type(inner).__name__}, or of a wrapper around it, takes no options. "
                 "Give it that argument, or leave out env.reset_options."
@@ -94,9 +100,12 @@ class Env:
         self._age = 0
         self._tally = InfoTally(info_metrics) if info_metrics else None
         self._as_given = as_given
-        self.spec = spec or describe(
-            env.observation_space, env.action_space, self._reset(0)[1], omit, unscaled
-        )
+        self._seeks_mask = ACTION_MASK not in omit
+        self._read_mask: Any = None
+        self.spec = spec or self._describe(omit, unscaled)
+        self._seeks_mask = self._seeks_mask and bool(self.spec.actions.factors)
+        self._last_mask: Any = None
+        self._masks_to_compare = _MASKS_COMPARED if strict else 0
         self._mask = self.spec.mask
         self._kept_info = self.spec.goals.info if self.spec.goals else ()
         self._last_info: Mapping[str, Any] = {}
@@ -110,21 +119,18 @@ class Env:
     @property
     def time_limit(self) -> Optional[int]:
         """The longest that an episode can be, where that is known."""
-        # Not `spec.max_episode_steps`, which stays on an environment that was taken out of its TimeLimit.
-        limits = [self._time_limit]
-        for layer in _layers(self._env):
-            kinds = [base.__name__ for base in type(layer).__mro__]
-            if "TimeLimit" in kinds:
-                limits.append(vars(layer).get("_max_episode_steps"))
-            elif "Wrapper" not in kinds:  # It may play many episodes of one that it holds.
-                break
-        return min((int(limit) for limit in limits if limit), default=None)
+        return min(filter(None, (self._time_limit, wrappers.time_limit_of(self._env))), default=None)
+
+    def faults(self) -> List[str]:
+        return self._faults
 
     def reset(self, seed: int) -> Arrays:
         self._age = 0
         if self._tally:
             self._tally.begin_episode()
         observation, info = self._reset(seed)
+        if self._read_mask is None and self._mask and not self._mask.path:
+            self._read_mask = masks.reader(self._env)
         return self._checked(observation, info, ended=False)
 
     @waits_for("the environment's step()")
@@ -158,7 +164,7 @@ class Env:
         if type(info) is not dict:
             info = self._as_info(info)
         if terminated or truncated:
-            observation, info = _before_any_reset(observation, info)
+            observation, info = self._at_the_end(observation, info)
         success = bool(info["is_success"]) if "is_success" in info else None
         if "success" in info and success is None and isinstance(info["success"], _FLAG_TYPES):
             success = bool(info["success"])
@@ -168,20 +174,23 @@ class Env:
 
     def examine_goals(self, observations: Arrays) -> Goals:
         """After a step. Raises Unfit."""
-        methods = goals.methods_of(functools.partial(_method, self._env))
+        methods = goals.methods_of(functools.partial(wrappers.method, self._env))
         return goals.examine(methods, observations, self._last_info)
 
     @waits_for("the environment's compute_reward()")
-    def judge(self, name: str, steps: Arrays) -> Union[np.ndarray, goals.Unfit]:
-        """A failure is returned, since a worker that raises one has ended."""
+    def compute(self, name: str, steps: Arrays, is_playing: bool) -> Union[np.ndarray, goals.Unfit]:
+        """See `goals.compute`. A failure is returned, since a worker that raises one has ended."""
         assert self.spec.goals
         try:
-            return goals.judge(_method(self._env, name), name, self.spec.goals, steps)
+            with goals.undisturbed(wrappers.layers(self._env) if is_playing else ()):
+                return goals.compute(wrappers.method(self._env, name), name, self.spec.goals, steps)
         except goals.Unfit as unfit:
             return unfit
 
     def render(self) -> Any:
-        old_style = "mode" in inspect.signature(getattr(self._env, "unwrapped", self._env).render).parameters
+        if not wrappers.can_call(self._env, "render"):
+            return None
+        old_style = "mode" in inspect.signature(wrappers.unwrapped(self._env).render).parameters
         try:
             return self._env.render(mode="rgb_array") if old_style else self._env.render()
         except (StopIteration, SystemExit) as error:
@@ -197,7 +206,7 @@ class Env:
         if _OPEN.get(self._identity) is self:
             del _OPEN[self._identity]
         try:
-            if hasattr(self._env, "close"):
+            if wrappers.can_call(self._env, "close"):
                 self._env.close()
         except Stopped:
             raise
@@ -210,7 +219,7 @@ class Env:
         if self._reset_options:
             arguments["options"] = copy.deepcopy(self._reset_options)  # An environment may change them.
         try:
-            if not self._reset_takes_seed and hasattr(self._env, "seed"):
+            if not self._reset_takes_seed and wrappers.can_call(self._env, "seed"):
                 self._env.seed(seed)
             result = self._env.reset(**arguments)
         except (StopIteration, SystemExit) as error:
@@ -224,23 +233,78 @@ class Env:
                 return result[0], result[1] or {}
         return result, {}
 
+    def _describe(self, omit: Sequence[str], unscaled: Sequence[str]) -> EnvSpec:
+        env = self._env
+        spec_with = functools.partial(
+            describe, env.observation_space, env.action_space, omit=omit, unscaled=unscaled
+        )
+        spec = spec_with(self._reset(0)[1])
+        if spec.mask or not spec.actions.factors or not self._seeks_mask:
+            return spec
+        self._refuse(masks.faults(env))
+        self._read_mask = masks.reader(env)
+        return spec_with({masks.METHOD: self._read_mask()}) if self._read_mask else spec
+
+    def _refuse(self, faults: Sequence[str]) -> None:
+        if faults and self._strict:
+            raise wrappers.Misread(faults[0])
+        self._faults += faults
+
+    def _at_the_end(self, observation: Any, info: Any) -> Tuple[Any, Any]:
+        """The episode's last observation and info, though the environment may have reset itself."""
+        key = next((key for key in LAST_OBSERVATION_KEYS if info.get(key) is not None), None)
+        if key:
+            observation, info = info[key], info.get("final_info", info)
+        if self._read_mask and masks.in_info(info) is None:
+            mask = self._last_mask  # After a reset the method speaks of the next episode.
+            with contextlib.suppress(Exception):  # It may have nothing to say past the last step.
+                mask = mask if key else self._read_mask()
+            info = {**info, ACTION_MASK: self._last_mask if mask is None else mask}
+        return observation, info
+
+    def _mask_beside(self, info: Mapping[str, Any], ended: bool) -> Any:
+        """The mask, if it is no part of the observation."""
+        mask = masks.in_info(info)
+        if self._mask is None:
+            if mask is not None and self._seeks_mask and self._strict:
+                raise wrappers.Misread(
+                    "A step's info has an action mask, and reset() gave none. It must come with both, or "
+                    f"from a method {masks.METHOD}(). {masks.TO_DO_WITHOUT}"
+                )
+            return None
+        if self._mask.path:
+            return None
+        if mask is None and self._read_mask:
+            return self._read_mask()
+        return np.ones(self._mask.shape, bool) if mask is None and ended else mask
+
+    def _compare_masks(self, used: np.ndarray, info: Mapping[str, Any]) -> None:
+        """Of two masks that differ, one would be ignored."""
+        self._masks_to_compare -= 1
+        method, actions = wrappers.method(self._env, masks.METHOD), self.spec.actions
+        if any(wrappers.is_a(layer, "ActionWrapper") for layer in wrappers.layers(self._env)):
+            return
+        for source, other in (("info", masks.in_info(info)), (f"{masks.METHOD}()", method and method())):
+            flags = np.ravel(actions.flat_mask(other)) != 0
+            if other is not None and flags.shape == used.shape and (flags != used).any():
+                raise wrappers.Misread(
+                    f"The environment gives two action masks that differ: {used * 1}, and {flags * 1} from "
+                    f"{source}. Give one that holds all the rules."
+                )
+
     def _as_info(self, info: Any) -> Any:
         if isinstance(info, (bool, np.bool_)):  # Most likely `truncated`, which must not be lost.
             raise self._fault(f"step() returned {info} last, where info belongs. Add a dict, if only {{}}.")
         return info if isinstance(info, Mapping) else {}
 
     def _checked(self, observation: Any, info: Dict[str, Any], ended: bool) -> Arrays:
-        if self._vector and type(observation) is np.ndarray and ACTION_MASK not in info:
+        if self._vector and type(observation) is np.ndarray and (not info or masks.KEY_SET.isdisjoint(info)):
             # The usual case. On a few numbers, plain Python checks several times faster than NumPy.
             name, shape, dtype = self._vector
             fits = observation.dtype is dtype and observation.shape == shape
             if fits and sum(map(abs, observation.tolist())) <= _LARGEST:
                 return {name: observation.copy()}
-        mask = None
-        if self._mask is not None and not self._mask.path:
-            mask = info.get(ACTION_MASK, np.ones(self._mask.shape, bool) if ended else None)
-        elif self._mask is None and ACTION_MASK in info:
-            raise self._fault("info has an action_mask, and reset() gave none. It must come with both.")
+        mask = self._mask_beside(info, ended)
         try:
             arrays = self.spec.flatten(observation, mask)
         except UserError as error:
@@ -248,6 +312,9 @@ class Env:
         if self._mask is not None and not ended:
             if not self.spec.actions.allows_any(arrays[ACTION_MASK]):
                 raise self._fault("action_mask allows no action, though the episode goes on.")
+            self._last_mask = arrays[ACTION_MASK]
+            if self._masks_to_compare:
+                self._compare_masks(arrays[ACTION_MASK], info)
         self._last_info = info
         if self._kept_info:
             try:
@@ -272,13 +339,6 @@ def raise_as_failure(error: BaseException, method: str) -> NoReturn:
     raise RuntimeError(f"The environment's {method} raised StopIteration.") from error
 
 
-def _before_any_reset(observation: Any, info: Any) -> Tuple[Any, Any]:
-    for key in LAST_OBSERVATION_KEYS:
-        if info.get(key) is not None:
-            return info[key], info.get("final_info", info)
-    return observation, info
-
-
 def _short_vector(spec: EnvSpec) -> Optional[Tuple[str, Tuple[int, ...], Any]]:
     """The name, shape and type of an observation that is just a few numbers."""
     field, *others = spec.inputs
@@ -293,36 +353,3 @@ def _only_number(value: Any) -> float:
         return float(number)
     except (TypeError, ValueError, OverflowError):
         return np.nan
-
-
-def _layers(env: Any) -> Iterator[Any]:
-    """The environment's wrappers, outermost first, then itself."""
-    while hasattr(env, "reset"):
-        yield env
-        env = getattr(env, "__dict__", {}).get("env")
-
-
-def _method(env: Any, name: str) -> Any:
-    # Some wrappers pass unknown names inwards, some warn as they do, and some do not.
-    owners = (layer for layer in _layers(env) if inspect.getattr_static(layer, name, None) is not None)
-    found = getattr(next(owners, getattr(env, "unwrapped", env)), name, None)
-    return found if callable(found) else None
-
-
-def takes_seed(env: Any) -> bool:
-    """Whether `reset(seed=)` is how this environment is seeded."""
-    return _reset_takes(env, "seed")
-
-
-def _reset_takes(env: Any, argument: str) -> bool:
-    """A wrapper's **kwargs say nothing of that."""
-    for layer in _layers(env):
-        try:
-            parameters = inspect.signature(layer.reset).parameters
-        except ValueError:  # Compiled code has no signature.
-            break
-        if argument in parameters:
-            return True
-        if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values()):
-            return False
-    return argument != "seed" or not hasattr(layer, "seed")

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import functools
 import inspect
 import re
@@ -11,10 +12,12 @@ from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 
 from rl_estimator.config.loading import load_config
 from rl_estimator.config.schema import Config, EnvConfig
-from rl_estimator.envs.adapter import Env, raise_as_failure, takes_seed
+from rl_estimator.envs import wrappers
+from rl_estimator.envs.adapter import Env, raise_as_failure
+from rl_estimator.envs.failures import time_limit
 from rl_estimator.envs.generators import Streams
 from rl_estimator.envs.registries import import_gym, libraries_with, library_of
-from rl_estimator.envs.vectors import VectorEnv, is_vector
+from rl_estimator.envs.vectors import VectorEnv, close_vector
 from rl_estimator.errors import UserError
 from rl_estimator.importing import import_callable, install_hint
 from rl_estimator.interrupts import waits_for
@@ -32,6 +35,7 @@ def make_env(
     spec: Optional[EnvSpec] = None,
     render: bool = False,
     as_given: bool = False,
+    strict: bool = True,
 ) -> Env:
     """Without `spec`, the environment is reset once to find it."""
     try:
@@ -45,19 +49,62 @@ def make_env(
         unscaled=config.unscaled,
         info_metrics=config.info_metrics,
         as_given=as_given,
+        strict=strict,
     )
-    if is_vector(env):
-        return VectorEnv(env, adapt, spec, config.reset_options)
-    return adapt(env, spec=spec, reset_options=config.reset_options)
+    too_slow = (
+        f"The environment's reset() took longer than env.timeout_seconds={config.timeout_seconds or 0:g}."
+    )
+    try:
+        with time_limit(None if spec else config.timeout_seconds, too_slow):
+            if wrappers.is_vector(env):
+                return VectorEnv(env, adapt, spec, config.reset_options, strict)
+            return adapt(env, spec=spec, reset_options=config.reset_options)
+    except BaseException:
+        if wrappers.is_vector(env):  # Its processes would keep ours from ending.
+            close_vector(env, is_sound=False)
+        raise
 
 
 @contextlib.contextmanager
-def on_trial(config: EnvConfig, env_fn: Optional[EnvFn] = None) -> Iterator[Env]:
-    """An instance to find the spaces of. The program's global generators stay as they were."""
+def on_trial(
+    config: EnvConfig, env_fn: Optional[EnvFn] = None, own: Optional[EnvSpec] = None
+) -> Iterator[Env]:
+    """An instance to find the spaces of. The program's global generators stay as they were.
+
+    `own` are the spaces of a stored run that is to be evaluated on the environment that it learned on.
+    Nothing is then refused that the run has already lived with.
+    """
     with contextlib.closing(Streams(1)) as streams:
         streams.seed(0, 0)
-        with contextlib.closing(make_env(config, env_fn)) as env:
+        with contextlib.closing(make_env(config, env_fn, strict=own is None)) as env:
+            if own and env.spec.mask and not own.mask:
+                env.spec = _without_mask(env.spec, own)
             yield env
+
+
+def require_resumable(config: EnvConfig, env_fn: Optional[EnvFn], stored: EnvSpec) -> None:
+    """The environment must be what the run has learned from, and have been read rightly."""
+    way_on = "Start anew with another --model_dir. This run can still be evaluated and exported."
+    try:
+        with on_trial(config, env_fn) as env:
+            spec = env.spec
+    except wrappers.Misread as error:
+        raise UserError(f"This run cannot go on. {error} {way_on}") from None
+    if spec.mask and not stored.mask:
+        raise UserError(f"This run has learned without the environment's action mask. {way_on}")
+    differences = stored.differences(spec)
+    if differences:
+        raise UserError(
+            f"The environment's spaces have changed since this run began. Then against now: "
+            f"{'; '.join(differences)}. Change them back to resume, or give a new --model_dir."
+        )
+
+
+def _without_mask(spec: EnvSpec, stored: EnvSpec) -> EnvSpec:
+    """A mask in the observation is then an ordinary part, as it is in `stored`."""
+    parts = {field.path: field for field in stored.inputs if field.path}
+    inputs = [parts.get(field.path) if field.kind == "mask" else field for field in spec.inputs]
+    return dataclasses.replace(spec, inputs=tuple(filter(None, inputs)))
 
 
 def fitted_to(config: Config, env: Env) -> Config:
@@ -167,7 +214,7 @@ def _make_registered(name: str, config: EnvConfig, render: bool) -> Tuple[Any, O
             return _make_registered(name, config, render=False)
         raise UserError(f"env.kwargs do not fit {name}: {error}.") from None
     limit = config.max_episode_steps
-    if config.wrappers and limit is None and takes_seed(env.unwrapped):
+    if config.wrappers and limit is None and wrappers.reset_takes(env.unwrapped, "seed"):
         return env, None  # The registered limit counts the steps inside the wrappers.
     # The adapter does these two jobs itself: faster, and for environments of the old style too.
     while type(env).__name__ in ("TimeLimit", "OrderEnforcing"):

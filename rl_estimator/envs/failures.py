@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 from types import SimpleNamespace
-from typing import Any, Iterator
+from typing import Any, Iterator, Optional
 
 from rl_estimator.errors import UserError
 
@@ -51,12 +51,15 @@ class _TimeIsUp(BaseException):
 
 
 @contextlib.contextmanager
-def time_limit(seconds: float, message: str) -> Iterator[None]:
+def time_limit(seconds: Optional[float], message: str) -> Iterator[None]:
     """Raises a UserError. Only Python code and system calls on the main thread can be cut short."""
 
     def ring(*_: Any) -> None:
         raise _TimeIsUp
 
+    if seconds is None:
+        yield
+        return
     deadline = time.monotonic() + seconds
     try:
         with contextlib.ExitStack() as undo:

@@ -1,7 +1,10 @@
 """Calls a goal task's `compute_reward` and `compute_terminated`, in whichever form they take many steps."""
 
+import contextlib
+import copy
+import random
 import warnings
-from typing import Any, Callable, Dict, Iterable, Mapping, Optional, Set, Tuple
+from typing import Any, Callable, Dict, Iterable, Iterator, Mapping, Optional, Set, Tuple
 
 import numpy as np
 
@@ -10,6 +13,11 @@ from rl_estimator.envs.failures import in_one_line
 from rl_estimator.specs.goals import ACHIEVED, DESIRED, REWARD, TERMINATED, Goals, InfoPart
 
 Method = Callable[[Any, Any, Any], Any]
+# Takes REWARD or TERMINATED, and steps as `compute` does. Gives a number for each step, or raises Unfit.
+RewardFunction = Callable[[str, Arrays], np.ndarray]
+
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+_MOST_NUMBERS_SHIELDED = 4096  # A larger array is data, and no goal.
 
 # `info` is one dict of arrays, or an array of dicts, or else there is a call for each step. Fastest first.
 _ARRAYS, _DICTS, _EACH = _FORMS = ("arrays", "dicts", "each")
@@ -28,7 +36,7 @@ def info_columns(parts: Iterable[InfoPart], info: Mapping[str, Any]) -> Arrays:
     }
 
 
-def judge(method: Method, name: str, goals: Goals, steps: Arrays) -> np.ndarray:
+def compute(method: Method, name: str, goals: Goals, steps: Arrays) -> np.ndarray:
     """One number for each step. `steps` holds both goals, and the columns of `goals.info`."""
     given = {part: steps[part.column] for part in goals.info}
     form = goals.forms[name]
@@ -45,6 +53,23 @@ def judge(method: Method, name: str, goals: Goals, steps: Arrays) -> np.ndarray:
         return _call(method, form, steps[ACHIEVED], steps[DESIRED], info)
     except Exception as error:
         raise Unfit(f"{name}() failed on stored steps ({in_one_line(error).rstrip('.')})") from error
+
+
+@contextlib.contextmanager
+def undisturbed(layers: Iterable[Any]) -> Iterator[None]:
+    """Undoes what a method assigns to, changes in or draws from these objects' own attributes."""
+    saved = [(own, dict(own)) for own in (getattr(layer, "__dict__", {}) for layer in layers)]
+    for own, before in saved:
+        for name, value in before.items():
+            is_small = isinstance(value, np.ndarray) and value.size <= _MOST_NUMBERS_SHIELDED
+            if is_small or isinstance(value, _GENERATORS):
+                own[name] = copy.deepcopy(value)
+    try:
+        yield
+    finally:
+        for own, before in saved:
+            own.clear()
+            own.update(before)
 
 
 def examine(methods: Dict[str, Method], observations: Arrays, info: Mapping[str, Any]) -> Goals:

@@ -1,6 +1,7 @@
 """Several environments behind one call. This kind keeps them in our own process."""
 
 import contextlib
+import logging
 import time
 from typing import Any, Callable, List, Optional, Sequence
 
@@ -9,8 +10,11 @@ from rl_estimator.arrays import Arrays
 from rl_estimator.envs.adapter import Env, Step
 from rl_estimator.envs.failures import Failures, time_limit
 from rl_estimator.envs.generators import Streams
+from rl_estimator.errors import UserError
 
 _SECONDS_BETWEEN_ATTEMPTS = 1
+
+logger = logging.getLogger(__name__)
 
 
 class EnvGroup:
@@ -74,10 +78,10 @@ class EnvGroup:
         """No step follows for a while."""
         self._streams.rest()
 
-    def judge(self, name: str, steps: Arrays) -> Any:
-        """The first environment's verdict on goals. See `Env.judge`."""
+    def call(self, method: str, *arguments: Any) -> Any:
+        """A method of the first environment."""
         self.open()
-        return self.envs[0].judge(name, steps)
+        return getattr(self.envs[0], method)(*arguments)
 
     def close(self) -> None:
         """Closes all, even if one of them fails to."""
@@ -85,8 +89,19 @@ class EnvGroup:
             closing.callback(self._streams.close)
             for env in self.envs:
                 if env is not None:
-                    closing.callback(env.close)
+                    closing.callback(self._close, env)
             self.envs = []
+
+    def _close(self, env: Env) -> None:
+        """One that hung in a step may hang here too, and the first error is the one to show."""
+        too_slow = self._too_slow("close") if self._timeout else ""
+        try:
+            with time_limit(self._timeout, too_slow):
+                env.close()
+        except UserError as error:
+            if str(error) != too_slow:
+                raise
+            logger.warning("%s It is left as it is.", error)
 
     def _made(self, index: int) -> Env:
         self._streams.seed(index, self._seeds[index])
@@ -114,5 +129,5 @@ class EnvGroup:
         broken, self.envs[index] = self.envs[index], None
         if broken is not None:
             with contextlib.suppress(Exception):
-                broken.close()
+                self._close(broken)
         self.envs[index] = self._made(index)

@@ -1,9 +1,10 @@
 """From gym or gymnasium spaces to an EnvSpec. Spaces are told apart by class name, so either will do."""
 
-from typing import Any, Iterator, List, Sequence, Set, Tuple
+from typing import Any, Iterator, List, Optional, Sequence, Set, Tuple
 
 import numpy as np
 
+from rl_estimator.envs import masks
 from rl_estimator.errors import UserError, suggest
 from rl_estimator.specs import (
     ACTION_MASK,
@@ -20,6 +21,8 @@ MAX_ACTION_BOUND = 1e30
 # TensorFlow 1.15 lacks kernels for these types.
 _WIDENED = {"float16": "float32", "int16": "int32", "uint16": "int32", "uint32": "int64", "uint64": "int64"}
 _KINDS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple")
+_SMALLEST_GRID_SIDE = 5
+_SMALLEST_PICTURE_SIDE = 32
 
 
 def describe(
@@ -29,16 +32,25 @@ def describe(
     omit: Sequence[str] = (),
     unscaled: Sequence[str] = (),
 ) -> EnvSpec:
-    """`info` is from a reset, and shows whether an action mask comes that way."""
+    """`info` is from a reset, and shows whether an action mask comes beside the observation."""
     actions = _actions(action_space, ())
-    leaves = dict(_leaves(observation_space, ()))
+    uses_mask = ACTION_MASK not in omit
+    mask_path = _mask_path(observation_space, actions, info) if uses_mask else None
+    leaves = dict(_leaves(observation_space, (), mask_path))
+    if (ACTION_MASK,) not in {path[:1] for path in leaves}:
+        omit = [name for name in omit if name != ACTION_MASK]
     for path in _named(omit, list(leaves), "env.omit"):
         del leaves[path]
     as_they_are = _named(unscaled, list(leaves), "env.unscaled")
-    names = part_names("observation", list(leaves))
-    inputs = [_input(name, path, leaves[path], path in as_they_are) for name, path in zip(names, leaves)]
-    if ACTION_MASK in info and not any(field.kind == "mask" for field in inputs):
-        size = np.size(actions.flat_mask(info[ACTION_MASK])) if actions.factors else 0
+    inputs = [
+        _mask(path, leaves[path])
+        if path == mask_path
+        else _input(name, path, leaves[path], path in as_they_are)
+        for name, path in zip(part_names("observation", list(leaves)), leaves)
+    ]
+    beside = masks.in_info(info) if uses_mask and mask_path not in leaves else None
+    if beside is not None and (actions.factors or ACTION_MASK in info):
+        size = np.size(actions.flat_mask(beside)) if actions.factors else 0
         inputs.append(Input(ACTION_MASK, "mask", (int(size),), "bool"))
     spec = EnvSpec(tuple(inputs), actions)
     if not spec.observations:
@@ -50,7 +62,9 @@ def describe(
             raise UserError("action_mask needs discrete actions. Rename that key, or leave it out.")
         if spec.mask.shape[0] not in actions.mask_sizes:
             sizes = " or ".join(map(str, actions.mask_sizes))
-            raise UserError(f"action_mask has {spec.mask.shape[0]} flags. Give it {sizes}.")
+            raise UserError(
+                f"action_mask has {spec.mask.shape[0]} flags. Give it {sizes}. {masks.TO_DO_WITHOUT}"
+            )
     return spec
 
 
@@ -71,12 +85,34 @@ def _members(space: Any) -> List[Tuple[Any, Any]]:
     return list(space.spaces.items() if _kind(space) == "Dict" else enumerate(space.spaces))
 
 
-def _leaves(space: Any, path: Path) -> Iterator[Tuple[Path, Any]]:
-    if _kind(space) in ("Dict", "Tuple") and path != (ACTION_MASK,):
+def _leaves(space: Any, path: Path, whole: Optional[Path] = None) -> Iterator[Tuple[Path, Any]]:
+    """The part at `whole` is one leaf, whatever it holds."""
+    if _kind(space) in ("Dict", "Tuple") and path != whole:
         for key, member in _members(space):
-            yield from _leaves(member, (*path, key))
+            yield from _leaves(member, (*path, key), whole)
     else:
         yield path, space
+
+
+def _mask_path(space: Any, actions: Actions, info: Any) -> Optional[Path]:
+    """The part of the observation that is the action mask. Our own name for it wins over the others."""
+    paths = {path[:end] for path, _ in _leaves(space, ()) for end in range(1, len(path) + 1)}
+    if (ACTION_MASK,) in paths:
+        return (ACTION_MASK,)
+    found = sorted((path for path in paths if path[-1] in masks.KEY_SET), key=dotted)
+    if not found or not actions.factors or ACTION_MASK in info:
+        return None
+    if len(found) > 1:
+        raise UserError(
+            f"The observation has several action masks: {', '.join(map(dotted, found))}. Join them into "
+            f"one, under the key {ACTION_MASK}. {masks.TO_DO_WITHOUT}"
+        )
+    return found[0]
+
+
+def _mask(path: Path, space: Any) -> Input:
+    size = sum(int(np.prod(flags.shape)) for _, flags in _leaves(space, ()))
+    return Input(ACTION_MASK, "mask", (size,), "bool", path)
 
 
 def _named(names: Sequence[str], paths: List[Path], setting: str) -> Set[Path]:
@@ -92,15 +128,17 @@ def _named(names: Sequence[str], paths: List[Path], setting: str) -> Set[Path]:
 
 def _input(name: str, path: Path, space: Any, is_unscaled: bool) -> Input:
     kind = _kind(space)
-    if path == (ACTION_MASK,):
-        size = sum(int(np.prod(flags.shape)) for _, flags in _leaves(space, ("flags",)))
-        return Input(ACTION_MASK, "mask", (size,), "bool", path)
     if kind in ("Discrete", "MultiDiscrete"):
         sizes, start, shape = _categories(space)
         return Input(name, "unscaled" if is_unscaled else "categorical", shape, "int64", path, sizes, start)
     if kind == "MultiBinary":
         return Input(name, "binary", tuple(map(int, space.shape)), "int8", path)
     leave_out = f"Leave it out with --set='env.omit=[\"{dotted(path)}\"]'" if path else ""
+    if type(space).__name__ in ("Sequence", "Graph"):
+        raise UserError(
+            f"{name} is a {type(space).__name__}, whose length varies. Pad its items to a Box with a row for "
+            "each, and mask them with a MultiBinary beside it that says which rows are real."
+        )
     if kind != "Box":
         remedy = f"{leave_out}, or use" if path else "Use"
         raise UserError(
@@ -125,7 +163,11 @@ def _is_image(space: Any) -> bool:
         return False
     if len(space.shape) == 3:
         return sides[0] >= 3 and (space.dtype in (np.uint8, np.bool_) or space.high.max() in (1, 255))
-    return sides[0] >= 5 and space.dtype in (np.uint8, np.bool_)
+    # Two axes are as likely a table, with a row for each item and bounds for each feature.
+    is_uniform = (space.high == space.high.max()).all() and (space.low == space.low.min()).all()
+    is_board = sides[0] == sides[1] or (space.high.max() == 1 and sides[1] <= 2 * sides[0])
+    has_form = sides[0] >= (_SMALLEST_GRID_SIDE if is_board else _SMALLEST_PICTURE_SIDE)
+    return bool(has_form and is_uniform and space.dtype in (np.uint8, np.bool_))
 
 
 def _actions(space: Any, path: Path) -> Actions:

@@ -22,6 +22,7 @@ from rl_estimator.envs.adapter import Env, Step
 from rl_estimator.envs.failures import SimulatorFailed
 from rl_estimator.envs.generators import Streams
 from rl_estimator.envs.groups import EnvGroup
+from rl_estimator.envs.wrappers import Misread
 from rl_estimator.errors import UserError
 from rl_estimator.interrupts import waits_for
 from rl_estimator.ram import require_ram
@@ -87,9 +88,9 @@ class WorkerGroup(EnvGroup):
     def rest(self) -> None:
         pass
 
-    def judge(self, name: str, steps: Arrays) -> Any:
+    def call(self, method: str, *arguments: Any) -> Any:
         self.open()
-        self._send(0, "judge", name, steps)
+        self._send(0, method, *arguments)
         return self._receive(0)
 
     def close(self) -> None:
@@ -228,7 +229,7 @@ def _serve(descriptor: int, trainer: int, seed: int) -> None:
                 streams.seed(0, *arguments)
             pipe.send(("done", getattr(env, method)(*arguments)))
     except Exception as error:
-        kind = SimulatorFailed if isinstance(error, SimulatorFailed) else UserError
+        kind = type(error) if type(error) in (SimulatorFailed, Misread) else UserError
         report = (
             ("refused", kind(str(error))) if isinstance(error, kind) else ("failed", traceback.format_exc())
         )

@@ -11,12 +11,13 @@ from rl_estimator.agent.network import core_state_size
 from rl_estimator.arrays import Arrays
 from rl_estimator.config.schema import Config
 from rl_estimator.config.situation import normalized_inputs
+from rl_estimator.envs.goals import RewardFunction
 from rl_estimator.errors import UserError
 from rl_estimator.memory.base import PRIORITY, Contents, Memory
 from rl_estimator.memory.checks import checked_index, checked_rows
 from rl_estimator.ram import require_ram
 from rl_estimator.replay.episodes import Episode
-from rl_estimator.replay.hindsight import Hindsight, Judge
+from rl_estimator.replay.hindsight import Hindsight
 from rl_estimator.replay.samplers import PrioritizedSampler, make_sampler
 from rl_estimator.replay.windows import clipped_rewards, make_windows
 from rl_estimator.specs import EnvSpec
@@ -70,10 +71,14 @@ class EpisodicContents(Contents):
     def relabels(self) -> bool:
         return bool(self._windows.hindsight and self._windows.hindsight.is_on)
 
-    def follow_goals(self, judge: Judge) -> None:
+    def relabel_with(self, reward_function: RewardFunction) -> None:
+        if self._windows.hindsight:
+            self._windows.hindsight.reward_function = reward_function
+
+    def follow_goals(self) -> None:
         """Before each round, and on the thread that steps the environments."""
         if self._windows.hindsight:
-            self._windows.hindsight.follow(judge)
+            self._windows.hindsight.follow()
 
     def reconfigure(self, config: Config) -> None:
         self._windows.reconfigure(config)

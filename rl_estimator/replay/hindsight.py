@@ -4,19 +4,22 @@ docs/guides/goals.md explains the rules.
 """
 
 import logging
-from typing import Any, Callable, Dict, NamedTuple, Optional, Tuple
+from typing import Any, Dict, NamedTuple, Optional, Tuple
 
 import numpy as np
 
 from rl_estimator.config.schema import Config
-from rl_estimator.envs.goals import Unfit
+from rl_estimator.envs.goals import RewardFunction, Unfit
 from rl_estimator.errors import UserError
-from rl_estimator.replay.goal_checks import require_goal_apart, require_real_rewards
+from rl_estimator.replay.goal_checks import (
+    GoalSteps,
+    require_goal_apart,
+    require_info_apart,
+    require_real_rewards,
+)
 from rl_estimator.replay.store import Store
 from rl_estimator.specs import EnvSpec
 from rl_estimator.specs.goals import ACHIEVED, DESIRED, REWARD, TERMINATED
-
-Judge = Callable[[str, Dict[str, np.ndarray]], Any]  # See `Env.judge`.
 
 _RELABELLED_SHARE = 0.8  # The paper's four new goals for each real one.
 _MOST_STEPS_CHECKED = 5000
@@ -50,6 +53,8 @@ class NewGoals(NamedTuple):
 class Hindsight:
     """A step's gap is how much less it earns than it would have earned right on its goal."""
 
+    reward_function: RewardFunction
+
     def __init__(self, config: Config, spec: EnvSpec, store: Store, random: np.random.Generator) -> None:
         assert spec.goals
         self.is_on: Optional[bool] = None  # Until the first steps have been checked.
@@ -59,14 +64,14 @@ class Hindsight:
         self._random = random
         self._knows_endings = TERMINATED in spec.goals.forms
         self._info = [part.column for part in spec.goals.info]
+        self._is_info_checked = False
         self._followed = np.zeros(store.streams, np.int64)
         self._longest_episode = 0
         self._least_gap_going_on = np.inf
         self._success_gap = -1.0  # Real steps with a gap up to this have all terminated.
 
-    def follow(self, judge: Judge) -> None:
+    def follow(self) -> None:
         """Takes in the steps written since the last call. Call it before each round."""
-        self._judge = judge
         store = self._store
         slots = store.slots(*store.steps_since(self._followed))
         if self.is_on is False or not len(slots):
@@ -80,6 +85,8 @@ class Hindsight:
                 self._check()
                 self.is_on = True
                 logger.info("Hindsight replay is on: steps also count for the goals that they led to.")
+            elif not self._is_info_checked:  # A run of release 0.2.0.
+                self._check_info(is_random=False)
         except Unfit as unfit:
             if self.is_on:
                 raise _stopped_by(unfit) from None
@@ -125,11 +132,13 @@ class Hindsight:
             "followed": self._followed,
             "longest": self._longest_episode,
             "gaps": gaps,
+            "is_info_checked": self._is_info_checked,
         }
 
     def restore(self, state: Dict[str, Any]) -> None:
         self.is_on, self._followed = state["is_on"], state["followed"]
         self._longest_episode = state["longest"]
+        self._is_info_checked = state.get("is_info_checked", False)
         self._least_gap_going_on, self._success_gap = state["gaps"]
 
     def _last_rows(self, streams: np.ndarray, rows: np.ndarray, ages: np.ndarray) -> np.ndarray:
@@ -148,10 +157,7 @@ class Hindsight:
         columns = self._store.columns
         achieved = goals.astype(columns[ACHIEVED].dtype) if on_goal else columns[ACHIEVED].take(slots, axis=0)
         info = {column: columns[column][slots] for column in self._info}
-        answer = self._judge(name, {ACHIEVED: achieved, DESIRED: goals, **info})
-        if isinstance(answer, Unfit):
-            raise answer
-        return answer
+        return self.reward_function(name, {ACHIEVED: achieved, DESIRED: goals, **info})
 
     def _gaps(self, slots: np.ndarray, goals: np.ndarray, rewards: np.ndarray) -> np.ndarray:
         return np.abs(self._ask(REWARD, slots, goals, on_goal=True) - rewards)
@@ -180,9 +186,7 @@ class Hindsight:
         self._success_gap = endings[endings < self._least_gap_going_on].max(initial=-1.0)
 
     def _check(self) -> None:
-        store, columns = self._store, self._store.columns
-        streams, rows = (x[-_MOST_STEPS_CHECKED:] for x in store.steps_since(store.oldest))
-        slots, before = store.slots(streams, rows), store.slots(streams, rows - 1)
+        columns, (slots, before) = self._store.columns, self._checked_slots()
         goals, achieved = columns[DESIRED][slots], columns[ACHIEVED][slots]
         computed = self._ask(REWARD, slots, goals)
         # Where the goal has just moved, the step may have been paid for either.
@@ -192,7 +196,28 @@ class Hindsight:
         if (self._ask(REWARD, slots, achieved.astype(goals.dtype)) == computed).all():
             raise Unfit(f"{REWARD}() gives the same for a goal that is reached as for the real one")
         others = [field.name for field in self._spec.observations if field.name not in (ACHIEVED, DESIRED)]
-        require_goal_apart({name: columns[name][slots] for name in others}, achieved, goals)
+        require_goal_apart({name: columns[name][slots] for name in others}, self._goal_steps())
+        self._check_info(is_random=not self._config.train.warm_start_from)
+
+    def _check_info(self, is_random: bool) -> None:
+        assert self._spec.goals
+        slots, _ = self._checked_slots()
+        info = {part.key: self._store.columns[part.column][slots] for part in self._spec.goals.info}
+        require_info_apart(info, self._goal_steps(), is_random)
+        self._is_info_checked = True
+
+    def _checked_slots(self) -> Tuple[np.ndarray, np.ndarray]:
+        """Where the newest steps end, and where they begin."""
+        store = self._store
+        streams, rows = (x[-_MOST_STEPS_CHECKED:] for x in store.steps_since(store.oldest))
+        return store.slots(streams, rows), store.slots(streams, rows - 1)
+
+    def _goal_steps(self) -> GoalSteps:
+        columns, (slots, before) = self._store.columns, self._checked_slots()
+        episodes = np.cumsum(np.diff(columns["age"][slots], prepend=0) != 1)
+        return GoalSteps(
+            columns[ACHIEVED][before], columns[ACHIEVED][slots], columns[DESIRED][slots], episodes
+        )
 
 
 def _stopped_by(unfit: Unfit) -> UserError:

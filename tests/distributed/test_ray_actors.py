@@ -224,3 +224,15 @@ def test_a_broken_environment_stops_the_run(tmp_path, ray, fault, error, message
     with pytest.raises(error, match=message):
         rle.Experiment(config, tmp_path).train()
     assert not ray.is_initialized()
+
+
+@pytest.mark.long
+def test_the_loss_of_the_head_stops_the_run_and_is_named(tmp_path):
+    settings = {"train.env_steps": 10**7, "checkpoint.every_steps": 200, "distributed.actors": 1}
+    with started("train", f"--model_dir={tmp_path}", *tiny_flags(ENV, settings)) as learner:
+        wait_until(Checkpoints(tmp_path).steps)
+        family = psutil.Process(learner.pid).children(recursive=True)
+        next(process for process in family if process.name() == "gcs_server").kill()
+        _, err = learner.communicate(timeout=120)
+    assert learner.returncode == 1 and "Ray's head at 127.0.0.1" in err and "being replaced" not in err
+    wait_until(lambda: not processes.living(family))

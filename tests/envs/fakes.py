@@ -84,6 +84,17 @@ class OldWalk:
         return [self.position], self.position, fell or self.age == 6, info
 
 
+class OldWrapper:
+    def __init__(self, env):
+        self.env = env
+
+    def __getattr__(self, name):
+        return getattr(self.env, name)
+
+    def reset(self, **kwargs):
+        return self.env.reset(**kwargs)
+
+
 class Walk(gym.Env):
     """The same walk in the style of gym 0.26."""
 

@@ -10,6 +10,7 @@ from tests.envs.fakes import (
     Counter,
     Fixed,
     OldWalk,
+    OldWrapper,
     Walk,
     as_lists,
     box,
@@ -37,17 +38,6 @@ def gymnasium_walk():
         reset, step = Walk.reset, Walk.step
 
     return GymnasiumWalk()
-
-
-class OldWrapper:
-    def __init__(self, env):
-        self.env = env
-
-    def __getattr__(self, name):
-        return getattr(self.env, name)
-
-    def reset(self, **kwargs):
-        return self.env.reset(**kwargs)
 
 
 @pytest.mark.parametrize(

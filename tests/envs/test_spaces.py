@@ -39,6 +39,14 @@ def test_nested_parts_get_names_and_survive_json():
         (255, (3, 6, 8), np.uint8, "image"),
         (1, (10, 10, 4), bool, "image"),
         (1, (8, 8, 3), np.float32, "image"),
+        (255, (210, 160), np.uint8, "image"),
+        (2, (8, 8), np.uint8, "image"),
+        (1, (6, 7), bool, "image"),
+        (255, (20, 5, 1), np.uint8, "image"),
+        (255, (20, 5), np.uint8, "box"),
+        (255, (8, 12), np.uint8, "box"),
+        (1, (20, 5), bool, "box"),
+        (np.tile(np.uint8([1, 9, 9, 100, 255]), (5, 1)), (5, 5), np.uint8, "box"),
         (255, (128,), np.uint8, "box"),
         (2, (3, 3), np.uint8, "box"),
         (1, (30, 5), np.float32, "box"),
@@ -211,3 +219,9 @@ def test_differences_show_bounds_and_the_labels_that_differ():
     assert first.differences(second) == [
         "city has the labels [..., f, g, h, i, j, k, l, m, ...] against [..., f, g, h, i, X, k, l, m, ...]"
     ]
+
+
+def test_a_sequence_is_to_be_padded_and_masked():
+    with pytest.raises(UserError, match="observation_jobs is a Sequence.* Pad .* mask") as refusal:
+        describe(spaces.Dict(jobs=spaces.Sequence(box(2)), time=box(1)), TWO, {})
+    assert "omit" not in str(refusal.value)

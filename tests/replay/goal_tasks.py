@@ -114,3 +114,58 @@ class Unjudged(Plane):
 
     def pay(self, info):
         return info["is_success"] - 1.0
+
+
+class ReadsTheDistance(Plane):
+    """Adds a bonus from the goals to a number in `info` that follows from the real goal."""
+
+    def __init__(self, measure="distance"):
+        super().__init__()
+        self.measure = measure
+
+    def step(self, action):
+        self.before = np.linalg.norm(self.goal - self.place)
+        return super().step(action)
+
+    def info(self, action):
+        distance = np.linalg.norm(self.goal - self.place)
+        measures = {
+            "distance": distance,
+            "shaped": np.exp(-distance) - 0.01 * action,
+            "progress": self.before - distance,
+            "near": distance < 1.5,
+        }
+        return {"cost": float(measures[self.measure])}
+
+    def compute_reward(self, achieved, desired, info):
+        return 5 * super().compute_reward(achieved, desired, info) - info["cost"]
+
+
+class ShowsTheDistance(Plane):
+    def observe(self):
+        return {
+            **super().observe(),
+            "observation": np.float32([0, np.linalg.norm(self.goal - self.place) / 3]),
+        }
+
+
+class ShowsTheWayInOtherUnits(Plane):
+    def observe(self):
+        return {**super().observe(), "observation": (self.goal - self.place) / 6 + 0.5}
+
+
+class MovesItsGoal(Plane):
+    """A goal that is reached is replaced, and it is `compute_terminated` that does so."""
+
+    def __init__(self):
+        super().__init__(ends_on_success=False)
+
+    def step(self, action):
+        _, *rest = super().step(action)
+        self.compute_terminated(self.place, self.goal, {})
+        return (self.observe(), *rest)
+
+    def compute_terminated(self, achieved, desired, info):
+        if np.linalg.norm(achieved - desired) == 0:
+            self.goal = self.np_random.integers(-3, 4, 2).astype(np.float32)
+        return False

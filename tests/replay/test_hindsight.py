@@ -48,13 +48,14 @@ def replay_for(overrides=None, methods=(REWARD,)):
     return EpisodicContents(resolve(load_config(settings, overrides), spec), spec)
 
 
-def play(replay, places, goal, terminated=False, judge=sparse, penalty=0, stream=0):
+def play(replay, places, goal, terminated=False, reward_fn=sparse, penalty=0, stream=0):
     ages = np.arange(len(places))
     rows = {ACHIEVED: np.float32(places), DESIRED: np.full(len(places), goal, np.float32)}
-    rewards = judge(REWARD, rows) * (ages > 0) - penalty * (ages == ages[-1])
+    rewards = reward_fn(REWARD, rows) * (ages > 0) - penalty * (ages == ages[-1])
     ends = (ages == ages[-1]) & terminated
     replay.append(stream, {**rows, "action": 0 * ages, "reward": rewards, "age": ages, "terminated": ends})
-    replay.follow_goals(judge)
+    replay.relabel_with(reward_fn)
+    replay.follow_goals()
 
 
 def drawn(replay):
@@ -109,8 +110,8 @@ def test_a_real_failure_stays_terminal_and_keeps_its_penalty(methods):
 
 def test_with_dense_rewards_a_goal_is_reached_as_near_as_real_ones_were():
     replay = replay_for({"agent.n_step": 1})
-    play(replay, [0, 4, 7.75], goal=8, terminated=True, judge=dense)
-    play(replay, [20, 21.5, 21.875, 22], goal=30, judge=dense)
+    play(replay, [0, 4, 7.75], goal=8, terminated=True, reward_fn=dense)
+    play(replay, [20, 21.5, 21.875, 22], goal=30, reward_fn=dense)
     later = {item for item in drawn(replay) if item[0] >= 20}
     assert later == {(20, 22, -0.5, 0.5, 21.5), (21.5, 22, -0.125, 0, 21.875), (21.875, 22, 0, 0, 22)}
 

@@ -12,7 +12,7 @@ from rl_estimator.errors import UserError
 from rl_estimator.plans.planning import Planner
 from tests.replay import goal_tasks as tasks
 from tests.runs.walks import AfterRound, everything
-from tests.support import tiny
+from tests.support import saved_store, tiny
 
 BIT_FLIP = "rl_estimator.envs.applied:BitFlip"
 
@@ -53,6 +53,12 @@ def test_each_way_of_writing_the_reward_is_found_and_passes_the_check(tmp_path, 
         (tasks.PaysDouble, None, "does not give what step() paid, in"),
         (tasks.IgnoresGoals, None, "gives the same for a goal that is reached"),
         (tasks.ShowsTheWay, None, "observation_observation repeats desired_goal or the way to it"),
+        (tasks.ShowsTheDistance, None, "observation_observation repeats desired_goal or the way to it"),
+        (tasks.ShowsTheWayInOtherUnits, None, "observation_observation repeats desired_goal"),
+        *[
+            (functools.partial(tasks.ReadsTheDistance, measure), None, "info['cost'], which follows from")
+            for measure in ("distance", "shaped", "progress", "near")
+        ],
         (tasks.ReadsText, None, "reads info['note']"),
         (tasks.Unjudged, None, "has no compute_reward"),
         (tasks.Plane, "ppo", "ppo has no replay"),
@@ -64,6 +70,20 @@ def test_what_cannot_be_made_right_is_off_with_a_warning_or_refused(tmp_path, sa
     with pytest.raises(UserError) as refusal:
         experiment(tmp_path / "true", task, {"replay.hindsight": True}, algo).train()
     assert cause in str(refusal.value)
+
+
+@pytest.mark.parametrize("alone", [None, pytest.param(True, marks=pytest.mark.long)])
+def test_a_method_that_moves_the_goal_does_not_reach_the_episode(tmp_path, said, alone):
+    run = experiment(tmp_path, tasks.MovesItsGoal, {"env.single_instance": alone, "train.collect_steps": 3})
+    run.train()
+    store = saved_store(run)
+    ages, places, goals = (
+        store.columns[name][: store.written[0]]
+        for name in ("age", "observation_achieved_goal", "observation_desired_goal")
+    )
+    has_moved = (goals[1:] != goals[:-1]).any(axis=1) & (ages[1:] > 0)
+    assert "Hindsight replay is on" in said()
+    assert (places[1:] == goals[:-1])[has_moved].all()
 
 
 def test_true_is_refused_without_goals_and_for_a_run_that_began_without(tmp_path):
