@@ -259,7 +259,7 @@ def _stated_spec(archive: Archive) -> EnvSpec:
 
 
 def _require_same_spaces(archive: Archive, spec: EnvSpec) -> None:
-    recorded = _stated_spec(archive)
+    recorded = _stated_spec(archive).encoded_as(spec)
     for theirs, ours in zip((recorded.actions, *recorded.inputs), (spec.actions, *spec.inputs)):
         if theirs != ours:
             name = getattr(ours, "name", "action")

@@ -151,6 +151,8 @@ class TrainingCall:
         if not self.run.log:
             collector = _collector(self.run, simulators)
             self.collector: Collector = self.resources.enter_context(contextlib.closing(collector))
+        if self.run.spec.goals:
+            saved.replay.relabel_with(simulators.reward_function(config.env))
         with self.supervisor.at_once():
             is_empty = saved.replay.is_empty
             files = config.replay.prefill if is_empty else []

@@ -95,7 +95,7 @@ class CollectHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
                 self._config.learns_whole_episodes and collector.inside_episode
             )
             if counters.env_steps >= self._next_round_at and not is_busy:
-                self._replay.follow_goals(collector.judge)
+                self._replay.follow_goals()
                 if not self._is_settled:
                     self._end_warmup()
                 elif self._replay.is_ready():

@@ -22,9 +22,10 @@ def for_evaluation(run: RunSpec, overrides: Optional[Mapping[str, Any]] = None) 
     run = run._replace(config=config, env_fn=None if "env.id" in changed else run.env_fn)
     run.require_environment()
     source = ", ".join(changed) or "eval.env_kwargs"
+    is_its_own = run.has_own_bounds and not {"env.id", "env.wrappers"} & set(changed)
     try:
-        with on_trial(config.env, run.env_fn) as env:
-            spec, time_limit = env.spec, env.time_limit
+        with on_trial(config.env, run.env_fn, run.spec if is_its_own else None) as env:
+            spec, time_limit = env.spec.encoded_as(run.spec), env.time_limit
     except UserError as error:
         raise UserError(
             f"The environment to evaluate on cannot be made with this {source}. {error}"

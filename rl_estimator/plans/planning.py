@@ -11,7 +11,7 @@ from rl_estimator.config.resuming import preset_record, resume_with, with_preset
 from rl_estimator.config.schema import Config
 from rl_estimator.config.warmup import left_to_warmup
 from rl_estimator.data.reading import read_log
-from rl_estimator.envs.factory import EnvFn, fitted_to, on_trial
+from rl_estimator.envs.factory import EnvFn, fitted_to, on_trial, require_resumable
 from rl_estimator.errors import UserError
 from rl_estimator.networks.keras_torso import TorsoFn, require_factory
 from rl_estimator.plans import logs
@@ -33,6 +33,9 @@ def plan_new(requested: Config, env_fn: Optional[EnvFn] = None) -> RunSpec:
     with on_trial(requested.env, env_fn) as env:
         requested = fitted_to(requested, env)
         spec = with_hindsight(env, functools.partial(resolve_new, requested))
+        if requested.train.warm_start_from:
+            with source_of(requested) as folder:
+                spec = spec.encoded_as(EnvSpec.from_json(folder.identity()["spaces"]))
         config = resolve_new(requested, spec)
         # A warm start's warm-up is not random, and the old run has chosen already.
         undecided = {} if config.train.warm_start_from else left_to_warmup(requested, config)
@@ -85,15 +88,8 @@ class Planner:
     def plan_to_resume(self) -> RunSpec:
         """Anew, since another process may have trained here in the meantime."""
         run = self.plan()
-        if not run.has_own_bounds:
-            return run
-        with on_trial(run.config.env, self._env_fn) as env:
-            if env.spec != run.spec:
-                raise UserError(
-                    "The environment's spaces have changed since this run began.\n"
-                    f"  then: {run.spec}\n"
-                    f"  now: {env.spec}\nChange them back to resume, or give a new --model_dir."
-                )
+        if run.has_own_bounds:
+            require_resumable(run.config.env, self._env_fn, run.spec)
         return run
 
     def warn_of_ignored_settings(self, config: Config) -> None:
