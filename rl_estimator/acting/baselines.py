@@ -10,6 +10,7 @@ from rl_estimator.acting.policy import Policy
 from rl_estimator.acting.rollouts import Outcome, confidence_interval, summarize
 from rl_estimator.arrays import Arrays
 from rl_estimator.envs.adapter import AS_GIVEN
+from rl_estimator.envs.batches import select
 from rl_estimator.envs.info_metrics import PREFIX
 from rl_estimator.errors import UserError, exit_as_error
 from rl_estimator.interrupts import Stopped, waits_for
@@ -43,20 +44,19 @@ class RulePlayer:
         self._takes_mask = ACTION_MASK in inspect.signature(rule).parameters
         self._latest: Any = None
 
-    def greedy(self, observations: List[Arrays], states: List[np.ndarray]) -> Decisions:
-        (observation,), (state,) = observations, states
-        answer = self._ask(observation, is_first=not state[0])
+    def greedy(self, observations: Arrays, states: np.ndarray) -> Decisions:
+        answer = self._ask(select(observations, 0), is_first=not states[0, 0])
         try:
-            return [self._converted(answer)], [np.ones(1, np.float32)]
+            return self._converted(answer), np.ones((1, 1), np.float32)
         except UserError as error:
             raise UserError(f"The baseline's action, {answer!r:.80}, does not fit. {error}") from None
 
-    def value(self, observation: Arrays, state: np.ndarray) -> Optional[float]:
+    def value(self, observations: Arrays, states: np.ndarray) -> Optional[np.ndarray]:
         return None
 
-    def to_env(self, action: Any) -> Any:
+    def to_env(self, actions: np.ndarray) -> List[Any]:
         """The rule's own numbers: by way of the ±1 scale, a 3 could come back as 2.9999998."""
-        return self._latest
+        return [self._latest]
 
     @waits_for("the baseline")
     def _ask(self, observation: Arrays, is_first: bool) -> Any:
@@ -82,7 +82,7 @@ class RulePlayer:
             is_exact = space.dtype.startswith("float")
             values.append(np.array(value, space.dtype) if is_exact else space.value(*[encoded[-1][0]] * 2))
         self._latest = self._actions.assemble(values)
-        return self._actions.join(encoded)[0]
+        return self._actions.join(encoded)
 
 
 def compare(ours: Sequence[Outcome], theirs: Sequence[Outcome]) -> Dict[str, Any]:

@@ -1,7 +1,7 @@
 """Steps the training environments, and gives back rows for the store."""
 
 import time
-from typing import Any, Callable, Dict, Iterable, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, Iterable, List, NamedTuple, Optional, Sequence, Tuple, Union
 
 import numpy as np
 from typing_extensions import Protocol
@@ -11,11 +11,12 @@ from rl_estimator.acting.actor import Actor
 from rl_estimator.acting.exploration import EXPLORERS
 from rl_estimator.arrays import Arrays
 from rl_estimator.config.schema import Config
+from rl_estimator.envs.batches import concatenate, replaced, select, with_rows
 from rl_estimator.envs.groups import EnvGroup
 from rl_estimator.envs.info_metrics import EpisodeInfo
 from rl_estimator.errors import UserError
 from rl_estimator.replay.store import row_fields
-from rl_estimator.specs import EnvSpec
+from rl_estimator.specs import ACTION_MASK, EnvSpec
 
 
 class Request(NamedTuple):
@@ -63,9 +64,7 @@ class Collector(Protocol):
 class _Playing:
     """An episode in progress."""
 
-    def __init__(self, observation: Arrays, state: np.ndarray) -> None:
-        self.observation = observation
-        self.state = state
+    def __init__(self) -> None:
         self.age = 0
         self.total_reward = 0.0
         self.actions: List[Any] = []
@@ -86,7 +85,12 @@ class LocalCollector:
         self._playing: Dict[int, _Playing] = {}
         # Environment, action and next state. A longer run takes these steps just as if it had never stopped.
         self._waiting: List[Tuple[int, Any, np.ndarray]] = []
-        self._rows: List[List[Tuple[Any, ...]]] = [[] for _ in range(envs.count)]
+        # A row for each environment, which means something only while it plays.
+        self._observations: Arrays = {}
+        self._states = np.zeros((envs.count, 0), np.float32)
+        # Rows for the store: batches of observations and states, and the rest of each row.
+        self._batches: List[Tuple[Arrays, np.ndarray]] = []
+        self._rest: List[Tuple[int, Any, float, int, bool]] = []
 
     @property
     def inside_episode(self) -> bool:
@@ -100,70 +104,73 @@ class LocalCollector:
         self._explorer.hold_as(config.exploration)
 
     def collect(self, actor: Actor, request: Request) -> Collected:
-        everyone = list(range(self._envs.count))
+        count, everyone = self._envs.count, list(range(self._envs.count))
+        if self._states.shape[1] != actor.state_size:
+            self._states = np.zeros((count, actor.state_size), np.float32)
         if self._envs.is_disturbed:
             self._recover()
         self._begin_missing(actor, request.env_steps)
         env_steps, until, limit, random_until, finish_episodes, interrupted = request
         # This loop runs for every step, so it looks things up beforehand and builds few lists.
-        playing, explorer, to_env = self._playing, self._explorer, self._spec.actions.to_env
+        playing, explorer, step = self._playing, self._explorer, self._envs.step
+        batches, rest = self._batches, self._rest
         rebuild_limit, clock = self._config.checkpoint.rebuild_limit_steps, time.perf_counter
-        ended, acting, started = [], 0.0, clock()
-        envs: Sequence[int]
-        step_envs, rows_by_env, in_lockstep = self._envs.step, self._rows, self._envs.in_lockstep
+        episodes, acting, started = [], 0.0, clock()
         warm_up = explorer.follow_policy if self._config.train.warm_start_from else explorer.warm_up
         while env_steps < until and not interrupted():
-            if len(playing) < len(everyone):
+            if len(playing) < count:
                 self._begin_missing(actor, env_steps)
                 if not playing:
                     continue
             try:
                 if self._waiting:
-                    envs, actions, next_states = zip(*self._waiting)
-                    self._waiting = []
+                    envs, actions, states = self._take_waiting()
                 else:
-                    envs = everyone if len(playing) == len(everyone) else sorted(playing)
-                    if finish_episodes:
-                        envs = [env for env in envs if playing[env].age]
-                    if not envs:
-                        break
-                    observations, states = [], []
-                    for env in envs:
-                        observations.append(playing[env].observation)
-                        states.append(playing[env].state)
+                    envs, observations, states = everyone, self._observations, self._states
+                    if finish_episodes or len(playing) < count:
+                        envs = [env for env in sorted(playing) if playing[env].age or not finish_episodes]
+                        if not envs:
+                            break
+                        observations, states = select(observations, envs), states[envs]
                     before = clock()
                     if env_steps < random_until:
-                        actions, next_states = warm_up(actor, envs, observations, states)
+                        actions, states = warm_up(actor, envs, observations, states)
                     else:
-                        actions, next_states = explorer.act(actor, envs, observations, states, env_steps)
+                        actions, states = explorer.act(actor, envs, observations, states, env_steps)
                     acting += clock() - before
-                if len(envs) > limit - env_steps:
-                    self._waiting = [*zip(envs, actions, next_states)][limit - env_steps :]
-                    envs, actions = envs[: limit - env_steps], actions[: limit - env_steps]
-                steps = step_envs(envs, [*map(to_env, actions)])
+                room = limit - env_steps
+                if len(envs) > room:
+                    self._waiting = [*zip(envs, actions, states)][room:]
+                    envs, actions, states = envs[:room], actions[:room], states[:room]
+                stepped, observations, rewards, terminated, truncated, _, infos = step(envs, actions)
             except UserError as error:
                 raise UserError(f"Training stopped at step {env_steps + 1:,}. {error}") from None
-            if in_lockstep:
-                self._cut(set(playing).difference(envs))
-            for env, action, state, step in zip(envs, actions, next_states, steps):
-                if step is None:
-                    self._cut([env])
+            if len(stepped) == count:
+                self._observations, self._states = observations, states
+            else:
+                self._cut(set(playing if self._envs.in_lockstep else envs).difference(stepped))
+                if not stepped:
                     continue
-                observation, reward, terminated, truncated, _, info = step
-                env_steps += 1
+                rows = [envs.index(env) for env in stepped]
+                actions, states = actions[rows], states[rows]
+                self._show(stepped, observations, states)
+            batches.append((observations, states))
+            env_steps += len(stepped)
+            for env, action, reward, has_terminated in zip(stepped, actions.tolist(), rewards, terminated):
                 episode = playing[env]
-                episode.observation, episode.state = observation, state
                 episode.age = age = episode.age + 1
                 episode.total_reward += reward
                 if age <= rebuild_limit:
                     episode.actions.append(action)
-                rows_by_env[env].append((observation, state, action, reward, age, terminated))
-                if terminated or truncated:
-                    ended.append((episode.total_reward, age, info))
-                    self._begin(actor, env, env_steps)
+                rest.append((env, action, reward, age, has_terminated))
+            if True in terminated or True in truncated:
+                for row, env in enumerate(stepped):
+                    if terminated[row] or truncated[row]:
+                        episodes.append((playing[env].total_reward, playing[env].age, infos[row]))
+                        self._begin(actor, env, env_steps)
         self._envs.rest()
-        rows = [(env, self._take_rows(actor, env)) for env in everyone if self._rows[env]]
-        return Collected(env_steps - request.env_steps, rows, ended, acting, clock() - started - acting)
+        streams = self._take_rows(actor)
+        return Collected(env_steps - request.env_steps, streams, episodes, acting, clock() - started - acting)
 
     def metrics(self, env_steps: int) -> Dict[str, float]:
         restarts = {"restarts": self._envs.failures.tally.restarts} if self._config.env.restarts else {}
@@ -172,7 +179,13 @@ class LocalCollector:
     def state(self) -> Dict[str, Any]:
         action_type = self._spec.actions.agent_dtype
         playing = [
-            {**vars(episode), "env": env, "actions": np.array(episode.actions, action_type)}
+            {
+                "observation": select(self._observations, (env, ...)),
+                "state": self._states[env],
+                **vars(episode),
+                "env": env,
+                "actions": np.array(episode.actions, action_type),
+            }
             for env, episode in self._playing.items()
         ]
         waiting = [[env, np.array(action, action_type), state] for env, action, state in self._waiting]
@@ -212,22 +225,45 @@ class LocalCollector:
         if observation is None:
             self._playing.pop(env, None)
             return
-        episode = _Playing(observation, np.zeros(actor.state_size, np.float32))
-        self._playing[env] = episode
+        state = np.zeros((1, actor.state_size), np.float32)
+        self._playing[env] = _Playing()
+        self._show(slice(env, env + 1), observation, state)
         self._explorer.begin_episode(actor, env)
-        self._rows[env].append((episode.observation, episode.state, self._no_action, 0.0, 0, False))
+        self._batches.append((observation, state))
+        self._rest.append((env, self._no_action, 0.0, 0, False))
 
-    def _take_rows(self, actor: Actor, env: int) -> Arrays:
-        observations, states, *rest = zip(*self._rows[env])
-        self._rows[env] = []
-        columns = dict(zip(("action", "reward", "age", "terminated"), rest))
-        columns.update(
-            {name: [observation[name] for observation in observations] for name in observations[0]}
+    def _show(self, envs: Union[slice, Sequence[int]], observations: Arrays, states: np.ndarray) -> None:
+        """What these environments act on next."""
+        count = self._envs.count
+        if count == 1:
+            self._observations, self._states = observations, states
+            return
+        if self._states.shape[1] != states.shape[1]:
+            self._states = np.zeros((count, states.shape[1]), np.float32)
+        self._observations = with_rows(
+            self._observations or select(observations, [0] * count), envs, observations
         )
-        rows = {name: np.array(column, self._fields[name].dtype) for name, column in columns.items()}
+        if states.size:
+            self._states = replaced(self._states, envs, states)
+
+    def _take_waiting(self) -> Tuple[List[int], np.ndarray, np.ndarray]:
+        (envs, actions, states), self._waiting = zip(*self._waiting), []
+        return list(envs), np.array(actions), np.array(states)
+
+    def _take_rows(self, actor: Actor) -> List[Tuple[int, Arrays]]:
+        if not self._batches:
+            return []
+        (observations, states), (envs, *rest) = zip(*self._batches), zip(*self._rest)
+        self._batches, self._rest = [], []
+        columns = dict(zip(("action", "reward", "age", "terminated"), rest))
+        columns.update(concatenate(observations))
+        rows = {name: np.asarray(column, self._fields[name].dtype) for name, column in columns.items()}
         if actor.core_state_size:
-            rows["state"] = np.array([state[: actor.core_state_size] for state in states])
-        return rows
+            rows["state"] = np.concatenate([batch[:, : actor.core_state_size] for batch in states])
+        if self._envs.count == 1:
+            return [(0, rows)]
+        streams = np.array(envs)
+        return [(env, select(rows, np.flatnonzero(streams == env))) for env in sorted(set(envs))]
 
     def _recover(self) -> None:
         """After an evaluation has used the environments, or their world."""
@@ -254,25 +290,24 @@ class LocalCollector:
         if len(saved["actions"]) < saved["age"]:
             return "an episode in progress was longer than checkpoint.rebuild_limit_steps, and was cut"
         differs = "an episode in progress did not come out the same from its seed and actions, and was cut"
-        first = self._envs.reset(env, self._episode_seed(env))
-        if first is None:
+        observation, episode = self._envs.reset(env, self._episode_seed(env)), _Playing()
+        if observation is None:
             return differs
-        episode = _Playing(first, saved["state"])
-        for action in saved["actions"]:
-            mask = episode.observation.get("action_mask")
-            if mask is not None and not self._spec.actions.allows(mask[None], [action]):
+        for actions in saved["actions"][:, None]:
+            if self._spec.mask and not self._spec.actions.allows(observation[ACTION_MASK], actions):
                 return differs
-            step = self._envs.step([env], [self._spec.actions.to_env(action)])[0]
-            if step is None or step.terminated or step.truncated:
+            steps = self._envs.step([env], actions)
+            if not steps.envs or steps.terminated[0] or steps.truncated[0]:
                 return differs
-            episode.observation = step.observation
-            episode.total_reward += step.reward
+            observation = steps.observations
+            episode.total_reward += steps.rewards[0]
         same = all(
-            np.array_equal(episode.observation[field.name], saved["observation"][field.name])
+            np.array_equal(observation[field.name][0], saved["observation"][field.name])
             for field in self._spec.inputs
         )
         if not same or episode.total_reward != saved["total_reward"]:
             return differs
         episode.age, episode.actions = saved["age"], list(saved["actions"])
         self._playing[env] = episode
+        self._show(slice(env, env + 1), observation, saved["state"][None])
         return None

@@ -1,19 +1,62 @@
 """How training actions differ from greedy ones."""
 
 import functools
-from typing import Any, Dict, List, Sequence
+import math
+from typing import Any, Callable, Dict, List, Sequence
 
 import numpy as np
 
 from rl_estimator import schedules
 from rl_estimator.acting.actor import Actor, Decisions
-from rl_estimator.acting.held import Held
 from rl_estimator.arrays import Arrays
 from rl_estimator.config.schema import ExplorationConfig
+from rl_estimator.envs.batches import select
 from rl_estimator.specs import ACTION_MASK, EnvSpec
 
+_SUMMED_TERMS = 10_000
 
-def _states_after(actor: Actor, observations: List[Arrays], states: List[np.ndarray]) -> Sequence[np.ndarray]:
+
+class Held:
+    """A random choice for each environment that lasts for several steps, and so leads somewhere.
+
+    It lasts at least k steps with probability 1 / sqrt(k), up to `longest`. The idea is that of Dabney et al.
+    (2021), whose tail is the lighter 1 / k.
+    """
+
+    def __init__(self, envs: int, longest: int, random: np.random.Generator) -> None:
+        self._random = random
+        self.steps_left = [0] * envs
+        self.choices: List[Any] = [None] * envs
+        self.limit_to(longest)
+
+    def limit_to(self, longest: int) -> None:
+        self._longest = longest
+        summed = min(longest, _SUMMED_TERMS)
+        rest = 2 * (math.sqrt(longest) - math.sqrt(summed))
+        self.mean_steps = sum(steps**-0.5 for steps in range(1, summed + 1)) + rest
+
+    def take(self, env: int, draw: Callable[[], Any]) -> Any:
+        """The choice that is being held, or else a new one from `draw`."""
+        if self._longest == 1:
+            return draw()
+        if not self.steps_left[env]:
+            self.choices[env] = draw()
+            self.steps_left[env] = min(int((1 - self._random.random()) ** -2), self._longest)
+        self.steps_left[env] -= 1
+        return self.choices[env]
+
+    def release(self, env: int) -> None:
+        self.steps_left[env] = 0
+
+    def state(self) -> Dict[str, Any]:
+        return {"steps_left": list(self.steps_left), "choices": list(self.choices)}
+
+    def restore(self, state: Dict[str, Any]) -> None:
+        self.steps_left = [min(steps, self._longest - 1) for steps in state["steps_left"]]
+        self.choices = list(state["choices"])
+
+
+def _states_after(actor: Actor, observations: Arrays, states: np.ndarray) -> np.ndarray:
     """A core sees every observation, whoever chooses the action."""
     return actor.greedy(observations, states)[1] if actor.state_size else states
 
@@ -42,25 +85,26 @@ class Explorer:
         self,
         actor: Actor,
         envs: Sequence[int],
-        observations: List[Arrays],
-        states: List[np.ndarray],
+        observations: Arrays,
+        states: np.ndarray,
         env_steps: int,
     ) -> Decisions:
         # One seed serves all the environments, and gives each of them noise of its own.
         return actor.sample(observations, states, self._held.take(0, self._new_seed))
 
     def warm_up(
-        self, actor: Actor, envs: Sequence[int], observations: List[Arrays], states: List[np.ndarray]
+        self, actor: Actor, envs: Sequence[int], observations: Arrays, states: np.ndarray
     ) -> Decisions:
-        actions = [self._held_action(self._held_in_warmup, *pair) for pair in zip(envs, observations)]
-        return actions, _states_after(actor, observations, states)
+        actions = [
+            self._held_action(self._held_in_warmup, env, observations, row) for row, env in enumerate(envs)
+        ]
+        return np.array(actions), _states_after(actor, observations, states)
 
     def follow_policy(
-        self, actor: Actor, envs: Sequence[int], observations: List[Arrays], states: List[np.ndarray]
+        self, actor: Actor, envs: Sequence[int], observations: Arrays, states: np.ndarray
     ) -> Decisions:
         """The warm-up of a run that starts from another's weights."""
-        actions, next_states = actor.greedy(observations, states)
-        return list(np.array(actions)), next_states
+        return actor.greedy(observations, states)
 
     def metrics(self, env_steps: int) -> Dict[str, float]:
         return {}
@@ -77,8 +121,8 @@ class Explorer:
     def _new_seed(self) -> int:
         return int(self._random.random() * 2**53)
 
-    def _held_action(self, held: Held, env: int, observation: Arrays) -> Any:
-        mask = observation.get(ACTION_MASK)
+    def _held_action(self, held: Held, env: int, observations: Arrays, row: int) -> Any:
+        mask = observations[ACTION_MASK][row] if ACTION_MASK in observations else None
         if (
             mask is not None
             and held.steps_left[env]
@@ -101,25 +145,28 @@ class EpsilonGreedy(Explorer):
         self,
         actor: Actor,
         envs: Sequence[int],
-        observations: List[Arrays],
-        states: List[np.ndarray],
+        observations: Arrays,
+        states: np.ndarray,
         env_steps: int,
     ) -> Decisions:
         epsilon, at_random = self._epsilon(env_steps), []
         held = self._held
-        chance = epsilon / (1 + (1 - epsilon) * (held.mean_steps - 1))  # Epsilon stays the share of steps.
-        for index, env in enumerate(envs):
-            if held.steps_left[env] or self._random.random() < chance:
-                at_random.append(index)
-        actions: List[Any]
+        # Epsilon stays the share of steps.
+        probability = epsilon / (1 + (1 - epsilon) * (held.mean_steps - 1))
+        for row, env in enumerate(envs):
+            if held.steps_left[env] or self._random.random() < probability:
+                at_random.append(row)
+        if not at_random:
+            return actor.greedy(observations, states)
+        chosen: List[Any]
         if len(at_random) == len(envs):
-            actions, next_states = [None] * len(envs), _states_after(actor, observations, states)
+            chosen, next_states = [None] * len(envs), _states_after(actor, observations, states)
         else:
-            greedy, next_states = actor.greedy(observations, states)
-            actions = greedy.tolist()
-        for index in at_random:
-            actions[index] = self._held_action(held, envs[index], observations[index])
-        return actions, next_states
+            actions, next_states = actor.greedy(observations, states)
+            chosen = actions.tolist()
+        for row in at_random:
+            chosen[row] = self._held_action(held, envs[row], observations, row)
+        return np.array(chosen), next_states
 
     def metrics(self, env_steps: int) -> Dict[str, float]:
         return {"epsilon": self._epsilon(env_steps)}
@@ -130,19 +177,18 @@ class GaussianNoise(Explorer):
         self,
         actor: Actor,
         envs: Sequence[int],
-        observations: List[Arrays],
-        states: List[np.ndarray],
+        observations: Arrays,
+        states: np.ndarray,
         env_steps: int,
     ) -> Decisions:
         actions, next_states = actor.greedy(observations, states)
-        scale, noisy = self._scale(env_steps), []
+        scale, noisy = self._scale(env_steps), actions.tolist()
         # Plain floats beat NumPy on the few numbers of an action.
-        for env, action in zip(envs, actions.tolist()):
+        for env, action in zip(envs, noisy):
             for index, noise in enumerate(self._noise(env)):
                 value = action[index] + scale * noise
                 action[index] = -1.0 if value < -1 else 1.0 if value > 1 else value
-            noisy.append(np.array(action, np.float32))
-        return noisy, next_states
+        return np.array(noisy, np.float32), next_states
 
     def metrics(self, env_steps: int) -> Dict[str, float]:
         return {"noise_scale": self._scale(env_steps)}
@@ -196,12 +242,16 @@ class ParameterNoise(Explorer):
         self,
         actor: Actor,
         envs: Sequence[int],
-        observations: List[Arrays],
-        states: List[np.ndarray],
+        observations: Arrays,
+        states: np.ndarray,
         env_steps: int,
     ) -> Decisions:
-        decisions = [actor.perturbed(*arguments) for arguments in zip(envs, observations, states)]
-        return [actions[0] for actions, _ in decisions], [next_states[0] for _, next_states in decisions]
+        rows = [slice(row, row + 1) for row in range(len(envs))]
+        decisions = [
+            actor.perturbed(env, select(observations, row), states[row]) for env, row in zip(envs, rows)
+        ]
+        actions, next_states = map(np.concatenate, zip(*decisions))
+        return actions, next_states
 
 
 EXPLORERS = {

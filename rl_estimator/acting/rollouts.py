@@ -8,6 +8,7 @@ from rl_estimator import randomness
 from rl_estimator.acting.actor import Player
 from rl_estimator.arrays import Arrays
 from rl_estimator.config.schema import Config
+from rl_estimator.envs.batches import Steps, concatenate, select
 from rl_estimator.envs.groups import EnvGroup
 from rl_estimator.envs.info_metrics import EpisodeInfo, info_means
 from rl_estimator.replay.episodes import Episode
@@ -49,7 +50,7 @@ class Rollouts:
         self._spec = spec
         self._cap = cap
         self._discount = discount
-        self.to_env = spec.actions.to_env
+        self.to_env: Callable[[np.ndarray], Any] = np.asarray  # For environments that take actions as given.
 
     def play(
         self,
@@ -62,30 +63,42 @@ class Rollouts:
         """Yields episodes as they end. `on_observation` gets the environment's and the episode's number."""
         due = {env: env for env in range(min(self._count, len(seeds)))}
         playing: Dict[int, _Rollout] = {}
+        observations: Arrays = {}  # This and `states` have a row for each of `playing`, in its order.
+        states = np.zeros((0, actor.state_size), np.float32)
         while (due or playing) and not interrupted():
             if due and not (self.envs.in_lockstep and playing):  # A vector's episodes begin together.
-                for env, observation in self._started(due, seeds):
-                    playing[env] = _Rollout(actor, due.pop(env), observation, keep_episodes)
+                for env, first in self._started(due, seeds):
+                    observations = concatenate([observations, first]) if playing else first
+                    states = np.concatenate([states, np.zeros((1, actor.state_size), np.float32)])
+                    playing[env] = _Rollout(actor, due.pop(env), first, keep_episodes)
                     if on_observation:
                         on_observation(env, playing[env].number)
                 continue
-            envs, rollouts = list(playing), list(playing.values())
-            actions, states = actor.greedy([r.observation for r in rollouts], [r.state for r in rollouts])
-            steps = self.envs.step(envs, [self.to_env(action) for action in actions])
-            for env, rollout, action, state, step in zip(envs, rollouts, actions, states, steps):
-                if step is None:  # The simulator failed. A part of an episode is never scored.
-                    due[env] = playing.pop(env).number
-                    continue
-                rollout.advance(action, step.reward, step.observation, state, step.success)
+            envs = list(playing)
+            actions, states = actor.greedy(observations, states)
+            steps = self.envs.step(envs, self.to_env(actions))
+            if len(steps.envs) < len(envs):  # A simulator failed. A part of an episode is never scored.
+                due.update({env: playing.pop(env).number for env in envs if env not in steps.envs})
+                rows = [envs.index(env) for env in steps.envs]
+                actions, states = actions[rows], states[rows]
+            observations = steps.observations
+            for row, env in enumerate(steps.envs):
+                rollout = playing[env]
+                rollout.advance(actions, steps, states, row)
                 if on_observation:
                     on_observation(env, rollout.number)
-                ended = step.terminated or step.truncated
+                ended = steps.terminated[row] or steps.truncated[row]
                 if ended or len(rollout.rewards) >= self._cap:
-                    outcome = rollout.outcome(step.terminated, not ended, self._discount, self._spec.actions)
-                    yield outcome._replace(info=step.info)
+                    outcome = rollout.outcome(
+                        steps.terminated[row], not ended, self._discount, self._spec.actions
+                    )
+                    yield outcome._replace(info=steps.infos[row])
                     del playing[env]
                     if rollout.number + self._count < len(seeds):
                         due[env] = rollout.number + self._count
+            if len(playing) < len(steps.envs):
+                rows = [steps.envs.index(env) for env in playing]
+                observations, states = select(observations, rows), states[rows]
 
     def _started(self, due: Dict[int, int], seeds: Sequence[int]) -> Iterator[Tuple[int, Arrays]]:
         for env in range(self.envs.count):
@@ -118,41 +131,37 @@ def selection_seeds(run_seed: int, numbers: Iterable[int]) -> List[int]:
 
 
 class _Rollout:
-    def __init__(self, actor: Player, number: int, observation: Arrays, keep: bool) -> None:
+    def __init__(self, actor: Player, number: int, first: Arrays, keep: bool) -> None:
         self.number = number
-        self.observation = observation
-        self.state = np.zeros(actor.state_size, np.float32)
         self.rewards: List[float] = []
         self._success: Optional[bool] = None
-        self._first_value = actor.value(observation, self.state)
+        values = actor.value(first, np.zeros((1, actor.state_size), np.float32))
+        self._first_value = None if values is None else float(values[0])
         self._core_size = actor.core_state_size
         self._keep = keep
         self._actions: List[Any] = []
-        self._observations = [observation]
-        self._states = [self.state[: self._core_size]]
+        self._observations = [first]
+        self._states = [np.zeros(self._core_size, np.float32)]
 
-    def advance(
-        self, action: Any, reward: float, observation: Arrays, state: np.ndarray, success: Any
-    ) -> None:
-        self.observation, self.state = observation, state
-        self.rewards.append(reward)
-        if success is not None:
-            self._success = success
-        self._actions.append(action)
+    def advance(self, actions: np.ndarray, steps: Steps, states: np.ndarray, row: int) -> None:
+        self.rewards.append(steps.rewards[row])
+        if steps.successes[row] is not None:
+            self._success = steps.successes[row]
+        self._actions.append(actions[row])
         if self._keep:
-            self._observations.append(observation)
-            self._states.append(state[: self._core_size].copy())
+            self._observations.append(select(steps.observations, [row]))
+            self._states.append(states[row, : self._core_size].copy())
 
     def outcome(self, terminated: bool, cut: bool, discount: float, space: Actions) -> Outcome:
         rewards = np.array(self.rewards)
         episode, actions = None, np.array(self._actions)
         at_bounds = [
-            (side * space.numbers(actions) >= _NEAR_BOUND).sum(axis=0) for side in (-1, 1) if space.dimensions
+            (side * space.continuous(actions) >= _NEAR_BOUND).sum(axis=0)
+            for side in (-1, 1)
+            if space.dimensions
         ]
         if self._keep:
-            observations = {
-                name: np.array([seen[name] for seen in self._observations]) for name in self.observation
-            }
+            observations = concatenate(self._observations)
             episode = Episode(observations, actions, rewards, terminated, np.array(self._states))
         return Outcome.of(
             self.number,
@@ -170,11 +179,10 @@ def with_states(actor: Player, episode: Episode) -> Episode:
     """A logged episode, with the states that this actor's core passes through on it."""
     if not actor.core_state_size:
         return episode
-    states = [np.zeros(actor.state_size, np.float32)]
+    states = [np.zeros((1, actor.state_size), np.float32)]
     for step in range(len(episode.rewards)):
-        observation = {name: column[step] for name, column in episode.observations.items()}
-        states.append(actor.greedy([observation], states[-1:])[1][0])
-    return episode._replace(states=np.array([state[: actor.core_state_size] for state in states]))
+        states.append(actor.greedy(select(episode.observations, slice(step, step + 1)), states[-1])[1])
+    return episode._replace(states=np.array([state[0, : actor.core_state_size] for state in states]))
 
 
 def confidence_interval(values: Sequence[float]) -> List[float]:

@@ -1,19 +1,18 @@
 """Makes the environments of training and of evaluation, so that they never disturb each other."""
 
 import contextlib
+import enum
 import functools
 import logging
 import time
-from typing import Any, Iterator, Optional
+from typing import Any, Callable, Iterator, NamedTuple, Optional
 
 import numpy as np
 
-from rl_estimator.acting.at_random import random_env_action
-from rl_estimator.acting.probing import Finding, Instances, probe
 from rl_estimator.arrays import Arrays
 from rl_estimator.config.schema import EnvConfig
 from rl_estimator.envs.factory import EnvFn, make_env
-from rl_estimator.envs.failures import Failures, in_one_line
+from rl_estimator.envs.failures import Failures, in_one_line, time_limit
 from rl_estimator.envs.goals import RewardFunction, Unfit
 from rl_estimator.envs.groups import EnvGroup
 from rl_estimator.envs.vectors import VectorGroup
@@ -21,7 +20,77 @@ from rl_estimator.envs.workers import make_group
 from rl_estimator.errors import UserError
 from rl_estimator.specs import EnvSpec
 
+_STEPS = 10
+_SEED, _OTHER_SEED = 1, 1000
+
 logger = logging.getLogger(__name__)
+
+
+class Instances(enum.Enum):
+    INDEPENDENT = enum.auto()
+    SHARE_A_WORLD = enum.auto()
+    UNREPEATABLE = enum.auto()  # So one's effect on the other cannot be told from chance.
+    ONLY_ONE = enum.auto()
+    FAULTY = enum.auto()  # The instance that was given failed alone.
+
+
+class Finding(NamedTuple):
+    instances: Instances
+    error: str = ""  # What an instance failed with.
+
+    @property
+    def allows_several(self) -> bool:
+        return self.instances in (Instances.INDEPENDENT, Instances.UNREPEATABLE)
+
+
+def random_play(group: EnvGroup, spec: EnvSpec, seed: int) -> Iterator[Any]:
+    """All that the group's first environment shows, a reset or a step at a time, in a form that compares."""
+    random = np.random.default_rng(seed)
+    while True:
+        observation = group.reset(0, seed)
+        assert observation is not None  # These groups make no restarts.
+        yield [observation[field.name].tobytes() for field in spec.inputs]
+        ended = False
+        while not ended:
+            steps = group.step([0], spec.random_actions(random, observation))
+            observation, ended = steps.observations, steps.terminated[0] or steps.truncated[0]
+            yield [observation[field.name].tobytes() for field in spec.inputs], steps.rewards[0], ended
+        seed += 1
+
+
+def probe(
+    make: Callable[[], EnvGroup],
+    spec: EnvSpec,
+    opened: contextlib.ExitStack,
+    seconds_to_make: float,
+    first: Optional[EnvGroup] = None,
+    steps: int = _STEPS,
+) -> Finding:
+    """Plays one instance alone, and then a second on the same seed and actions, in turns with the first.
+
+    What it makes is left in `opened`. `seconds_to_make` is how long an instance has taken before.
+    """
+
+    def another() -> EnvGroup:
+        seconds = 10 + 10 * seconds_to_make  # It may be waiting for a lock.
+        with time_limit(seconds, f"It was not ready after {seconds:.0f} s."):
+            group = opened.enter_context(contextlib.closing(make()))
+            group.reset(0, _OTHER_SEED)
+        return group
+
+    blame = Instances.FAULTY if first else Instances.ONLY_ONE
+    try:
+        first = first or another()
+        alone = [seen for _, seen in zip(range(steps), random_play(first, spec, _SEED))]
+        blame = Instances.ONLY_ONE
+        second = another()
+        in_turns = zip(alone, random_play(second, spec, _SEED), random_play(first, spec, _OTHER_SEED))
+        if all(expected == seen for expected, seen, _ in in_turns):
+            return Finding(Instances.INDEPENDENT)
+        repeats = all(expected == seen for expected, seen in zip(alone, random_play(second, spec, _SEED)))
+    except Exception as error:
+        return Finding(blame, in_one_line(error))
+    return Finding(Instances.SHARE_A_WORLD if repeats else Instances.UNREPEATABLE)
 
 
 class Simulators:
@@ -109,11 +178,7 @@ class Simulators:
         started = time.monotonic()
         group = self._group(env, 1, failures or Failures(), **options)
         self._seconds_to_make = time.monotonic() - started
-        return (
-            VectorGroup(group, functools.partial(random_env_action, self._spec.actions))
-            if group.width
-            else group
-        )
+        return VectorGroup(group, self._spec, options.get("as_given", False)) if group.width else group
 
     def _group(self, env: EnvConfig, count: int, failures: Failures, **options: bool) -> EnvGroup:
         make = functools.partial(make_env, env, self._env_fn, self._spec, **options)

@@ -1,13 +1,15 @@
-"""One checked interface over old gym, gym 0.26 and gymnasium environments."""
+"""An environment of old gym, gym 0.26 or gymnasium, as a checked batch of one."""
 
 import contextlib
 import copy
+import dataclasses
 import functools
 import inspect
 import logging
 import weakref
 from typing import (
     Any,
+    Callable,
     Dict,
     List,
     Mapping,
@@ -24,62 +26,151 @@ import numpy as np
 
 from rl_estimator.arrays import Arrays
 from rl_estimator.envs import goals, masks, wrappers
+from rl_estimator.envs.batches import Step, concatenate, select
 from rl_estimator.envs.failures import SimulatorFailed
 from rl_estimator.envs.info_metrics import EpisodeInfo, InfoTally
 from rl_estimator.envs.spaces import describe
 from rl_estimator.errors import UserError, exit_as_error
 from rl_estimator.interrupts import Stopped, waits_for
-from rl_estimator.specs import ACTION_MASK, EnvSpec
-from rl_estimator.specs.goals import Goals
+from rl_estimator.specs import ACTION_MASK, DiscreteActions, EnvSpec
+from rl_estimator.specs.env_spec import Goals
 
 AS_GIVEN = "as given"  # Among the arrays, on request: the observation before any conversion.
 # Where an environment that resets itself puts the observation that ended the episode.
 LAST_OBSERVATION_KEYS = ("final_observation", "final_obs", "terminal_observation")
+Info = Mapping[str, Any]
 _NO_INFO: EpisodeInfo = {}
 _LARGEST = float(np.finfo(np.float32).max)
 _SHORT_VECTOR = 64
 _MASKS_COMPARED = 200
 _FLAG_TYPES = (int, float, np.bool_, np.number)
-_new_tuple: Any = tuple.__new__  # A NamedTuple's own constructor runs Python, and would in every step.
 # By the id of the user's object. Evaluating on a training environment would spoil replay without a sign.
 _OPEN: MutableMapping[int, "Env"] = weakref.WeakValueDictionary()
 
 logger = logging.getLogger(__name__)
 
 
-class Step(NamedTuple):
-    observation: Arrays
-    reward: float
-    terminated: bool
-    truncated: bool
-    success: Optional[bool]
-    info: EpisodeInfo  # `env.info_metrics`, over the episode so far.
+class EnvOptions(NamedTuple):
+    time_limit: Optional[int] = None
+    reset_options: Dict[str, Any] = {}
+    omit: Sequence[str] = ()
+    unscaled: Sequence[str] = ()
+    info_metrics: Mapping[str, str] = {}
+    as_given: bool = False  # Observations also come as AS_GIVEN, and actions are in the environment's units.
+    strict: bool = True  # Otherwise what would make training wrong is only noted, so that stored runs play.
+
+
+class EpisodeTracker:
+    """Follows one environment's episodes. It checks all that a step gives beside the observation."""
+
+    def __init__(self, spec: EnvSpec, options: EnvOptions) -> None:
+        self.age = 0
+        self.info: Info = {}
+        self.read_mask: Optional[Callable[[], Any]] = None
+        self._spec = spec
+        self._time_limit = options.time_limit
+        self._tally = InfoTally(options.info_metrics) if options.info_metrics else None
+        self._mask = spec.mask if spec.mask and not spec.mask.path else None
+        self._last_mask: Any = None
+        may_have_mask = bool(spec.actions.factors) and ACTION_MASK not in options.omit
+        self._refuses_mask = options.strict and may_have_mask and not spec.mask
+        self._kept_info = spec.goals.info if spec.goals else ()
+
+    def begin(self) -> None:
+        self.age = 0
+        if self._tally:
+            self._tally.begin_episode()
+
+    def advance(self, given_reward: Any, terminated: Any, truncated: Any, info: Info) -> Tuple[Any, ...]:
+        """Gives the last observation if the environment has reset itself, the step's own info, and then
+        the reward, `terminated`, `truncated`, the success and the metrics.
+        """
+        self.age += 1
+        try:
+            reward = float(given_reward)
+        except (TypeError, ValueError, OverflowError):
+            reward = _only_number(given_reward)
+        if not abs(reward) <= _LARGEST:
+            raise self.fault(f"reward is {given_reward!r:.80}. It must be one finite number.")
+        last, success, terminated = None, None, bool(terminated)
+        truncated = not terminated and (bool(truncated) or self.age == self._time_limit)
+        if terminated or truncated:
+            last, info = self._at_the_end(info)
+        if info and "is_success" in info:
+            success = bool(info["is_success"])
+        elif info and isinstance(info.get("success"), _FLAG_TYPES):
+            success = bool(info["success"])
+        self.info = info
+        metrics = self._tally.add(info) if self._tally else _NO_INFO
+        return last, info, reward, terminated, truncated, success, metrics
+
+    def beside(self, info: Info, ended: bool) -> Arrays:
+        """A batch of one, of what is stored with the observation and is no part of it."""
+        arrays, mask = {}, masks.in_info(info)
+        if mask is not None and self._refuses_mask:
+            raise wrappers.Misread(
+                "A step's info has an action mask, and reset() gave none. It must come with both, or "
+                f"from a method {masks.METHOD}(). {masks.TO_DO_WITHOUT}"
+            )
+        if self._mask:
+            if mask is None and self.read_mask:
+                mask = self.read_mask()
+            elif mask is None and ended:
+                mask = np.ones(self._mask.shape, bool)
+            elif mask is None:
+                raise self.fault("action_mask is missing. It must come with every observation.")
+            try:
+                self._last_mask = self._mask.convert(self._spec.actions.flat_mask(mask))
+            except UserError as error:
+                raise self.fault(str(error)) from None
+            arrays[ACTION_MASK] = self._last_mask[None]
+        if self._kept_info:
+            try:
+                arrays.update(
+                    select(goals.info_columns(self._kept_info, info if self.age else {}), np.newaxis)
+                )
+            except (TypeError, ValueError) as error:
+                raise self.fault(
+                    f"a part of info that compute_reward() reads changed its form: {error}."
+                ) from None
+        return arrays
+
+    def fault(self, cause: str, steps_ahead: int = 0) -> UserError:
+        age = self.age + steps_ahead
+        moment = f"At step {age} of an episode" if age else "At reset"
+        return UserError(f"{moment}, {cause} Correct the environment or its declared spaces.")
+
+    def _at_the_end(self, info: Info) -> Tuple[Any, Info]:
+        last = None
+        for key in LAST_OBSERVATION_KEYS:
+            if info.get(key) is not None:
+                last, info = info[key], info.get("final_info", info)
+                break
+        if self.read_mask and masks.in_info(info) is None:
+            mask = None
+            if last is None:  # After a reset the method speaks of the next episode.
+                with contextlib.suppress(Exception):  # It may have nothing to say past the last step.
+                    mask = self.read_mask()
+            info = {**info, ACTION_MASK: self._last_mask if mask is None else mask}
+        return last, info
 
 
 class Env:
-    """Gives checked copies of all that the user's environment returns, and applies the time limit."""
+    """Takes the agent's actions, and gives checked copies of what the user's environment returns."""
 
     width = 0  # How many environments a vector environment holds.
 
     def __init__(
-        self,
-        env: Any,
-        time_limit: Optional[int] = None,
-        spec: Optional[EnvSpec] = None,
-        reset_options: Optional[Dict[str, Any]] = None,
-        omit: Sequence[str] = (),
-        unscaled: Sequence[str] = (),
-        info_metrics: Optional[Mapping[str, str]] = None,
-        as_given: bool = False,
-        strict: bool = True,
+        self, env: Any, spec: Optional[EnvSpec] = None, options: Optional[EnvOptions] = None
     ) -> None:
-        """Unless `strict`, what would make training wrong is only noted, so that stored runs still play."""
+        """Without `spec`, the environment is reset once to find it."""
+        self._options = options = options or EnvOptions()
         for needed in ("observation_space", "action_space", "reset", "step"):
             if getattr(env, needed, None) is None:
                 raise UserError(
                     f"The environment, a {type(env).__name__}, has no {needed}. Return a gym.Env."
                 )
-        self._strict, self._faults = strict, []  # type: bool, List[str]
+        self._faults: List[str] = []
         self._refuse(wrappers.faults(env))
         inner = wrappers.unwrapped(env)
         self._identity = id(inner)
@@ -88,28 +179,28 @@ class Env:
                 f"The function that makes the environment returned the same {type(inner).__name__} twice. "
                 "Several run at once, so create a new one in each call."
             )
-        self._env = env
-        self._time_limit = time_limit
-        self._reset_takes_seed = wrappers.reset_takes(env, "seed")
-        self._reset_options = reset_options
-        if reset_options and not wrappers.reset_takes(env, "options"):
+        if options.reset_options and not wrappers.reset_takes(env, "options"):
             raise UserError(
                 f"The reset() of {type(inner).__name__}, or of a wrapper around it, takes no options. "
                 "Give it that argument, or leave out env.reset_options."
             )
-        self._age = 0
-        self._tally = InfoTally(info_metrics) if info_metrics else None
-        self._as_given = as_given
-        self._seeks_mask = ACTION_MASK not in omit
-        self._read_mask: Any = None
-        self.spec = spec or self._describe(omit, unscaled)
-        self._seeks_mask = self._seeks_mask and bool(self.spec.actions.factors)
-        self._last_mask: Any = None
-        self._masks_to_compare = _MASKS_COMPARED if strict else 0
-        self._mask = self.spec.mask
-        self._kept_info = self.spec.goals.info if self.spec.goals else ()
-        self._last_info: Mapping[str, Any] = {}
-        self._vector = None if as_given else _short_vector(self.spec)
+        self._env = env
+        self._reset_takes_seed = wrappers.reset_takes(env, "seed")
+        self.spec = spec = spec or self._describe()
+        self._trackers = [EpisodeTracker(spec, options) for _ in range(self.width or 1)]
+        self._tracker = self._trackers[0]
+        self._parts = dataclasses.replace(
+            spec, inputs=tuple(f for f in spec.inputs if f.kind != "mask" or f.path)
+        )
+        self._has_mask = spec.mask is not None
+        self._keeps_more = self._has_mask or bool(spec.goals and spec.goals.info)  # Than the observation.
+        self._masks_to_compare = _MASKS_COMPARED if options.strict else 0
+        self._to_env: Callable[[Any], Any] = (
+            (lambda action: action) if options.as_given else spec.actions.to_env
+        )
+        if spec.actions == DiscreteActions((spec.actions.count,), (0,)):  # The usual case spares a call.
+            self._to_env = int
+        self._short_vector = None if options.as_given else _short_vector(spec)
         _OPEN[self._identity] = self
 
     @property
@@ -119,71 +210,50 @@ class Env:
     @property
     def time_limit(self) -> Optional[int]:
         """The longest that an episode can be, where that is known."""
-        return min(filter(None, (self._time_limit, wrappers.time_limit_of(self._env))), default=None)
+        return min(filter(None, (self._options.time_limit, self._own_time_limit())), default=None)
 
     def faults(self) -> List[str]:
+        """What was noted and not refused."""
         return self._faults
 
     def reset(self, seed: int) -> Arrays:
-        self._age = 0
-        if self._tally:
-            self._tally.begin_episode()
+        tracker = self._tracker
+        tracker.begin()
         observation, info = self._reset(seed)
-        if self._read_mask is None and self._mask and not self._mask.path:
-            self._read_mask = masks.reader(self._env)
-        return self._checked(observation, info, ended=False)
+        if self._has_mask and tracker.read_mask is None and self._parts.mask is None:
+            tracker.read_mask = masks.reader(self._env)
+        return self._checked(tracker, observation, info, ended=False)
 
     @waits_for("the environment's step()")
     def step(self, action: Any) -> Step:
-        """`action` is in the environment's own units."""
-        self._age += 1
         try:
-            result = self._env.step(action)
+            result = self._env.step(self._to_env(action))
         except (StopIteration, SystemExit) as error:
             raise_as_failure(error, "step()")
-        length = len(result) if isinstance(result, (tuple, list)) else 0
-        if length == 5:
-            observation, given_reward, terminated, truncated, info = result
-        elif length == 4:
-            observation, given_reward, done, info = result
-            info = self._as_info(info)
-            truncated = done and info.get("TimeLimit.truncated", False)
-            terminated = done and not truncated
-        else:
-            raise self._fault(
-                f"step() returned {result!r:.80}, not (observation, reward, terminated, truncated, info)."
-            )
-        try:
-            reward = float(given_reward)
-        except (TypeError, ValueError, OverflowError):
-            reward = _only_number(given_reward)
-        if not abs(reward) <= _LARGEST:
-            raise self._fault(f"reward is {given_reward!r:.80}. It must be one finite number.")
-        terminated = bool(terminated)
-        truncated = not terminated and (bool(truncated) or self._age == self._time_limit)
-        if type(info) is not dict:
-            info = self._as_info(info)
-        if terminated or truncated:
-            observation, info = self._at_the_end(observation, info)
-        success = bool(info["is_success"]) if "is_success" in info else None
-        if "success" in info and success is None and isinstance(info["success"], _FLAG_TYPES):
-            success = bool(info["success"])
-        arrays = self._checked(observation, info, terminated or truncated)
-        tallied = self._tally.add(info) if self._tally else _NO_INFO
-        return _new_tuple(Step, (arrays, reward, terminated, truncated, success, tallied))
+        if type(result) is not tuple or len(result) != 5 or type(result[4]) is not dict:
+            result = self._in_todays_form(result)
+        observation, reward, terminated, truncated, info = result
+        tracker = self._tracker
+        last, info, reward, terminated, truncated, success, metrics = tracker.advance(
+            reward, terminated, truncated, info
+        )
+        arrays = self._checked(tracker, observation if last is None else last, info, terminated or truncated)
+        return arrays, reward, terminated, truncated, success, metrics
 
-    def examine_goals(self, observations: Arrays) -> Goals:
-        """After a step. Raises Unfit."""
-        methods = goals.methods_of(functools.partial(wrappers.method, self._env))
-        return goals.examine(methods, observations, self._last_info)
+    def examine_goals(self) -> Goals:
+        """Takes a step, and tries the goal task's methods on it. Raises Unfit."""
+        methods = goals.methods_of(functools.partial(wrappers.method, self._goal_task()))
+        first = select(self.reset(0), [0])
+        second = self._after(self.spec.random_actions(np.random.default_rng(0), first)[0])
+        return goals.examine(methods, concatenate([first, second]), self._tracker.info)
 
     @waits_for("the environment's compute_reward()")
     def compute(self, name: str, steps: Arrays, is_playing: bool) -> Union[np.ndarray, goals.Unfit]:
         """See `goals.compute`. A failure is returned, since a worker that raises one has ended."""
         assert self.spec.goals
         try:
-            with goals.undisturbed(wrappers.layers(self._env) if is_playing else ()):
-                return goals.compute(wrappers.method(self._env, name), name, self.spec.goals, steps)
+            with goals.undisturbed(wrappers.layers(self._goal_task()) if is_playing else ()):
+                return goals.compute(wrappers.method(self._goal_task(), name), name, self.spec.goals, steps)
         except goals.Unfit as unfit:
             return unfit
 
@@ -206,8 +276,7 @@ class Env:
         if _OPEN.get(self._identity) is self:
             del _OPEN[self._identity]
         try:
-            if wrappers.can_call(self._env, "close"):
-                self._env.close()
+            self._close()
         except Stopped:
             raise
         except SystemExit:  # A habit of pygame programs. The environment is closed, as was asked.
@@ -216,8 +285,10 @@ class Env:
     @waits_for("the environment's reset()")
     def _reset(self, seed: int) -> Tuple[Any, Dict[str, Any]]:
         arguments: Dict[str, Any] = {"seed": seed} if self._reset_takes_seed else {}
-        if self._reset_options:
-            arguments["options"] = copy.deepcopy(self._reset_options)  # An environment may change them.
+        if self._options.reset_options:
+            arguments["options"] = copy.deepcopy(
+                self._options.reset_options
+            )  # An environment may change them.
         try:
             if not self._reset_takes_seed and wrappers.can_call(self._env, "seed"):
                 self._env.seed(seed)
@@ -233,101 +304,101 @@ class Env:
                 return result[0], result[1] or {}
         return result, {}
 
-    def _describe(self, omit: Sequence[str], unscaled: Sequence[str]) -> EnvSpec:
-        env = self._env
-        spec_with = functools.partial(
-            describe, env.observation_space, env.action_space, omit=omit, unscaled=unscaled
-        )
-        spec = spec_with(self._reset(0)[1])
-        if spec.mask or not spec.actions.factors or not self._seeks_mask:
+    def _close(self) -> None:
+        if wrappers.can_call(self._env, "close"):
+            self._env.close()
+
+    def _after(self, action: Any) -> Arrays:
+        """What the first environment shows after a step."""
+        return self.step(action)[0]
+
+    def _goal_task(self) -> Any:
+        return self._env
+
+    def _own_time_limit(self) -> Optional[int]:
+        return wrappers.time_limit_of(self._env)
+
+    def _describe(self) -> EnvSpec:
+        env, info = self._env, self._reset(0)[1]
+        return self._spec_of(env.action_space, info, lambda: (masks.faults(env), masks.reader(env)))
+
+    def _spec_of(
+        self, action_space: Any, info: Info, seek_mask: Callable[[], Tuple[List[str], Any]]
+    ) -> EnvSpec:
+        """`seek_mask` gives what `masks.faults` and `masks.reader` do."""
+        options = self._options
+        spec = describe(self.observation_space, action_space, info, options.omit, options.unscaled)
+        if spec.mask or not spec.actions.factors or ACTION_MASK in options.omit:
             return spec
-        self._refuse(masks.faults(env))
-        self._read_mask = masks.reader(env)
-        return spec_with({masks.METHOD: self._read_mask()}) if self._read_mask else spec
+        faults, read_mask = seek_mask()
+        self._refuse(faults)
+        if read_mask is None:
+            return spec
+        info = {masks.METHOD: read_mask()}
+        return describe(self.observation_space, action_space, info, options.omit, options.unscaled)
 
     def _refuse(self, faults: Sequence[str]) -> None:
-        if faults and self._strict:
+        if faults and self._options.strict:
             raise wrappers.Misread(faults[0])
         self._faults += faults
 
-    def _at_the_end(self, observation: Any, info: Any) -> Tuple[Any, Any]:
-        """The episode's last observation and info, though the environment may have reset itself."""
-        key = next((key for key in LAST_OBSERVATION_KEYS if info.get(key) is not None), None)
-        if key:
-            observation, info = info[key], info.get("final_info", info)
-        if self._read_mask and masks.in_info(info) is None:
-            mask = self._last_mask  # After a reset the method speaks of the next episode.
-            with contextlib.suppress(Exception):  # It may have nothing to say past the last step.
-                mask = mask if key else self._read_mask()
-            info = {**info, ACTION_MASK: self._last_mask if mask is None else mask}
-        return observation, info
+    def _in_todays_form(self, result: Any) -> Tuple[Any, ...]:
+        if not isinstance(result, (tuple, list)) or len(result) not in (4, 5):
+            raise self._tracker.fault(
+                f"step() returned {result!r:.80}, not (observation, reward, terminated, truncated, info).", 1
+            )
+        observation, reward, *ends, info = result
+        if isinstance(info, (bool, np.bool_)):  # Most likely `truncated`, which must not be lost.
+            raise self._tracker.fault(
+                f"step() returned {info} last, where info belongs. Add a dict, if only {{}}.", 1
+            )
+        info = info if isinstance(info, Mapping) else {}
+        if len(ends) == 1:
+            truncated = ends[0] and info.get("TimeLimit.truncated", False)
+            ends = [ends[0] and not truncated, truncated]
+        return (observation, reward, *ends, info)
 
-    def _mask_beside(self, info: Mapping[str, Any], ended: bool) -> Any:
-        """The mask, if it is no part of the observation."""
-        mask = masks.in_info(info)
-        if self._mask is None:
-            if mask is not None and self._seeks_mask and self._strict:
-                raise wrappers.Misread(
-                    "A step's info has an action mask, and reset() gave none. It must come with both, or "
-                    f"from a method {masks.METHOD}(). {masks.TO_DO_WITHOUT}"
-                )
-            return None
-        if self._mask.path:
-            return None
-        if mask is None and self._read_mask:
-            return self._read_mask()
-        return np.ones(self._mask.shape, bool) if mask is None and ended else mask
+    def _checked(self, tracker: EpisodeTracker, observation: Any, info: Info, ended: bool) -> Arrays:
+        """One environment's observation, as a batch of one."""
+        if (
+            self._short_vector
+            and type(observation) is np.ndarray
+            and (not info or masks.KEY_SET.isdisjoint(info))
+        ):
+            # The usual case. On a few numbers, plain Python checks several times faster than NumPy.
+            name, shape, dtype = self._short_vector
+            fits = observation.dtype is dtype and observation.shape == shape
+            if fits and sum(map(abs, observation.tolist())) <= _LARGEST:
+                return {name: observation[None].copy()}
+        try:
+            arrays = self._parts.flatten(observation)
+        except UserError as error:
+            raise tracker.fault(str(error)) from None
+        for name, array in arrays.items():
+            arrays[name] = array[None]
+        if self._keeps_more or not masks.KEY_SET.isdisjoint(info):
+            arrays.update(tracker.beside(info, ended))
+        if self._has_mask and not ended:
+            self._check_mask(tracker, arrays[ACTION_MASK][0], info)
+        if self._options.as_given:
+            arrays[AS_GIVEN] = np.empty(1, object)
+            arrays[AS_GIVEN][0] = observation
+        return arrays
 
-    def _compare_masks(self, used: np.ndarray, info: Mapping[str, Any]) -> None:
-        """Of two masks that differ, one would be ignored."""
-        self._masks_to_compare -= 1
-        method, actions = wrappers.method(self._env, masks.METHOD), self.spec.actions
-        if any(wrappers.is_a(layer, "ActionWrapper") for layer in wrappers.layers(self._env)):
+    def _check_mask(self, tracker: EpisodeTracker, used: np.ndarray, info: Info) -> None:
+        if not self.spec.actions.allows_any(used):
+            raise tracker.fault("action_mask allows no action, though the episode goes on.")
+        if not self._masks_to_compare:
             return
+        self._masks_to_compare -= 1
+        method = None if self.width else masks.method_to_compare(self._env)
         for source, other in (("info", masks.in_info(info)), (f"{masks.METHOD}()", method and method())):
-            flags = np.ravel(actions.flat_mask(other)) != 0
+            flags = np.ravel(self.spec.actions.flat_mask(other)) != 0
             if other is not None and flags.shape == used.shape and (flags != used).any():
                 raise wrappers.Misread(
                     f"The environment gives two action masks that differ: {used * 1}, and {flags * 1} from "
                     f"{source}. Give one that holds all the rules."
                 )
-
-    def _as_info(self, info: Any) -> Any:
-        if isinstance(info, (bool, np.bool_)):  # Most likely `truncated`, which must not be lost.
-            raise self._fault(f"step() returned {info} last, where info belongs. Add a dict, if only {{}}.")
-        return info if isinstance(info, Mapping) else {}
-
-    def _checked(self, observation: Any, info: Dict[str, Any], ended: bool) -> Arrays:
-        if self._vector and type(observation) is np.ndarray and (not info or masks.KEY_SET.isdisjoint(info)):
-            # The usual case. On a few numbers, plain Python checks several times faster than NumPy.
-            name, shape, dtype = self._vector
-            fits = observation.dtype is dtype and observation.shape == shape
-            if fits and sum(map(abs, observation.tolist())) <= _LARGEST:
-                return {name: observation.copy()}
-        mask = self._mask_beside(info, ended)
-        try:
-            arrays = self.spec.flatten(observation, mask)
-        except UserError as error:
-            raise self._fault(str(error)) from None
-        if self._mask is not None and not ended:
-            if not self.spec.actions.allows_any(arrays[ACTION_MASK]):
-                raise self._fault("action_mask allows no action, though the episode goes on.")
-            self._last_mask = arrays[ACTION_MASK]
-            if self._masks_to_compare:
-                self._compare_masks(arrays[ACTION_MASK], info)
-        self._last_info = info
-        if self._kept_info:
-            try:
-                arrays.update(goals.info_columns(self._kept_info, info if self._age else {}))
-            except (TypeError, ValueError) as error:
-                raise self._fault(
-                    f"a part of info that compute_reward() reads changed its form: {error}."
-                ) from None
-        return {**arrays, AS_GIVEN: observation} if self._as_given else arrays
-
-    def _fault(self, cause: str) -> UserError:
-        moment = f"At step {self._age} of an episode" if self._age else "At reset"
-        return UserError(f"{moment}, {cause} Correct the environment or its declared spaces.")
 
 
 def raise_as_failure(error: BaseException, method: str) -> NoReturn:

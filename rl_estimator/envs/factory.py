@@ -13,9 +13,9 @@ from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 from rl_estimator.config.loading import load_config
 from rl_estimator.config.schema import Config, EnvConfig
 from rl_estimator.envs import wrappers
-from rl_estimator.envs.adapter import Env, raise_as_failure
+from rl_estimator.envs.adapter import Env, EnvOptions, raise_as_failure
 from rl_estimator.envs.failures import time_limit
-from rl_estimator.envs.generators import Streams
+from rl_estimator.envs.groups import Streams
 from rl_estimator.envs.registries import import_gym, libraries_with, library_of
 from rl_estimator.envs.vectors import VectorEnv, close_vector
 from rl_estimator.errors import UserError
@@ -42,23 +42,15 @@ def make_env(
         env, limit = _construct(config, env_fn, render)
     except (StopIteration, SystemExit) as error:
         raise_as_failure(error, "constructor")
-    adapt = functools.partial(
-        Env,
-        time_limit=limit,
-        omit=config.omit,
-        unscaled=config.unscaled,
-        info_metrics=config.info_metrics,
-        as_given=as_given,
-        strict=strict,
+    options = EnvOptions(
+        limit, config.reset_options, config.omit, config.unscaled, config.info_metrics, as_given, strict
     )
     too_slow = (
         f"The environment's reset() took longer than env.timeout_seconds={config.timeout_seconds or 0:g}."
     )
     try:
         with time_limit(None if spec else config.timeout_seconds, too_slow):
-            if wrappers.is_vector(env):
-                return VectorEnv(env, adapt, spec, config.reset_options, strict)
-            return adapt(env, spec=spec, reset_options=config.reset_options)
+            return (VectorEnv if wrappers.is_vector(env) else Env)(env, spec, options)
     except BaseException:
         if wrappers.is_vector(env):  # Its processes would keep ours from ending.
             close_vector(env, is_sound=False)

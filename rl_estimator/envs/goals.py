@@ -10,7 +10,11 @@ import numpy as np
 
 from rl_estimator.arrays import Arrays
 from rl_estimator.envs.failures import in_one_line
-from rl_estimator.specs.goals import ACHIEVED, DESIRED, REWARD, TERMINATED, Goals, InfoPart
+from rl_estimator.specs.env_spec import Goals, InfoPart
+
+ACHIEVED_KEY, DESIRED_KEY = "achieved_goal", "desired_goal"
+ACHIEVED, DESIRED = f"observation_{ACHIEVED_KEY}", f"observation_{DESIRED_KEY}"
+REWARD, TERMINATED = "compute_reward", "compute_terminated"
 
 Method = Callable[[Any, Any, Any], Any]
 # Takes REWARD or TERMINATED, and steps as `compute` does. Gives a number for each step, or raises Unfit.

@@ -50,6 +50,14 @@ def reader(env: Any) -> Optional[Callable[[], Any]]:
     return read
 
 
+def method_to_compare(env: Any) -> Optional[Callable[[], Any]]:
+    """Behind a wrapper that changes the actions, the method may rightly differ from another mask."""
+    if any(wrappers.is_a(layer, "ActionWrapper") for layer in wrappers.layers(env)):
+        return None
+    method = wrappers.method(env, METHOD)
+    return None if method is None or _needs_arguments(method) else method
+
+
 def faults(env: Any) -> List[str]:
     """For an environment with no mask in its observation or `info`: why one that it has cannot be used."""
     stack, name = list(wrappers.layers(env)), attribute_of(env)

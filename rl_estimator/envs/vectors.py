@@ -1,21 +1,23 @@
-"""The vector environments of gym and gymnasium, as ordinary episodes with their true last observations."""
+"""The vector environments of gym and gymnasium, as checked batches with true last observations."""
 
 import contextlib
 import copy
 import functools
 import importlib
-from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Sequence, Set
+from itertools import compress
+from typing import Any, Callable, Iterator, List, NamedTuple, Optional, Sequence, Set, Tuple
 
 import numpy as np
 
 from rl_estimator.arrays import Arrays
 from rl_estimator.envs import masks, wrappers
-from rl_estimator.envs.adapter import LAST_OBSERVATION_KEYS, Env, Step, raise_as_failure
+from rl_estimator.envs.adapter import LAST_OBSERVATION_KEYS, Env, EnvOptions, Info, raise_as_failure
+from rl_estimator.envs.batches import Steps, concatenate, replaced, select, with_rows
 from rl_estimator.envs.failures import Failures, in_one_line
 from rl_estimator.envs.groups import EnvGroup
 from rl_estimator.errors import UserError
 from rl_estimator.interrupts import waits_for
-from rl_estimator.specs import EnvSpec
+from rl_estimator.specs import ACTION_MASK, EnvSpec
 
 
 def close_vector(env: Any, is_sound: bool) -> None:
@@ -44,7 +46,7 @@ def _members(env: Any) -> Iterator[List[Any]]:
         sample = inner.env_fns[0]()
     except Exception as error:
         raise UserError(
-            f"One more of the vector's environments is needed to examine them, and failed "
+            "One more of the vector's environments is needed to examine them, and failed "
             f"({in_one_line(error)}). Give a single environment, with env.num_envs and env.workers=true."
         ) from None
     try:
@@ -54,16 +56,16 @@ def _members(env: Any) -> Iterator[List[Any]]:
         sample.close()
 
 
-def _numbers(value: Any) -> np.ndarray:
+def _values(value: Any) -> np.ndarray:
     """A copy of all that a nested observation holds."""
     if isinstance(value, (dict, tuple)):
-        return np.concatenate([*map(_numbers, value.values() if isinstance(value, dict) else value)])
+        return np.concatenate([*map(_values, value.values() if isinstance(value, dict) else value)])
     return np.array(value).ravel()
 
 
 def _is_same(first: np.ndarray, second: np.ndarray) -> bool:
-    are_numbers = {first.dtype.kind, second.dtype.kind} <= set("biuf")
-    return first.shape == second.shape and (np.allclose if are_numbers else np.array_equal)(first, second)
+    are_values = {first.dtype.kind, second.dtype.kind} <= set("biuf")
+    return first.shape == second.shape and (np.allclose if are_values else np.array_equal)(first, second)
 
 
 def _last_observation(infos: Any) -> Any:
@@ -86,7 +88,7 @@ class _Witness:
     def _step(self, step: Any, *arguments: Any, **named: Any) -> Any:
         result = step(*arguments, **named)
         last = _last_observation(result[-1])
-        self._seen = None if last is None else [_numbers(result[0]), _numbers(last)]
+        self._seen = None if last is None else [_values(result[0]), _values(last)]
         return result
 
     def check(self, observations: Any, infos: Any) -> None:
@@ -94,147 +96,186 @@ class _Witness:
             return
         (batch, last), shown = self._seen, _last_observation(infos)
         # A wrapper that scales leaves zeros as they are.
-        is_forgotten = shown is None or (last.any() and _is_same(last, _numbers(shown)))
-        if is_forgotten and not _is_same(batch, _numbers(observations)):
+        is_forgotten = shown is None or (last.any() and _is_same(last, _values(shown)))
+        if is_forgotten and not _is_same(batch, _values(observations)):
             raise wrappers.Misread(wrappers.UNWRAPPED_LAST_OBSERVATION.format(self._name))
 
 
 class Turn(NamedTuple):
-    """What one step of a vector environment gave for one of its environments."""
+    """One step of a whole vector."""
 
-    step: Optional[Step]  # None if the environment spent this turn on its reset.
-    first: Optional[Arrays]  # The first observation of a new episode.
-
-
-class _Slot:
-    """Hands one environment's share of a batch to the adapter, which checks it like any other."""
-
-    result: Any
-    mask_faults: Sequence[str] = ()
-
-    def __init__(self, vector: Any, index: int) -> None:
-        self.observation_space = vector.single_observation_space
-        self.action_space = vector.single_action_space
-        inner = getattr(vector, "unwrapped", vector)
-        if not index:
-            self.unwrapped = inner
-            self.env = getattr(inner, "envs", [None])[0]
-
-    def reset(self, *, seed: Any = None, options: Any = None) -> Any:
-        return self.result
-
-    def step(self, action: Any) -> Any:
-        return self.result
+    steps: Steps  # Without the environments that spent the turn on their reset.
+    observations: Arrays  # What each environment shows now.
+    begun: List[int]  # Those that show the first observation of a new episode.
 
 
 class VectorEnv(Env):
-    """Its `reset` gives a list of observations. Its `step` takes a list of actions, and gives Turns."""
+    """Its `reset` gives a row for each of its environments, and its `step` takes an action for each."""
 
-    def __init__(
-        self,
-        env: Any,
-        adapt: Callable[..., Env],
-        spec: Optional[EnvSpec],
-        options: Dict[str, Any],
-        strict: bool,
-    ) -> None:
-        self._env = env
-        self._strict, self._faults = strict, []
-        self._refuse(wrappers.faults(env))
-        self._is_sound = True
-        self._witness = _Witness(env) if strict and wrappers.unwrapped(env) is not env else None
-        self._limit: Optional[int] = None
-        self._read_masks: Optional[Callable[[], Any]] = None
-        self._masks: Any = None
+    def __init__(self, env: Any, spec: Optional[EnvSpec], options: EnvOptions) -> None:
         self.width = env.num_envs
-        self._options = options
         mode = (getattr(env, "metadata", None) or {}).get("autoreset_mode")
         self._waits_for_reset = getattr(mode, "value", mode) == "Disabled"
-        if options and self.width > 1 and not self._waits_for_reset:
+        if options.reset_options and self.width > 1 and not self._waits_for_reset:
             raise UserError(
                 "A vector environment that resets itself would pass env.reset_options only to the first "
                 "episodes. Apply them in a wrapper inside it, or give a single environment."
             )
         packages = [base.__module__.partition(".")[0] for base in type(env.single_action_space).__mro__]
         self._utils = importlib.import_module(f"{'gym' if 'gym' in packages else 'gymnasium'}.vector.utils")
-        self._slots = [_Slot(env, index) for index in range(self.width)]
-        if spec is None or (spec.mask and not spec.mask.path):
-            self._slots[0].result = self._reset_batch(seed=0)[0]
-            self._examine_members(is_new=spec is None)
-        first = adapt(self._slots[0], spec=spec)
-        self.spec = first.spec
-        if first._seeks_mask and not (self.spec.mask and (self.spec.mask.path or not self._read_masks)):
-            self._refuse(self._slots[0].mask_faults)
-        self._adapters = [first, *(adapt(slot, spec=self.spec) for slot in self._slots[1:])]
+        self._is_sound = True
         self._resetting: Set[int] = set()
+        self._members_time_limit: Optional[int] = None
+        self._read_masks: Optional[Callable[[], Any]] = None
+        self._masks: Any = None  # As read since the last step.
+        super().__init__(env, spec, options)
+        self._witness = _Witness(env) if options.strict and wrappers.unwrapped(env) is not env else None
 
     @property
     def observation_space(self) -> Any:
         return self._env.single_observation_space
 
-    @property
-    def time_limit(self) -> Optional[int]:
-        return min(filter(None, (self._limit, self._adapters[0].time_limit)), default=None)
-
-    def reset(self, seed: int) -> Any:
-        self._resetting = set()
-        return [self._begin(index, *start) for index, start in enumerate(self._reset_batch(seed=seed))]
+    def reset(self, seed: int) -> Arrays:
+        observations, infos = self._reset_batch(seed=seed)
+        if self._has_mask and self._parts.mask is None and masks.in_info(infos[0]) is None:
+            if self._read_masks is None:
+                self._examine_members()
+            for index, tracker in enumerate(self._trackers if self._read_masks else ()):
+                tracker.read_mask = functools.partial(self._mask_of, index)
+        for index in range(self.width):
+            self._begin(index)
+        return self._checked_batch(observations, infos, [False] * self.width)
 
     @waits_for("the environment's step()")
-    def step(self, action: Any) -> Any:
-        space = self._env.single_action_space
-        batch = self._utils.concatenate(space, action, self._utils.create_empty_array(space, self.width))
-        observations, rewards, terminated, truncated, infos = self._ask("step", batch)
+    def step(self, actions: Any) -> Turn:  # type: ignore[override]
+        observations, rewards, terminated, truncated, given = self._ask("step", self._batch_to_env(actions))
         if self._witness:
-            self._witness.check(observations, infos)
-        turns = [
-            self._turn(index, observation, info, rewards[index], terminated[index], truncated[index])
-            for index, (observation, info) in enumerate(self._shares(observations, infos))
-        ]
+            self._witness.check(observations, given)
+        infos, ended = self._shares(given), [False] * self.width
+        stepped, outcomes, lasts, begun = [], [], {}, []
+        for index, tracker in enumerate(self._trackers):
+            if index in self._resetting:
+                begun.append(self._begin(index))
+                continue
+            last, info, *outcome = tracker.advance(
+                rewards[index], terminated[index], truncated[index], infos[index]
+            )
+            stepped.append(index)
+            outcomes.append(outcome)
+            if last is not None:
+                lasts[index] = self._checked(tracker, last, info, ended=True)
+                begun.append(self._begin(index))
+                continue
+            infos[index], ended[index] = info, outcome[1] or outcome[2]
+            if ended[index] and (terminated[index] or truncated[index]):
+                self._resetting.add(index)
+        shown = seen = self._checked_batch(observations, infos, ended)
+        for index, last in lasts.items():
+            seen = with_rows(seen, slice(index, index + 1), last)
         if self._waits_for_reset and self._resetting:
-            starts = self._reset_batch(mask=np.isin(np.arange(self.width), list(self._resetting)))
-            for index in sorted(self._resetting):
-                turns[index] = Turn(turns[index].step, self._begin(index, *starts[index]))
-        return turns
-
-    def examine_goals(self, observations: Arrays) -> Any:
-        return self._adapters[0].examine_goals(observations)
-
-    def compute(self, name: str, steps: Arrays, is_playing: bool) -> Any:
-        return self._adapters[0].compute(name, steps, is_playing)
+            waiting = sorted(self._resetting)
+            shown, begun = with_rows(shown, waiting, self._reset_only(waiting)), begun + waiting
+        seen = seen if len(stepped) == self.width else select(seen, stepped)
+        return Turn(Steps(stepped, seen, *zip(*outcomes)), shown, begun)
 
     def render(self) -> Any:
         frames = self._env.call("render") if hasattr(self._env, "call") else self._env.render()
         return None if frames is None else frames[0]
 
-    def close(self) -> None:
-        for adapter in self._adapters:
-            adapter.close()
+    def _close(self) -> None:
         close_vector(self._env, self._is_sound)
 
-    def _examine_members(self, is_new: bool) -> None:
-        env, has_mask = self._env, masks.in_info(self._slots[0].result[1]) is not None
-        if has_mask and not is_new:
-            return
-        with _members(env) as members:
+    def _after(self, action: Any) -> Arrays:
+        return select(self.step([action] * self.width).steps.observations, [0])
+
+    def _goal_task(self) -> Any:
+        inner = wrappers.unwrapped(self._env)
+        return getattr(inner, "envs", [inner])[0]
+
+    def _own_time_limit(self) -> Optional[int]:
+        return self._members_time_limit
+
+    def _describe(self) -> EnvSpec:
+        info = self._reset_batch(seed=0)[1][0]
+        faults = self._examine_members()
+        read_mask = self._read_masks and functools.partial(self._mask_of, 0)
+        return self._spec_of(self._env.single_action_space, info, lambda: (faults, read_mask))
+
+    def _examine_members(self) -> List[str]:
+        """Gives their `masks.faults`."""
+        inner = wrappers.unwrapped(self._env)
+        with _members(self._env) as members:
             self._refuse([fault for member in members for fault in wrappers.faults(member)])
-            limits = [*map(wrappers.time_limit_of, members)] or [
-                getattr(wrappers.unwrapped(env), "max_episode_steps", None)
-            ]
-            self._limit = max(filter(None, limits)) if all(limits) else None
-            name = masks.attribute_of(members[0]) if members else None
-            self._slots[0].mask_faults = masks.faults(members[0]) if members else []
-        self._read_masks = masks.reader(env) or (
-            functools.partial(env.unwrapped.call, name) if name else None
-        )
-        if self._read_masks and not has_mask:
-            for index, slot in enumerate(self._slots):
-                setattr(slot, masks.METHOD, functools.partial(self._mask_of, index))
+            limits = [*map(wrappers.time_limit_of, members)] or [getattr(inner, "max_episode_steps", None)]
+            self._members_time_limit = max(filter(None, limits)) if all(limits) else None
+            self._read_masks = masks.reader(self._env)
+            if self._read_masks or not members:
+                return []
+            name = masks.attribute_of(members[0])
+            self._read_masks = functools.partial(inner.call, name) if name else None
+            return masks.faults(members[0])
 
     def _mask_of(self, index: int) -> Any:
         if self._masks is None and self._read_masks:
             self._masks = self._read_masks()
         return self._masks[index]
+
+    def _begin(self, index: int) -> int:
+        self._resetting.discard(index)
+        self._trackers[index].begin()
+        return index
+
+    def _batch_to_env(self, actions: Any) -> Any:
+        if not self._options.as_given:
+            return self.spec.actions.batch_to_env(np.asarray(actions))
+        space = self._env.single_action_space
+        return self._utils.concatenate(space, actions, self._utils.create_empty_array(space, self.width))
+
+    def _checked_batch(self, observations: Any, infos: Sequence[Info], ended: Sequence[bool]) -> Arrays:
+        arrays = self._flattened(observations)
+        if arrays and not self._keeps_more and all(map(masks.KEY_SET.isdisjoint, infos)):
+            return arrays
+        each = list(zip(self._trackers, infos, ended))
+        if not arrays:  # One by one, a harmless difference is taken and a fault is named with its step.
+            rows = zip(self._rows(observations), each)
+            return concatenate([self._checked(tracker, row, info, end) for row, (tracker, info, end) in rows])
+        arrays.update(concatenate([tracker.beside(info, end) for tracker, info, end in each]))
+        for mask, (tracker, info, end) in zip(arrays.get(ACTION_MASK, ()), each):
+            if not end:
+                self._check_mask(tracker, mask, info)
+        return arrays
+
+    def _flattened(self, observations: Any) -> Optional[Arrays]:
+        """None unless the whole batch is just as its space says."""
+        if self._short_vector and type(observations) is np.ndarray:
+            name, shape, dtype = self._short_vector
+            fits = observations.dtype is dtype and observations.shape[1:] == shape
+            if fits and np.vdot(observations, observations) < 1e30:  # So all is finite.
+                return {name: observations.copy()}
+        with contextlib.suppress(UserError):
+            return None if self._options.as_given else self._parts.flatten(observations, batched=True)
+        return None
+
+    def _reset_only(self, indices: List[int]) -> Arrays:
+        observations, infos = self._reset_batch(mask=np.isin(np.arange(self.width), indices))
+        rows = self._rows(observations)
+        return concatenate(
+            [
+                self._checked(self._trackers[self._begin(index)], rows[index], infos[index], False)
+                for index in indices
+            ]
+        )
+
+    @waits_for("the environment's reset()")
+    def _reset_batch(
+        self, seed: Optional[int] = None, mask: Optional[np.ndarray] = None
+    ) -> Tuple[Any, List[Info]]:
+        options = {
+            **copy.deepcopy(self._options.reset_options),
+            **({} if mask is None else {"reset_mask": mask}),
+        }
+        observations, infos = self._ask("reset", seed=seed, options=options or None)
+        return observations, self._shares(infos)
 
     def _ask(self, method: str, *arguments: Any, **named: Any) -> Any:
         self._is_sound, self._masks = False, None
@@ -245,58 +286,40 @@ class VectorEnv(Env):
         self._is_sound = True
         return result
 
-    def _turn(self, index: int, observation: Any, info: Dict[str, Any], reward: Any, *ends: Any) -> Turn:
-        if index in self._resetting:
-            return Turn(None, self._begin(index, observation, info))
-        self._slots[index].result = (observation, reward, *ends, info)
-        step = self._adapters[index].step(None)  # It finds the last observation, if `info` has one.
-        if not any(ends):
-            return Turn(step, None)
-        if any(key in info for key in LAST_OBSERVATION_KEYS):
-            return Turn(step, self._begin(index, observation, info))
-        self._resetting.add(index)
-        return Turn(step, None)
+    def _rows(self, observations: Any) -> List[Any]:
+        return list(self._utils.iterate(self._env.observation_space, observations))
 
-    def _begin(self, index: int, observation: Any, info: Dict[str, Any]) -> Arrays:
-        self._resetting.discard(index)
-        self._slots[index].result = (observation, info)
-        return self._adapters[index].reset(0)
-
-    @waits_for("the environment's reset()")
-    def _reset_batch(self, seed: Optional[int] = None, mask: Optional[np.ndarray] = None) -> List[Any]:
-        options = {**copy.deepcopy(self._options), **({} if mask is None else {"reset_mask": mask})}
-        return self._shares(*self._ask("reset", seed=seed, options=options or None))
-
-    def _shares(self, observations: Any, infos: Any) -> List[Any]:
-        each = self._utils.iterate(self._env.observation_space, observations)
-        return [(observation, _share(infos, index)) for index, observation in enumerate(each)]
+    def _shares(self, infos: Any) -> List[Info]:
+        return [_share(infos, index) or {} for index in range(self.width)] if infos else [{}] * self.width
 
 
 def _share(infos: Any, index: int) -> Any:
     """One environment's `info`. Beside each key, `_key` says which environments gave it."""
     if not isinstance(infos, dict):
         return infos[index] if isinstance(infos, (list, tuple)) or np.ndim(infos) else infos
-    return {
-        key: _share(value, index)
-        for key, value in infos.items()
-        if not str(key).startswith("_") and (f"_{key}" not in infos or infos[f"_{key}"][index])
-    }
+    share = {}
+    for key, value in infos.items():
+        given = infos.get(f"_{key}")
+        if (given is None or given[index]) and not str(key).startswith("_"):
+            share[key] = _share(value, index)
+    return share
 
 
 class VectorGroup(EnvGroup):
     """All of a vector's environments step at once, and one cannot be reset while others play.
 
     So `reset` gives None until that environment has begun an episode by itself. Those that nobody plays
-    take `idle_action`, and what they give is dropped.
+    take random actions, and what they give is dropped.
     """
 
     in_lockstep = True
 
-    def __init__(self, holder: EnvGroup, idle_action: Callable[[Arrays, np.random.Generator], Any]) -> None:
+    def __init__(self, holder: EnvGroup, spec: EnvSpec, as_given: bool = False) -> None:
         """`holder` is a group of one, whose environment is the VectorEnv."""
         self.count = holder.width
         self._holder = holder
-        self._idle_action = idle_action
+        self._actions = spec.actions
+        self._as_given = as_given
         self._played: Set[int] = set()
         self._new: Set[int] = set()
 
@@ -319,33 +342,33 @@ class VectorGroup(EnvGroup):
         self.leave(index)
         if not self._played:
             firsts: Any = self._holder.reset(0, seed)
-            self._seen, self._new = firsts, set(range(self.count) if firsts else ())
+            self._shown, self._new = firsts, set(range(self.count) if firsts else ())
+            self._masks = (firsts or {}).get(ACTION_MASK)
             self._random = np.random.default_rng(seed)
         if index not in self._new:
             return None
         self._new.remove(index)
         self._played.add(index)
-        return self._seen[index]
+        return select(self._shown, slice(index, index + 1))
 
-    def step(self, indices: Sequence[int], actions: Sequence[Any]) -> List[Optional[Step]]:
-        given = dict(zip(indices, actions))
-        batch = [
-            given[index] if index in given else self._idle_action(seen, self._random)
-            for index, seen in enumerate(self._seen)
-        ]
-        turns: Any = self._holder.step([0], [batch])[0]
+    def step(self, indices: Sequence[int], actions: Any) -> Steps:
+        if list(indices) != list(range(self.count)):
+            given = dict(zip(indices, actions))
+            actions = [
+                given[index] if index in given else self._idle_action(index) for index in range(self.count)
+            ]
+        turn = self._holder.step_one(0, actions)
         self._played, self._new = set(), set()
-        if turns is None:
-            return [None] * len(indices)
-        for index, (step, first) in enumerate(turns):
-            if first is not None:
-                self._seen[index] = first
-                self._new.add(index)
-            elif not (step.terminated or step.truncated):  # A last observation's mask may allow nothing.
-                self._seen[index] = step.observation
-                if index in given:
-                    self._played.add(index)
-        return [turns[index].step for index in indices]
+        if turn is None:
+            return Steps()
+        steps, self._shown, begun = turn
+        self._new = set(begun)
+        ended = {*compress(steps.envs, steps.terminated), *compress(steps.envs, steps.truncated)}
+        self._played = set(indices) - ended - self._new
+        if self._masks is not None:  # A last observation's mask may allow nothing.
+            stale = list(ended - self._new)
+            self._masks = replaced(self._shown[ACTION_MASK], stale, self._masks[stale])
+        return steps if steps.envs == indices else steps.only(indices)
 
     def leave(self, index: int) -> None:
         self._played.discard(index)
@@ -359,3 +382,7 @@ class VectorGroup(EnvGroup):
     def close(self) -> None:
         self._played, self._new = set(), set()
         self._holder.close()
+
+    def _idle_action(self, index: int) -> Any:
+        action = self._actions.random(self._random, None if self._masks is None else self._masks[index])
+        return self._actions.to_env(action) if self._as_given else action

@@ -18,10 +18,10 @@ from typing import Any, Callable, List, Optional, Sequence, Tuple
 
 from rl_estimator import processes
 from rl_estimator.arrays import Arrays
-from rl_estimator.envs.adapter import Env, Step
+from rl_estimator.envs.adapter import Env
+from rl_estimator.envs.batches import Step
 from rl_estimator.envs.failures import SimulatorFailed
-from rl_estimator.envs.generators import Streams
-from rl_estimator.envs.groups import EnvGroup
+from rl_estimator.envs.groups import EnvGroup, Streams
 from rl_estimator.envs.wrappers import Misread
 from rl_estimator.errors import UserError
 from rl_estimator.interrupts import waits_for
@@ -79,7 +79,11 @@ class WorkerGroup(EnvGroup):
         self._send(index, "reset", seed)
         return self._answer(index, "reset", time.monotonic())
 
-    def step(self, indices: Sequence[int], actions: Sequence[Any]) -> List[Optional[Step]]:
+    def step_one(self, index: int, action: Any) -> Any:
+        self._send(index, "step", action)
+        return self._answer(index, "step", time.monotonic())
+
+    def _step_each(self, indices: Sequence[int], actions: Any) -> List[Optional[Step]]:
         for index, action in zip(indices, actions):
             self._send(index, "step", action)
         asked = time.monotonic()

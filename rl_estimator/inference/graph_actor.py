@@ -123,7 +123,7 @@ class GraphActor:
         self._perturbers: Dict[int, Any] = {}
         self.greedy = self._decider("greedy")
 
-    def sample(self, observations: List[Arrays], states: List[np.ndarray], seed: int) -> Decisions:
+    def sample(self, observations: Arrays, states: np.ndarray, seed: int) -> Decisions:
         return self._decider("sample", seeded=True)(observations, states, np.array(seed, np.int64))
 
     def perturb(self, env: int, seed: int) -> None:
@@ -132,13 +132,11 @@ class GraphActor:
             self._perturbers[env] = fast_callable(self._session, feeds, fetches)
         self._perturbers[env]([np.array(seed, np.int64)])
 
-    def perturbed(self, env: int, observation: Arrays, state: np.ndarray) -> Decisions:
-        return self._decider(f"perturbed_{env}")([observation], [state])
+    def perturbed(self, env: int, observations: Arrays, states: np.ndarray) -> Decisions:
+        return self._decider(f"perturbed_{env}")(observations, states)
 
-    def value(self, observation: Arrays, state: np.ndarray) -> Optional[float]:
-        if "value" not in self._tensors:
-            return None
-        return float(self._decider("value")([observation], [state])[0][0])
+    def value(self, observations: Arrays, states: np.ndarray) -> Optional[np.ndarray]:
+        return self._decider("value")(observations, states)[0] if "value" in self._tensors else None
 
     def get_weights(self) -> List[np.ndarray]:
         """All that another process needs to act as this one does."""
@@ -165,17 +163,12 @@ class GraphActor:
         run, run_one_row = self._callables(feeds, fetches)
         is_continuous = fetches[0].dtype.is_floating and name != "value"
 
-        def decide(observations: List[Arrays], states: List[np.ndarray], *seed: np.ndarray) -> Decisions:
-            arrays, is_one_row = [], len(observations) == 1
-            for key in names:
-                if is_one_row:
-                    arrays.append(observations[0][key][None])
-                else:
-                    arrays.append(np.array([observation[key] for observation in observations]))
+        def decide(observations: Arrays, states: np.ndarray, *seed: np.ndarray) -> Decisions:
+            arrays = [*map(observations.__getitem__, names)]
             if has_state:
-                arrays.append(np.array(states))
+                arrays.append(states)
             arrays += seed
-            outputs = run_one_row(arrays) if is_one_row else run(arrays)
+            outputs = run_one_row(arrays) if len(arrays[0]) == 1 else run(arrays)
             if is_continuous and math.isnan(sum(map(sum, outputs[0].tolist()))):
                 raise UserError(
                     "The policy's action is NaN. Training has diverged. "
@@ -218,3 +211,28 @@ class CollectingActor(GraphActor):
             return run, run
         self._runners.append(runner)
         return run, runner.run
+
+
+class Snapshot:
+    """A copy of the acting weights in a session of its own, which holds still while the live ones learn."""
+
+    def __init__(self, live: Any, session_config: Any, weights: Optional[List[np.ndarray]]) -> None:
+        """It starts with `weights`, or else with those of the `live` session."""
+        self._session = tf.Session(graph=live.graph, config=session_config)
+        self.actor = CollectingActor(self._session)
+        variables = self.actor.variables()
+        setters = [variable.initializer for variable in variables]
+        self._read = fast_callable(live, [], [live.graph.as_graph_element(each) for each in variables])
+        self._write = fast_callable(self._session, [setter.inputs[1] for setter in setters], setters)
+        self._hold(weights or self._read([]))
+
+    def take(self) -> None:
+        self._hold(self._read([]))
+
+    def close(self) -> None:
+        self._session.close()
+
+    def _hold(self, weights: List[np.ndarray]) -> None:
+        self.weights = [np.asarray(weight) for weight in weights]
+        self._write(self.weights)
+        self.actor.forget_weights()

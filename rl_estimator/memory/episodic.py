@@ -11,7 +11,7 @@ from rl_estimator.agent.network import core_state_size
 from rl_estimator.arrays import Arrays
 from rl_estimator.config.schema import Config
 from rl_estimator.config.situation import normalized_inputs
-from rl_estimator.envs.goals import RewardFunction
+from rl_estimator.envs.goals import ACHIEVED, DESIRED, RewardFunction
 from rl_estimator.errors import UserError
 from rl_estimator.memory.base import PRIORITY, Contents, Memory
 from rl_estimator.memory.checks import checked_index, checked_rows
@@ -21,7 +21,6 @@ from rl_estimator.replay.hindsight import Hindsight
 from rl_estimator.replay.samplers import PrioritizedSampler, make_sampler
 from rl_estimator.replay.windows import clipped_rewards, make_windows
 from rl_estimator.specs import EnvSpec
-from rl_estimator.specs.goals import ACHIEVED, DESIRED
 from rl_estimator.storage.table import Field
 
 FRESH = "fresh_"  # Prefixes what was collected since the round before.

@@ -3,31 +3,73 @@
 docs/guides/goals.md explains the rules.
 """
 
+import dataclasses
 import logging
-from typing import Any, Dict, NamedTuple, Optional, Tuple
+import re
+from typing import Any, Callable, Dict, NamedTuple, Optional, Tuple
 
 import numpy as np
 
+from rl_estimator.arrays import Arrays
 from rl_estimator.config.schema import Config
-from rl_estimator.envs.goals import RewardFunction, Unfit
-from rl_estimator.errors import UserError
-from rl_estimator.replay.goal_checks import (
-    GoalSteps,
-    require_goal_apart,
-    require_info_apart,
-    require_real_rewards,
+from rl_estimator.envs.adapter import Env
+from rl_estimator.envs.goals import (
+    ACHIEVED,
+    ACHIEVED_KEY,
+    DESIRED,
+    DESIRED_KEY,
+    REWARD,
+    TERMINATED,
+    RewardFunction,
+    Unfit,
 )
+from rl_estimator.errors import UserError
 from rl_estimator.replay.store import Store
-from rl_estimator.specs import EnvSpec
-from rl_estimator.specs.goals import ACHIEVED, DESIRED, REWARD, TERMINATED
+from rl_estimator.specs.env_spec import EnvSpec, Goals
 
 _RELABELLED_SHARE = 0.8  # The paper's four new goals for each real one.
 _MOST_STEPS_CHECKED = 5000
+_TOLERANCE = 1e-4
+_MOST_NUMBERS_SEARCHED = 1024
+_FEWEST_GOALS = 3  # Among fewer, a part that is constant in each episode matches by chance.
+_MOST_GOAL_NUMBERS = 16  # Of a larger goal, only distances are compared.
+_OTHER_GOALS = 100
+_OF_THE_GOAL = re.compile(
+    r"(is_?)?(success|solved)|(goal_(reached|achieved))|((reached|at)_goal)", re.IGNORECASE
+)
 
 logger = logging.getLogger(__name__)
 
 
-def give_up(config: Config, unfit: Unfit) -> None:
+def with_hindsight(env: Env, resolve: Callable[[EnvSpec], Config]) -> EnvSpec:
+    """The spaces of a trial instance, with `goals` if a new run is to relabel them. Warm-up may object."""
+    config, parts = resolve(env.spec), getattr(env.observation_space, "spaces", None)
+    has_keys = hasattr(parts, "keys") and {ACHIEVED_KEY, DESIRED_KEY} <= set(parts.keys())  # type: ignore[union-attr]
+    is_offered = config.replay.hindsight == "auto" and config.defaults_version > 1 and has_keys
+    if not (is_offered or config.replay.hindsight == "true"):
+        return env.spec
+    try:
+        if not has_keys:
+            raise Unfit(f"the observation is no Dict with {ACHIEVED_KEY} and {DESIRED_KEY}")
+        return dataclasses.replace(env.spec, goals=_goals(env, config))
+    except Unfit as unfit:
+        _give_up(config, unfit)
+        return env.spec
+
+
+def _goals(env: Env, config: Config) -> Goals:
+    if config.on_policy:
+        raise Unfit(f"{config.agent.algo} has no replay to relabel, as dqn and sac have")
+    forms = [(f.shape, f.sizes, f.start) for f in env.spec.inputs if f.name in (ACHIEVED, DESIRED)]
+    if len(forms) != 2 or forms[0] != forms[1]:
+        raise Unfit(f"{ACHIEVED_KEY} and {DESIRED_KEY} are not two arrays of one space, or one is omitted")
+    goals = env.examine_goals()
+    if goals.info and config.replay.prefill:
+        raise Unfit("compute_reward() reads info, which the files of replay.prefill do not hold")
+    return goals
+
+
+def _give_up(config: Config, unfit: Unfit) -> None:
     if config.replay.hindsight == "true":
         raise UserError(f"replay.hindsight=true cannot hold, since {unfit}. Mend that, or leave it out.")
     logger.warning(
@@ -90,7 +132,7 @@ class Hindsight:
         except Unfit as unfit:
             if self.is_on:
                 raise _stopped_by(unfit) from None
-            give_up(self._config, unfit)
+            _give_up(self._config, unfit)
             self.is_on = False
 
     def draw(self, streams: np.ndarray, rows: np.ndarray, first_steps: np.ndarray) -> NewGoals:
@@ -99,7 +141,7 @@ class Hindsight:
         `first_steps`, [batch, 1], are the rows that the items first learn from.
         """
         store = self._store
-        chances, places = self._random.random((2, len(rows)))
+        draws, places = self._random.random((2, len(rows)))
         ages = store.columns["age"].take(store.slots(streams, rows))
         last = self._last_rows(streams, rows, ages)
         earliest = {
@@ -110,7 +152,7 @@ class Hindsight:
         earliest = np.minimum(earliest, last)
         chosen = earliest + (places[:, None] * (last - earliest + 1)).astype(np.int64)
         goals = store.columns[ACHIEVED].take(store.slots(streams, chosen), axis=0)
-        return NewGoals(chances < _RELABELLED_SHARE, goals.astype(store.columns[DESIRED].dtype))
+        return NewGoals(draws < _RELABELLED_SHARE, goals.astype(store.columns[DESIRED].dtype))
 
     def outcomes(self, slots: np.ndarray, goals: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
         """The reward of the step that ends in each slot, and whether it terminates, under these goals."""
@@ -192,18 +234,18 @@ class Hindsight:
         # Where the goal has just moved, the step may have been paid for either.
         is_steady = (goals == columns[DESIRED][before]).reshape(len(slots), -1).all(axis=1)
         is_checked = is_steady & ~self._failures(slots)[0]
-        require_real_rewards(computed[is_checked], columns["reward"][slots][is_checked])
+        _require_real_rewards(computed[is_checked], columns["reward"][slots][is_checked])
         if (self._ask(REWARD, slots, achieved.astype(goals.dtype)) == computed).all():
             raise Unfit(f"{REWARD}() gives the same for a goal that is reached as for the real one")
         others = [field.name for field in self._spec.observations if field.name not in (ACHIEVED, DESIRED)]
-        require_goal_apart({name: columns[name][slots] for name in others}, self._goal_steps())
+        _require_goal_apart({name: columns[name][slots] for name in others}, self._goal_steps())
         self._check_info(is_random=not self._config.train.warm_start_from)
 
     def _check_info(self, is_random: bool) -> None:
         assert self._spec.goals
         slots, _ = self._checked_slots()
         info = {part.key: self._store.columns[part.column][slots] for part in self._spec.goals.info}
-        require_info_apart(info, self._goal_steps(), is_random)
+        _require_info_apart(info, self._goal_steps(), is_random)
         self._is_info_checked = True
 
     def _checked_slots(self) -> Tuple[np.ndarray, np.ndarray]:
@@ -212,10 +254,10 @@ class Hindsight:
         streams, rows = (x[-_MOST_STEPS_CHECKED:] for x in store.steps_since(store.oldest))
         return store.slots(streams, rows), store.slots(streams, rows - 1)
 
-    def _goal_steps(self) -> GoalSteps:
+    def _goal_steps(self) -> "_GoalSteps":
         columns, (slots, before) = self._store.columns, self._checked_slots()
         episodes = np.cumsum(np.diff(columns["age"][slots], prepend=0) != 1)
-        return GoalSteps(
+        return _GoalSteps(
             columns[ACHIEVED][before], columns[ACHIEVED][slots], columns[DESIRED][slots], episodes
         )
 
@@ -224,3 +266,111 @@ def _stopped_by(unfit: Unfit) -> UserError:
     return UserError(
         f"Hindsight replay stopped, since {unfit}. Mend that, or resume with replay.hindsight=false."
     )
+
+
+class _GoalSteps:
+    """Finds what in some steps follows from their goals, beyond what follows from the places reached."""
+
+    def __init__(
+        self, before: np.ndarray, achieved: np.ndarray, desired: np.ndarray, episodes: np.ndarray
+    ) -> None:
+        self._before, self.achieved, self.desired = map(_as_rows, (before, achieved, desired))
+        self._episodes = episodes
+        places = [self.achieved] if 4 * self.achieved.shape[1] < len(episodes) else []
+        vectors, sizes, _ = np.linalg.svd(
+            np.hstack([np.ones((len(episodes), 1)), *places]), full_matrices=False
+        )
+        self._places = vectors[:, sizes > 1e-9 * sizes[0]]
+
+    def explain(self, values: np.ndarray, most_left: float) -> bool:
+        """Whether the goals leave of some column at most that share of what any other goals leave."""
+        values = _as_rows(values)
+        if self._is_a_distance(values):
+            return True
+        shares = 1 - (values == np.median(values, axis=0)).mean(axis=0)
+        rarest = shares[shares > 0].min(initial=1)
+        values = self._beyond_places(values)
+        left = self._unexplained(values, self.desired, rarest)
+        random, points = np.random.default_rng(0), np.vstack([self.achieved, self.desired])
+        is_explained = left < most_left
+        for _ in range(_OTHER_GOALS):
+            if not is_explained.any():
+                return False
+            others = points[random.integers(len(points), size=self._episodes[-1] + 1)][self._episodes]
+            values, left = values[:, is_explained], left[is_explained]
+            is_explained = left < most_left * self._unexplained(values, others, rarest)
+        return bool(is_explained.any())
+
+    def _is_a_distance(self, values: np.ndarray) -> bool:
+        """It shows so even where the goal never moves."""
+        distance = np.linalg.norm(self.desired - self.achieved, axis=1)[:, None]
+        is_varied = len(np.unique(distance)) > _FEWEST_GOALS
+        return is_varied and bool(
+            (np.abs(values - distance) <= _TOLERANCE * distance.max()).all(axis=0).any()
+        )
+
+    def _unexplained(self, values: np.ndarray, goals: np.ndarray, rarest: float) -> np.ndarray:
+        """For each column, the share of its variance that the best single measure of the goal leaves."""
+        way, measures = goals - self.achieved, []
+        for order in (1, 2, np.inf):
+            now, before = (np.linalg.norm(x, order, axis=1) for x in (way, goals - self._before))
+            measures += [now, now**2, np.log1p(now), before - now, np.sign(before - now)]
+            measures.append(now <= np.quantile(now, rarest))  # A flag that is raised near the goal.
+        if way.shape[1] <= _MOST_GOAL_NUMBERS:
+            measures += [
+                goals,
+                np.abs(way),
+                np.sign(way),
+                way / (np.linalg.norm(way, axis=1)[:, None] + 1e-12),
+            ]
+            measures += [np.arctan2(way[:, 1], way[:, 0])] if way.shape[1] > 1 else []
+        correlations = values.T @ self._beyond_places(np.column_stack(measures))
+        return np.maximum(1 - np.square(correlations).max(axis=1), 1e-9)
+
+    def _beyond_places(self, columns: np.ndarray) -> np.ndarray:
+        """What the places leave of each column, at length 1, or zeros if that is only rounding."""
+        rest = columns - self._places @ (self._places.T @ columns)
+        lengths = np.linalg.norm(rest, axis=0)
+        return rest / np.where(lengths > 1e-5 * np.linalg.norm(columns, axis=0), lengths, np.inf)
+
+
+def _as_rows(array: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(array.reshape(len(array), -1).astype(np.float64))
+
+
+def _require_real_rewards(computed: np.ndarray, real: np.ndarray) -> None:
+    allowed = _TOLERANCE * (np.abs(real) + np.abs(real).sum() / max(len(real), 1))
+    (wrong,) = (np.abs(computed - real) > allowed).nonzero()
+    if len(wrong):
+        raise Unfit(
+            f"{REWARD}() does not give what step() paid, in {len(wrong):,} of {len(real):,} steps: "
+            f"{computed[wrong[0]]:g} for {real[wrong[0]]:g}, for one (does a wrapper change the rewards, or "
+            "does the method read the environment's present state?)"
+        )
+
+
+def _require_info_apart(info: Arrays, steps: _GoalSteps, is_random: bool) -> None:
+    """What the reward reads in `info` keeps the old goal. A policy's steps lean to the goal in any case."""
+    for key, values in info.items():
+        if _OF_THE_GOAL.fullmatch(key) or steps.explain(values, 0.8 if is_random else 0.1):
+            raise Unfit(
+                f"{REWARD}() reads info[{key!r}], which follows from the real goal and would not change with "
+                "it (compute it from the method's two goals)"
+            )
+
+
+def _require_goal_apart(others: Arrays, steps: _GoalSteps) -> None:
+    """No other part may repeat the goal or the way to it, since that part would keep the old goal."""
+    achieved, desired = steps.achieved, steps.desired
+    if desired.shape[1] > _MOST_NUMBERS_SEARCHED or len(np.unique(desired, axis=0)) < _FEWEST_GOALS:
+        return
+    is_telling = np.ptp(desired, axis=0) > 0
+    is_telling &= (desired != achieved).any(axis=0)
+    signs = np.hstack([x[:, is_telling] for x in (desired, desired - achieved, achieved - desired)])
+    for name, part in others.items():
+        part = part.reshape(len(part), -1)
+        if part.shape[1] > _MOST_NUMBERS_SEARCHED:
+            continue
+        gaps = (np.abs(part - sign[:, None]).max(axis=0) / np.abs(sign).max() for sign in signs.T)
+        if any((gap <= _TOLERANCE).any() for gap in gaps) or steps.explain(part, 0.01):
+            raise Unfit(f"{name} repeats {DESIRED_KEY} or the way to it, and would keep the old goal")

@@ -10,10 +10,10 @@ import numpy as np
 
 from rl_estimator.arrays import Arrays
 from rl_estimator.config.schema import AgentConfig, Config
+from rl_estimator.envs.goals import DESIRED
 from rl_estimator.replay.hindsight import Hindsight, NewGoals
 from rl_estimator.replay.store import Store
 from rl_estimator.specs import EnvSpec
-from rl_estimator.specs.goals import DESIRED
 from rl_estimator.storage.table import Field
 
 

@@ -7,20 +7,23 @@ from typing import Any, Iterator, List, NamedTuple, Optional
 
 import numpy as np
 
-from rl_estimator.acting.probing import Instances, probe, random_play
+from rl_estimator import randomness
 from rl_estimator.acting.rollouts import confidence_interval
-from rl_estimator.acting.simulators import Simulators
+from rl_estimator.acting.simulators import Instances, Simulators, probe, random_play
+from rl_estimator.arrays import Arrays
 from rl_estimator.config.resolving import resolve
 from rl_estimator.config.schema import Config
 from rl_estimator.config.situation import normalized_inputs
 from rl_estimator.envs.factory import fitted_to, on_trial
 from rl_estimator.envs.failures import Failures
 from rl_estimator.envs.groups import EnvGroup
-from rl_estimator.reporting.random_sample import RandomSample
 from rl_estimator.specs import EnvSpec, Input
 from rl_estimator.specs.inputs import dotted
 from rl_estimator.wording import number
 
+_MOST_SECONDS = 2
+_MOST_STEPS = 20_000
+_FEWEST_STEPS = 10
 _MOST_STEPS_COMPARED = 200
 _SLOW_STEPS_A_SECOND = 1000
 _RARE_REWARDS = 0.01
@@ -30,6 +33,45 @@ class Remark(NamedTuple):
     topic: str
     text: str
     remedy: str = ""  # With one, the remark is a warning.
+
+
+class RandomSample:
+    """A few seconds of random actions on the group's first environment, and what they showed."""
+
+    def __init__(self, group: EnvGroup, spec: EnvSpec, seed: int) -> None:
+        self.rewards: List[float] = []
+        self.returns: List[float] = []
+        self.lengths: List[int] = []
+        self.terminated = 0
+        self.lowest: Arrays = {}
+        self.highest: Arrays = {}
+        random = randomness.generator(seed, "check")
+        observation: Optional[Arrays] = None
+        began, seconds, deadline = 0, 0.0, time.perf_counter() + _MOST_SECONDS
+        while len(self.rewards) < (_MOST_STEPS if time.perf_counter() < deadline else _FEWEST_STEPS):
+            if observation is None:
+                began, started = len(self.rewards), time.perf_counter()
+                observation = group.reset(0, int(random.integers(2**31)))
+                seconds += time.perf_counter() - started
+                self._see(observation)
+                continue
+            actions, started = spec.random_actions(random, observation), time.perf_counter()
+            steps = group.step([0], actions)
+            seconds += time.perf_counter() - started
+            observation = steps.observations if steps.envs else None
+            self._see(observation)
+            self.rewards += steps.rewards
+            if any(steps.terminated) or any(steps.truncated):
+                observation = None
+                self.returns.append(sum(self.rewards[began:]))
+                self.lengths.append(len(self.rewards) - began)
+                self.terminated += steps.terminated[0]
+        self.steps_a_second = len(self.rewards) * group.count / seconds
+
+    def _see(self, observation: Optional[Arrays]) -> None:
+        for name, (array,) in (observation or {}).items():
+            self.lowest[name] = np.minimum(self.lowest.get(name, array), array)
+            self.highest[name] = np.maximum(self.highest.get(name, array), array)
 
 
 def examine(requested: Config) -> Iterator[Remark]:

@@ -1,24 +1,26 @@
 """Actions as the agent sees them, whatever space they come from.
 
-Any action is some choices, one for each discrete dimension, and some numbers between -1 and 1.
+Any action is some choices, one for each discrete dimension, and some continuous values between -1 and 1.
 
 | `kind` | The agent's action | Scores and masks |
 |---|---|---|
 | discrete | One int32 index over all combinations | One for each combination |
 | multi_discrete | An int32 vector of choices | One for each choice of each dimension |
 | continuous | A float32 vector | None |
-| mixed | A float32 vector: the choices, then the numbers | One for each choice of each dimension |
+| mixed | A float32 vector: the choices, then the continuous values | One for each choice of each dimension |
 """
 
 import functools
 import math
 import operator
-from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Tuple
+from dataclasses import asdict, dataclass
+from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
 from rl_estimator.errors import UserError
-from rl_estimator.specs.inputs import ACTION_MASK, Path, part_names
+from rl_estimator.specs.inputs import ACTION_MASK, Input, Path, part_names
+from rl_estimator.specs.labels import codes_of
 
 MAX_COMBINATIONS = 4096  # Up to here, several discrete dimensions are one index.
 
@@ -40,7 +42,7 @@ class Part(NamedTuple):
     path: Path
     space: Any  # DiscreteActions or BoxActions.
     choices: slice  # Its share of the discrete dimensions...
-    numbers: slice  # ...or of the continuous ones.
+    continuous: slice  # ...or of the continuous ones.
 
 
 class Actions:
@@ -58,11 +60,11 @@ class Actions:
 
     @_Cached
     def parts(self) -> List[Part]:
-        leaves, parts, choices, numbers = self.leaves(), [], 0, 0
+        leaves, parts, choices, continuous = self.leaves(), [], 0, 0
         for name, (path, space) in zip(part_names("action", [path for path, _ in leaves]), leaves):
-            ends = choices + len(space.sizes), numbers + len(space.low)
-            parts.append(Part(name, path, space, slice(choices, ends[0]), slice(numbers, ends[1])))
-            choices, numbers = ends
+            ends = choices + len(space.sizes), continuous + len(space.low)
+            parts.append(Part(name, path, space, slice(choices, ends[0]), slice(continuous, ends[1])))
+            choices, continuous = ends
         return parts
 
     @_Cached
@@ -73,7 +75,7 @@ class Actions:
     @_Cached
     def dimensions(self) -> int:
         """The continuous ones."""
-        return self.parts[-1].numbers.stop
+        return self.parts[-1].continuous.stop
 
     @_Cached
     def count(self) -> int:
@@ -105,8 +107,20 @@ class Actions:
         if self.kind == "discrete":
             action = np.unravel_index(action, self.choice_counts)
         action, count = np.asarray(action), len(self.choice_counts)
-        choices, numbers = action[:count].astype(np.int64), action[count:]
-        return self.assemble([p.space.value(choices[p.choices], numbers[p.numbers]) for p in self.parts])
+        choices, continuous = action[:count].astype(np.int64), action[count:]
+        return self.assemble(
+            [p.space.value(choices[p.choices], continuous[p.continuous]) for p in self.parts]
+        )
+
+    def batch_to_env(self, actions: np.ndarray) -> Any:
+        """As a vector environment takes them: a Dict or Tuple holds a batch for each part."""
+        if self.kind == "discrete":
+            actions = np.stack(np.unravel_index(actions, self.choice_counts), axis=1)
+        count = len(self.choice_counts)
+        choices, continuous = actions[:, :count].astype(np.int64), actions[:, count:]
+        return self.assemble(
+            [p.space.values(choices[:, p.choices], continuous[:, p.continuous]) for p in self.parts]
+        )
 
     def from_env(self, actions: Any) -> np.ndarray:
         """The agent's actions for a batch of the environment's. A Dict or Tuple holds a batch a part."""
@@ -131,7 +145,7 @@ class Actions:
         whole = self.to_env(action)
         return {part.name: _pick(whole, part.path, "action") for part in self.parts}
 
-    def numbers(self, actions: np.ndarray) -> np.ndarray:
+    def continuous(self, actions: np.ndarray) -> np.ndarray:
         """The continuous dimensions of a batch of the agent's actions."""
         return actions.reshape(len(actions), -1)[:, len(self.factors) :]
 
@@ -140,7 +154,7 @@ class Actions:
         return actions.reshape(len(actions), -1)[:, : len(self.factors)].astype(np.int64) + self._starts
 
     def random(self, random: np.random.Generator, mask: Optional[np.ndarray] = None) -> Any:
-        """One of the agent's actions, with the same chance for all that the mask allows."""
+        """One of the agent's actions, with the same probability for all that the mask allows."""
         if self.kind == "discrete":
             if mask is None:
                 return int(random.random() * self.count)
@@ -230,3 +244,143 @@ def _by_dimension(mask: Any, batched: bool) -> List[Any]:
     if isinstance(mask, tuple) and not _is_flat(mask, batched):
         return [flags for inner in mask for flags in _by_dimension(inner, batched)]
     return [mask]
+
+
+@dataclass(frozen=True)
+class DiscreteActions(Actions):
+    """Discrete, MultiDiscrete or MultiBinary."""
+
+    sizes: Tuple[int, ...]
+    start: Tuple[int, ...]
+    shape: Tuple[int, ...] = ()
+    dtype: str = "int64"
+    labels: Tuple[Tuple[Any, ...], ...] = ()  # A log's own values, for each dimension.
+
+    low = high = ()
+
+    def to_env(self, action: Any) -> Any:
+        return super().to_env(action) if self.shape or self.labels else int(action) + self.start[0]
+
+    def batch_to_env(self, actions: np.ndarray) -> Any:
+        return (
+            super().batch_to_env(actions)
+            if self.shape or self.labels
+            else actions.astype(np.int64) + self.start[0]
+        )
+
+    def value(self, choices: np.ndarray, continuous: np.ndarray) -> Any:
+        if self.labels:
+            own = [labels[choice] for labels, choice in zip(self.labels, choices)]
+            return np.reshape(own, self.shape) if self.shape else own[0]
+        values = choices + self.start
+        return values.astype(self.dtype).reshape(self.shape) if self.shape else int(values[0])
+
+    def values(self, choices: np.ndarray, continuous: np.ndarray) -> np.ndarray:
+        if self.labels:
+            return np.array([self.value(row, continuous) for row in choices])
+        return (choices + self.start).astype(self.dtype).reshape(-1, *self.shape)
+
+    def values_of(self, dimension: int) -> Sequence[Any]:
+        start = self.start[dimension]
+        return self.labels[dimension] if self.labels else range(start, start + self.sizes[dimension])
+
+    def encode(self, values: Any, name: str) -> np.ndarray:
+        """The choices in a batch of the environment's values."""
+        if self.labels and np.shape(values)[1:] == self.shape:
+            columns = np.reshape(values, (len(values), -1)).T
+            codes = [codes_of(column, labels, name) for column, labels in zip(columns, self.labels)]
+            values = np.stack(codes, axis=1).reshape(np.shape(values))
+        checked = Input(name, "categorical", self.shape, "int64", sizes=self.sizes, start=self.start)
+        return (checked.convert(values, batched=True).reshape(-1, len(self.sizes)) - self.start).astype(
+            np.int32
+        )
+
+    def to_json(self) -> Dict[str, Any]:
+        return {"kind": "discrete", **stored_fields(self)}
+
+
+@dataclass(frozen=True)
+class BoxActions(Actions):
+    """A bounded Box."""
+
+    low: Tuple[float, ...]
+    high: Tuple[float, ...]
+    shape: Tuple[int, ...]
+    dtype: str = "float32"
+
+    sizes = ()
+
+    def to_env(self, action: np.ndarray) -> np.ndarray:
+        # Plain floats beat NumPy on the few numbers of an action.
+        values = []
+        for value, low, high in zip(action.tolist(), self.low, self.high):
+            value = low + (value + 1) * (high - low) / 2
+            values.append(low if value < low else high if value > high else value)
+        if not self.dtype.startswith("float"):
+            values = [round(value) for value in values]
+        array = np.array(values, self.dtype)
+        return array if len(self.shape) == 1 else array.reshape(self.shape)
+
+    def value(self, choices: np.ndarray, continuous: np.ndarray) -> np.ndarray:
+        return self.to_env(continuous)
+
+    def values(self, choices: np.ndarray, continuous: np.ndarray) -> np.ndarray:
+        low, high = np.array(self.low), np.array(self.high)
+        values = np.clip(low + (continuous.astype(np.float64) + 1) * (high - low) / 2, low, high)
+        values = values if self.dtype.startswith("float") else values.round()
+        return values.astype(self.dtype).reshape(-1, *self.shape)
+
+    def encode(self, values: Any, name: str) -> np.ndarray:
+        """A batch of the environment's values, on the ±1 scale."""
+        values = Input(name, "box", self.shape, "float64").convert(values, batched=True)
+        low, high = np.array(self.low), np.array(self.high)
+        unit = 2 * (values.reshape(-1, len(low)) - low) / np.where(high > low, high - low, 1) - 1
+        if (np.abs(unit) > 1.001).any():
+            raise UserError(
+                f"{name} holds {values.ravel()[np.abs(unit).argmax()]}, outside the action bounds."
+            )
+        return np.clip(unit, -1, 1).astype(np.float32)
+
+    def to_json(self) -> Dict[str, Any]:
+        return {"kind": "box", **asdict(self)}
+
+
+@dataclass(frozen=True)
+class NestedActions(Actions):
+    """A Dict, or without `keys` a Tuple."""
+
+    members: Tuple[Actions, ...]
+    keys: Optional[Path] = None
+
+    def leaves(self) -> List[Tuple[Path, Any]]:
+        named = zip(self.keys or range(len(self.members)), self.members)
+        return [((key, *path), space) for key, member in named for path, space in member.leaves()]
+
+    def assemble(self, values: List[Any]) -> Any:
+        rest = iter(values)
+        own = [member.assemble([next(rest) for _ in member.parts]) for member in self.members]
+        return tuple(own) if self.keys is None else dict(zip(self.keys, own))
+
+    def to_json(self) -> Dict[str, Any]:
+        return {"kind": "nested", "members": [member.to_json() for member in self.members], "keys": self.keys}
+
+
+def actions_from_json(data: Dict[str, Any]) -> Actions:
+    fields = with_tuples(data)
+    kind = fields.pop("kind")
+    if kind == "nested":
+        return NestedActions(tuple(map(actions_from_json, fields["members"])), fields["keys"])
+    return (DiscreteActions if kind == "discrete" else BoxActions)(**fields)
+
+
+def stored_fields(space: Any) -> Dict[str, Any]:
+    """Without labels where there are none, since release 0.1.0 does not know the key."""
+    return {key: value for key, value in asdict(space).items() if key != "labels" or value}
+
+
+def with_tuples(values: Dict[str, Any]) -> Dict[str, Any]:
+    return {key: _as_tuple(value) for key, value in values.items()}
+
+
+def _as_tuple(value: Any) -> Any:
+    return tuple(map(_as_tuple, value)) if isinstance(value, list) else value

@@ -4,15 +4,44 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any, Dict, List, Optional, Tuple
 
+import numpy as np
+
 from rl_estimator.arrays import Arrays
 from rl_estimator.errors import UserError
-from rl_estimator.specs.action_spaces import NestedActions, actions_from_json, stored_fields, with_tuples
-from rl_estimator.specs.actions import Actions
-from rl_estimator.specs.goals import Goals
-from rl_estimator.specs.inputs import Input
+from rl_estimator.specs.actions import Actions, NestedActions, actions_from_json, stored_fields, with_tuples
+from rl_estimator.specs.inputs import ACTION_MASK, Input
 from rl_estimator.specs.labels import NUMBERS, by_column, vector
 
 _MOST_SHOWN = 8  # Of a part's labels or bounds, in a message.
+
+
+@dataclass(frozen=True)
+class InfoPart:
+    """A key of `info` that a goal task reads. Replay keeps it as floats, with NaN where it was absent."""
+
+    key: str
+    shape: Tuple[int, ...] = ()
+    dtype: str = "float64"  # As the environment gives it.
+
+    @property
+    def column(self) -> str:
+        # A column's name goes into archives, so it holds none of the user's text.
+        return f"info_{self.key.encode().hex()}"
+
+
+@dataclass(frozen=True)
+class Goals:
+    """How the methods of a goal task are called."""
+
+    forms: Dict[str, str]  # For each method that the environment has, how it takes many steps.
+    info: Tuple[InfoPart, ...] = ()
+
+    def to_json(self) -> Dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_json(cls, data: Optional[Dict[str, Any]]) -> Optional["Goals"]:
+        return cls(data["forms"], tuple(InfoPart(**with_tuples(p)) for p in data["info"])) if data else None
 
 
 @dataclass(frozen=True)
@@ -80,7 +109,7 @@ class EnvSpec:
         return dataclasses.replace(self, inputs=tuple(map(encoded, self.inputs)))
 
     def without_words(self) -> "EnvSpec":
-        """Each word is then its place among the labels."""
+        """Each label is then its index."""
         inputs = tuple(dataclasses.replace(field, labels=()) for field in self.inputs)
         return dataclasses.replace(self, inputs=inputs, actions=_without_words(self.actions))
 
@@ -110,6 +139,11 @@ class EnvSpec:
                 value = self.actions.flat_mask(value, batched)
             arrays[field.name] = field.convert(value, batched)
         return arrays
+
+    def random_actions(self, random: np.random.Generator, observations: Arrays) -> np.ndarray:
+        """One of the agent's actions for each row of a batch, within its mask."""
+        masks = observations[ACTION_MASK] if self.mask else [None] * len(observations[self.inputs[0].name])
+        return np.array([self.actions.random(random, mask) for mask in masks])
 
     def to_json(self) -> Dict[str, Any]:
         stored = {

@@ -12,7 +12,7 @@ import rl_estimator as rle
 from rl_estimator import processes
 from rl_estimator.compat import tf
 from rl_estimator.distributed import cluster
-from rl_estimator.distributed.worker import actor_config
+from rl_estimator.distributed.collector import actor_config
 from rl_estimator.storage.checkpoints import Checkpoints
 from rl_estimator.storage.metrics_file import MetricsReader
 from tests.cli.environments import named

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import namedtuple
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from rl_estimator.acting.collector import LocalCollector, Request
 from rl_estimator.config import load_config
 from rl_estimator.config.resolving import resolve
 from rl_estimator.envs.adapter import Env
+from rl_estimator.envs.batches import select
 from rl_estimator.envs.factory import make_env
 from rl_estimator.envs.groups import EnvGroup
 from rl_estimator.envs.registries import import_gym
@@ -152,14 +154,26 @@ class Constant:
         self.action = action
 
     def greedy(self, observations, states):
-        return np.array([self.action] * len(observations)), states
+        return np.array([self.action] * len(states)), states
 
-    def value(self, observation, state):
+    def value(self, observations, states):
         return None
 
 
 def made(env_id=None, env_fn=None, **settings):
     return make_env(load_config({"env": {"id": env_id, **settings}}).env, env_fn)
+
+
+Step = namedtuple("Step", "observation reward terminated truncated success info")
+
+
+def first_of(env, seed=0):
+    return select(env.reset(seed), (0, ...))
+
+
+def step_of(env, action=0):
+    observation, *rest = env.step(action)
+    return Step(select(observation, (0, ...)), *rest)
 
 
 def group_of(*envs):

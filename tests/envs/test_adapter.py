@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from rl_estimator import UserError, load_config
-from rl_estimator.envs.adapter import Env
+from rl_estimator.envs.adapter import Env, EnvOptions
 from rl_estimator.envs.factory import make_env
 from rl_estimator.envs.registries import import_gym
 from tests.envs.fakes import (
@@ -16,8 +16,10 @@ from tests.envs.fakes import (
     box,
     collect,
     collector_of,
+    first_of,
     gym,
     spaces,
+    step_of,
 )
 
 BYTES = spaces.Box(0, 255, (2,), np.uint8)
@@ -26,7 +28,7 @@ BYTES = spaces.Box(0, 255, (2,), np.uint8)
 def first_step(env):
     checked = Env(env)
     checked.reset(0)
-    return checked.step(0)
+    return step_of(checked, 0)
 
 
 def gymnasium_walk():
@@ -52,8 +54,8 @@ def test_every_style_of_one_task_gives_the_same_replay(make):
 
 def test_termination_wins_over_a_time_out_on_the_same_step():
     assert first_step(Counter(limit=1, ends=1))[2:4] == (True, False)
-    env = Env(Counter(ends=1), time_limit=1)
-    assert env.step(0)[2:4] == (True, False)
+    env = Env(Counter(ends=1), None, EnvOptions(time_limit=1))
+    assert step_of(env, 0)[2:4] == (True, False)
 
 
 @pytest.mark.parametrize("in_dict", [False, True])
@@ -168,7 +170,7 @@ def test_an_old_reset_whose_observation_looks_like_a_pair_with_info():
     env = OldWalk()
     env.observation_space = spaces.Tuple([spaces.Discrete(5), spaces.Dict(a=spaces.Discrete(5))])
     env.reset = lambda: (3, {"a": 4})
-    assert Env(env).reset(0) == {"observation_0": 3, "observation_1_a": 4}
+    assert first_of(Env(env), 0) == {"observation_0": 3, "observation_1_a": 4}
 
 
 def test_a_mask_is_needed_until_the_episode_ends():
@@ -176,7 +178,7 @@ def test_a_mask_is_needed_until_the_episode_ends():
         fixed = Fixed(info={"action_mask": [1, 0]}, **rest)
         env = Env(fixed)
         fixed.info = info
-        return env.step(0).observation["action_mask"].tolist()
+        return step_of(env, 0).observation["action_mask"].tolist()
 
     assert step_with({"action_mask": np.int8([0, 1])}) == [False, True]
     assert step_with({"action_mask": [0, 0]}, ends=1) == [False, False]
@@ -192,7 +194,7 @@ def test_a_mask_that_reset_did_not_give_is_not_ignored():
     env = Env(fixed)
     fixed.info = {"action_mask": [1, 0]}
     with pytest.raises(UserError, match="must come with both"):
-        env.step(0)
+        step_of(env, 0)
 
 
 def test_the_time_limit_is_the_one_that_really_applies():
@@ -202,7 +204,7 @@ def test_the_time_limit_is_the_one_that_really_applies():
     holder = Counter()
     holder.env = cartpole()
     assert Env(cartpole()).time_limit == 500
-    assert Env(cartpole(), time_limit=900).time_limit == 500
+    assert Env(cartpole(), None, EnvOptions(time_limit=900)).time_limit == 500
     assert Env(cartpole().unwrapped).time_limit is None
     assert Env(holder).time_limit is None
     assert Env(AddToReward(gym.wrappers.TimeLimit(Counter(), 20_000))).time_limit == 20_000
@@ -214,7 +216,7 @@ def test_one_object_cannot_be_two_environments():
     with pytest.raises(UserError, match="the same Counter twice"):
         Env(AddToReward(shared))
     training.close()
-    Env(shared).reset(0)
+    first_of(Env(shared), 0)
 
 
 @pytest.mark.parametrize(
@@ -229,8 +231,8 @@ def test_one_object_cannot_be_two_environments():
 )
 def test_success_has_two_names(info, success):
     env = Env(Fixed(info=info))
-    env.reset(0)
-    assert env.step(0).success is success
+    first_of(env, 0)
+    assert step_of(env, 0).success is success
 
 
 def test_each_reset_gets_the_options_afresh():
@@ -240,6 +242,6 @@ def test_each_reset_gets_the_options_afresh():
 
     config = load_config({"env.reset_options.starts": [4, 5]})
     env = make_env(config.env, Starts)
-    assert [env.reset(seed)["observation"][0] for seed in (0, 1)] == [5, 5]
+    assert [first_of(env, seed)["observation"][0] for seed in (0, 1)] == [5, 5]
     with pytest.raises(UserError, match="OldWalk.* takes no options.* env.reset_options"):
         make_env(config.env, OldWalk)

@@ -5,16 +5,16 @@ import pytest
 from rl_estimator import UserError, load_config
 from rl_estimator.envs.factory import make_env
 from rl_estimator.envs.registries import import_gym
-from tests.envs.fakes import Counter, OldWalk, gym, made
+from tests.envs.fakes import Counter, OldWalk, first_of, gym, made, step_of
 
 FAKES = "tests.envs.fakes"
 
 
 def play(env):
-    env.reset(0)
-    steps = [env.step(0)]
+    first_of(env, 0)
+    steps = [step_of(env, 0)]
     while not (steps[-1].terminated or steps[-1].truncated):
-        steps.append(env.step(0))
+        steps.append(step_of(env, 0))
     return steps
 
 
@@ -26,8 +26,8 @@ def test_a_callable_gets_its_arguments_and_wrappers_apply_innermost_first():
 
 def test_a_wrapper_changes_the_spaces():
     env = made("CartPole-v1", wrappers={"rl_estimator.envs.tasks:KeepFeatures": {"indices": [0, 2]}})
-    whole = made("CartPole-v1").reset(3)["observation"]
-    assert env.reset(3)["observation"].tolist() == whole[[0, 2]].tolist()
+    whole = first_of(made("CartPole-v1"), 3)["observation"]
+    assert first_of(env, 3)["observation"].tolist() == whole[[0, 2]].tolist()
     assert env.time_limit == 500
 
 

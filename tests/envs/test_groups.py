@@ -40,10 +40,10 @@ def test_workers_give_the_same_replay_and_each_environment_its_own_stream():
 
 def test_a_worker_outlasts_sigterm_and_ends_with_its_group():
     with workers(Process) as group:
-        pid = int(group.reset(0, 0)["observation"][0])
+        pid = int(group.reset(0, 0)["observation"][0, 0])
         assert pid != os.getpid()
         os.kill(pid, signal.SIGTERM)
-        assert group.step([0], [0])[0].observation["observation"][0] == pid
+        assert group.step([0], [0]).observations["observation"][0, 0] == pid
     with pytest.raises(ProcessLookupError):
         os.kill(pid, 0)
 
@@ -72,7 +72,7 @@ def test_a_stuck_worker_ends_after_its_trainer_is_killed():
     script = (
         "from rl_estimator.envs.workers import make_group; from tests.envs.fakes import made, Process\n"
         "group = make_group(lambda: made(env_fn=lambda: Process('hang')), 1, True)\n"
-        "print(int(group.reset(0, 0)['observation'][0]), flush=True); group.step([0], [0])"
+        "print(int(group.reset(0, 0)['observation'][0, 0]), flush=True); group.step([0], [0])"
     )
     with subprocess.Popen([sys.executable, "-c", script], cwd=ROOT, stdout=subprocess.PIPE) as trainer:
         pid = int(trainer.stdout.readline())

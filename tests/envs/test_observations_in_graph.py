@@ -7,7 +7,7 @@ from rl_estimator import load_config
 from rl_estimator.compat import tf
 from rl_estimator.networks.encoder import Encoder
 from rl_estimator.replay.windows import make_windows
-from tests.envs.fakes import Fixed, collect, collector_of, made, spaces
+from tests.envs.fakes import Fixed, collect, collector_of, first_of, made, spaces
 
 
 def encode(spec, config, raw):
@@ -18,7 +18,7 @@ def encode(spec, config, raw):
 @pytest.mark.parametrize("env_id, width", [("FrozenLake-v1", 16), ("Blackjack-v1", 45)])
 def test_integers_become_one_hot_codes(env_id, width):
     env = made(env_id)
-    raw = env.reset(0)
+    raw = first_of(env, 0)
     codes = encode(env.spec, load_config(), {name: array[None] for name, array in raw.items()})
     assert sum(code.shape[1] for code in codes.values()) == width
     for name, code in codes.items():

@@ -7,7 +7,7 @@ import pytest
 
 from rl_estimator.envs.registries import import_gym
 from rl_estimator.errors import UserError
-from tests.envs.fakes import made
+from tests.envs.fakes import first_of, made, step_of
 
 OWN_MODULE = """
 import gymnasium
@@ -41,8 +41,8 @@ def test_a_modules_id_is_its_own(own_module, name):
 
 def test_gymnasiums_id_takes_gymnasiums_wrappers():
     env = made("gymnasium:CartPole-v1", wrappers=["gymnasium.wrappers:FlattenObservation"])
-    env.reset(0)
-    assert (env.step(0).reward, env.time_limit) == (1, 500)
+    first_of(env, 0)
+    assert (step_of(env, 0).reward, env.time_limit) == (1, 500)
 
 
 def test_an_unknown_id_names_the_form_with_a_package():

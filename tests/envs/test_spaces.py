@@ -225,3 +225,24 @@ def test_a_sequence_is_to_be_padded_and_masked():
     with pytest.raises(UserError, match="observation_jobs is a Sequence.* Pad .* mask") as refusal:
         describe(spaces.Dict(jobs=spaces.Sequence(box(2)), time=box(1)), TWO, {})
     assert "omit" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        spaces.Discrete(3, start=-1),
+        spaces.MultiDiscrete([[2, 3], [4, 2]]),
+        spaces.MultiDiscrete([9] * 5),
+        spaces.Box(-3, 7, (2, 2)),
+        spaces.Box(0, 9, (), np.int32),
+        spaces.Dict(
+            tool=spaces.Discrete(3), arm=spaces.Tuple([spaces.Box(0, 0.1, (2,)), spaces.MultiBinary(2)])
+        ),
+    ],
+)
+def test_a_batch_of_actions_converts_as_its_rows_do(space):
+    actions, random = describe(box(1), space, {}).actions, np.random.default_rng(0)
+    batch = np.array([actions.random(random) for _ in range(50)])
+    by_row = zip(*(actions.split(actions.to_env(row)) for row in batch))
+    for found, rows in zip(actions.split(actions.batch_to_env(batch)), by_row):
+        assert found.dtype == np.array(rows).dtype and found.tolist() == np.array(rows).tolist()

@@ -6,7 +6,7 @@ import pytest
 import rl_estimator as rle
 from rl_estimator.envs import suites
 from rl_estimator.envs.factory import make_env
-from tests.envs.fakes import made
+from tests.envs.fakes import first_of, made, step_of
 from tests.support import tiny_settings
 
 SUITES = "rl_estimator.envs.suites"
@@ -23,9 +23,9 @@ ATARI = needs("ale_py", "set-up leaves the atari extra out on Arm")
 
 
 def trace(env, seed, steps=60):
-    seen = [env.reset(seed)]
+    seen = [first_of(env, seed)]
     for number in range(steps):
-        step = env.step(env.spec.actions.to_env(number % env.spec.actions.count))
+        step = step_of(env, number % env.spec.actions.count)
         seen.append({**step.observation, "reward": np.float32(step.reward)})
         if step.terminated or step.truncated:
             break
@@ -54,7 +54,7 @@ def test_an_episode_follows_from_its_seed_whatever_came_before(env_id, kwargs):
 @ATARI
 def test_atari_gives_seeded_grey_frames():
     env = make_env(rle.load_config("dqn_atari", SHIPPED_GAME).env)
-    frame = env.reset(0)["observation"]
+    frame = first_of(env, 0)["observation"]
     assert (frame.shape, frame.dtype, env.time_limit) == ((84, 84, 1), np.uint8, 27_000)
     assert frame.max() > frame.min()
     assert trace(env, 1, 30) == trace(env, 1, 30) != trace(env, 2, 30)
@@ -86,17 +86,17 @@ def test_a_misspelt_game_gets_a_suggestion(name, kwargs, meant):
 def test_the_chain_pays_11_for_going_right_and_little_for_going_left():
     env = made(f"{TASKS}:Chain")
     for action, total in ((1, 11), (0, 0.028)):
-        env.reset(0)
-        steps = [env.step(action) for _ in range(29)]
+        first_of(env, 0)
+        steps = [step_of(env, action) for _ in range(29)]
         assert sum(step.reward for step in steps) == pytest.approx(total)
         assert steps[-1].truncated and not steps[-2].truncated and steps[-1].success == bool(action)
 
 
 def test_repeating_the_token_from_two_steps_ago_always_pays():
     env = made(f"{TASKS}:RepeatToken", kwargs={"delay": 2})
-    tokens = [0, 0, int(env.reset(0)["observation"])]
+    tokens = [0, 0, int(first_of(env, 0)["observation"])]
     for _ in range(100):
-        step = env.step(tokens[-3])
+        step = step_of(env, tokens[-3])
         tokens.append(int(step.observation["observation"]))
         assert step.reward == 1
     assert step.truncated

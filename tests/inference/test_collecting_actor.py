@@ -6,6 +6,7 @@ import pytest
 from rl_estimator.agent.agent import Agent
 from rl_estimator.compat import tf
 from rl_estimator.config.resolving import resolve
+from rl_estimator.envs.batches import concatenate, select
 from rl_estimator.inference.graph_actor import CollectingActor, GraphActor, build_acting
 from rl_estimator.inference.row_runner import RowRunner
 from rl_estimator.specs import BoxActions, DiscreteActions, EnvSpec, Input
@@ -45,7 +46,7 @@ def new_weights(actor, seed):
 
 
 def actions(actor):
-    return np.concatenate([actor.greedy([one], [NO_STATE])[0] for one in OBSERVATIONS])
+    return np.concatenate([actor.greedy(select(one, np.newaxis), NO_STATE)[0] for one in OBSERVATIONS])
 
 
 def assert_same(found, expected):
@@ -77,7 +78,10 @@ def test_it_follows_weights_and_noise_that_it_sets_itself():
         assert_same(actions(quick), actions(plain))
         for noise_seed in (0, 1):
             quick.perturb(0, noise_seed)
-            found, expected = (actor.perturbed(0, OBSERVATIONS[0], NO_STATE)[0] for actor in (quick, plain))
+            found, expected = (
+                actor.perturbed(0, select(OBSERVATIONS[0], np.newaxis), NO_STATE)[0]
+                for actor in (quick, plain)
+            )
             assert_same(found, expected)
             seen.append(expected.tobytes())
     assert len(set(seen)) == 4
@@ -100,10 +104,12 @@ def test_dict_observations_and_masks_by_dimension():
         }
         for _ in range(30)
     ]
-    expected = plain.greedy(seen, [NO_STATE] * 30)[0]
-    quick.greedy(seen[:1], [NO_STATE])
+    expected = plain.greedy(concatenate([select(one, np.newaxis) for one in seen]), NO_STATE)[0]
+    quick.greedy(select(seen[0], np.newaxis), NO_STATE)
     plain.set_weights(new_weights(plain, seed=3))  # Only NumPy goes on with the old ones.
-    assert_same(np.concatenate([quick.greedy([one], [NO_STATE])[0] for one in seen]), expected)
+    assert_same(
+        np.concatenate([quick.greedy(select(one, np.newaxis), NO_STATE)[0] for one in seen]), expected
+    )
 
 
 @pytest.mark.parametrize(
@@ -118,12 +124,12 @@ def test_dict_observations_and_masks_by_dimension():
 def test_sampled_actions_follow_the_graphs_distribution_and_the_seed(algo, space):
     spec = EnvSpec((Input("observation", "box", (3,), "float32"),), space)
     plain, quick = actors_for(resolve(tiny(None, algo, {}), spec), spec)
-    count, seen = 4000, [{"observation": np.float32([0.2, -0.1, 0.3])}]
+    count, seen = 4000, {"observation": np.float32([[0.2, -0.1, 0.3]])}
     seeds = np.random.default_rng(0).integers(2**53, size=count).tolist()
-    expected = plain.sample(seen * count, [NO_STATE] * count, 0)[0].reshape(count, -1)
-    first = quick.sample(seen, [NO_STATE], seeds[-1])[0]
+    expected = plain.sample(select(seen, [0] * count), NO_STATE, 0)[0].reshape(count, -1)
+    first = quick.sample(seen, NO_STATE, seeds[-1])[0]
     plain.set_weights(new_weights(plain, seed=3))
-    found = np.array([quick.sample(seen, [NO_STATE], seed)[0].ravel() for seed in seeds])
+    found = np.array([quick.sample(seen, NO_STATE, seed)[0].ravel() for seed in seeds])
     assert found.dtype == expected.dtype and np.array_equal(found[-1], first.ravel())
     # Two samples of 4,000 from one distribution differ by this much less than once in a thousand times.
     for ours, graphs in zip(found.T, expected.T):

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 
 from rl_estimator import load_config
 from rl_estimator.config.resolving import resolve
+from rl_estimator.envs.goals import ACHIEVED, DESIRED, REWARD, TERMINATED
 from rl_estimator.memory.episodic import EpisodicContents
 from rl_estimator.replay import hindsight
 from rl_estimator.specs import DiscreteActions, EnvSpec, Input
-from rl_estimator.specs.goals import ACHIEVED, DESIRED, REWARD, TERMINATED, Goals
+from rl_estimator.specs.env_spec import Goals
 from tests.replay.naive import seeded
 
 PARTS = tuple(Input(name, "box", (), "float32") for name in (ACHIEVED, DESIRED))

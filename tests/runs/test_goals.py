@@ -86,6 +86,18 @@ def test_a_method_that_moves_the_goal_does_not_reach_the_episode(tmp_path, said,
     assert (places[1:] == goals[:-1])[has_moved].all()
 
 
+@pytest.mark.long
+def test_a_run_that_relabelled_with_a_stale_info_is_told_the_way_on(tmp_path, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr("rl_estimator.replay.hindsight.Hindsight._check_info", lambda *_, **__: None)
+        experiment(tmp_path, tasks.ReadsTheDistance).train()
+    longer = {"train.env_steps": 256}
+    with pytest.raises(UserError, match="follows from the real goal.*resume with replay.hindsight=false"):
+        experiment(tmp_path, tasks.ReadsTheDistance, longer).train()
+    run = experiment(tmp_path, tasks.ReadsTheDistance, {**longer, "replay.hindsight": False})
+    assert run.train()["env_steps"] == 256
+
+
 def test_true_is_refused_without_goals_and_for_a_run_that_began_without(tmp_path):
     with pytest.raises(UserError, match="no Dict with achieved_goal"):
         rle.Experiment(tiny("CartPole-v1", None, {"replay.hindsight": True}), tmp_path / "plain")
