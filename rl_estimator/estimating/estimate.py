@@ -78,9 +78,9 @@ def _policys_actions(actor: GraphActor, log: Log) -> np.ndarray:
         rows, left = (x[start : start + _EPISODES_AT_ONCE] for x in (firsts, sizes))
         states = np.zeros((len(rows), actor.state_size), np.float32)
         while len(rows):
-            seen = [{name: column[row, ...] for name, column in log.observations.items()} for row in rows]
-            actions[rows], after = actor.greedy(seen, list(states))
-            rows, left, states = rows[left > 1] + 1, left[left > 1] - 1, np.array(after)[left > 1]
+            seen = {name: column[rows] for name, column in log.observations.items()}
+            actions[rows], after = actor.greedy(seen, states)
+            rows, left, states = rows[left > 1] + 1, left[left > 1] - 1, after[left > 1]
     return actions
 
 

@@ -5,8 +5,7 @@ import time
 from typing import Any, Callable, ContextManager, Iterator, List, Optional
 
 from rl_estimator import randomness
-from rl_estimator.acting.actor import Player
-from rl_estimator.acting.at_random import RandomPlayer
+from rl_estimator.acting.actor import Player, RandomPlayer
 from rl_estimator.acting.rollouts import Outcome, Rollouts, selection_seeds, summarize
 from rl_estimator.errors import UserError
 from rl_estimator.hooks.base import State, TimedHook, next_due

@@ -14,8 +14,7 @@ import numpy as np
 from rl_estimator.acting.collector import Collected, Request
 from rl_estimator.hooks.base import State
 from rl_estimator.hooks.collect import CollectHook, failing_loudly
-from rl_estimator.inference.graph_actor import CollectingActor
-from rl_estimator.inference.snapshot import Snapshot
+from rl_estimator.inference.graph_actor import CollectingActor, Snapshot
 from rl_estimator.private_api import wrap_steps
 
 

@@ -15,11 +15,11 @@ from rl_estimator.envs.factory import EnvFn, fitted_to, on_trial, require_resuma
 from rl_estimator.errors import UserError
 from rl_estimator.networks.keras_torso import TorsoFn, require_factory
 from rl_estimator.plans import logs
-from rl_estimator.plans.hindsight import with_hindsight
 from rl_estimator.plans.run_spec import RunSpec
 from rl_estimator.plans.warm_start import resolve_new, source_of
+from rl_estimator.replay.hindsight import with_hindsight
 from rl_estimator.specs import EnvSpec
-from rl_estimator.specs.goals import Goals
+from rl_estimator.specs.env_spec import Goals
 from rl_estimator.storage.checkpoints import Checkpoints
 from rl_estimator.storage.run_folder import PathLike, RunFolder
 

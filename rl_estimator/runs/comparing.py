@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Callable, List, Optional, Sequence, Union
 
 from rl_estimator import randomness
-from rl_estimator.acting.at_random import RandomPlayer
+from rl_estimator.acting.actor import RandomPlayer
 from rl_estimator.acting.baselines import PolicyRule, RulePlayer
 from rl_estimator.acting.policy import Policy
 from rl_estimator.acting.rollouts import Outcome

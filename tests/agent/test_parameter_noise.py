@@ -44,9 +44,9 @@ def test_the_distance_is_between_clean_and_noisy_actions(algo):
     variables = {v.op.name: v for v in rounds.session.graph.get_collection("variables")}
     for variable, value in zip(part(variables, "perturbed_0/"), part(rounds.values(), "probe/")):
         rounds.load(variable, value)
-    observations = [{"observation": row[0]} for row in features["observation"][0]]
+    observations = {"observation": features["observation"][0, :, 0]}
     clean = rounds.actor.greedy(observations, [])[0]
-    noisy = np.array([rounds.actor.perturbed(0, observation, None)[0][0] for observation in observations])
+    noisy = rounds.actor.perturbed(0, observations, None)[0]
     assert distance > 0
     assert_close(distance, np.mean(clean != noisy) if algo == "dqn" else np.mean((clean - noisy) ** 2) ** 0.5)
 
@@ -80,8 +80,8 @@ def test_a_keras_torso_is_perturbed_but_for_frozen_and_normalising_layers():
 def test_with_a_core_the_noisy_policy_carries_the_clean_state():
     rounds, _ = noisy_rounds("ddpg", {"network.core": "gru"})
     rounds.actor.perturb(0, 1)
-    observation, state = {"observation": np.float32([1, 2, 3])}, np.full(8, 0.5, np.float32)
-    clean, noisy = rounds.actor.greedy([observation], [state]), rounds.actor.perturbed(0, observation, state)
+    observation, state = {"observation": np.float32([[1, 2, 3]])}, np.full((1, 8), 0.5, np.float32)
+    clean, noisy = rounds.actor.greedy(observation, state), rounds.actor.perturbed(0, observation, state)
     assert np.array_equal(clean[1], noisy[1]) and not np.allclose(clean[0], noisy[0])
 
 

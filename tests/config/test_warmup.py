@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import rl_estimator as rle
-from rl_estimator.acting.held import Held
+from rl_estimator.acting.exploration import Held
 from rl_estimator.config.warmup import choices
 from rl_estimator.replay.findings import findings
 from tests.envs.fakes import gym, spaces

@@ -10,6 +10,7 @@ import numpy as np
 
 import rl_estimator as rle
 from rl_estimator.compat import tf
+from rl_estimator.envs.batches import select
 from rl_estimator.envs.factory import make_env
 from rl_estimator.inference.graph_actor import GraphActor
 from rl_estimator.storage.files import load_state, save_state
@@ -116,13 +117,13 @@ class LivePlayer(tf.train.SessionRunHook):
         actor, env = GraphActor(session), make_env(self.config.env, None)
         self.episodes = []
         while sum(map(len, self.episodes)) < 24:
-            observation, state = env.reset(len(self.episodes)), np.zeros(actor.state_size, np.float32)
+            seen, states = env.reset(len(self.episodes)), np.zeros((1, actor.state_size), np.float32)
             steps, ended = [], False
             while not ended:
-                (action,), (state,) = actor.greedy([observation], [state])
-                action = env.spec.actions.to_env(action)
-                steps.append({"inputs": observation, "action": np.array(action), "next_state": state})
-                observation, _, terminated, truncated, *_ = env.step(action)
+                actions, states = actor.greedy(seen, states)
+                action = np.array(env.spec.actions.to_env(actions[0]))
+                steps.append({"inputs": select(seen, (0, ...)), "action": action, "next_state": states[0]})
+                seen, _, terminated, truncated, *_ = env.step(actions[0])
                 ended = terminated or truncated
             self.episodes.append(steps)
         env.close()

@@ -179,9 +179,9 @@ def test_frozen_batch_normalisation_learns_on_the_features_it_acts_on():
     config, spec = plan("dqn", {})
     features = random_batch(config, spec, 1, 4)
     rounds = Rounds(config, spec, features, torso)
-    observations = [{"observation": row[0]} for row in features["observation"][0]]
+    observations = {"observation": features["observation"][0, :, 0]}
     features["action"][0, :, 0] = rounds.actor.greedy(observations, [])[0]
-    acted_on = np.mean([rounds.actor.value(observation, None) for observation in observations])
+    acted_on = rounds.actor.value(observations, None).mean()
     assert_close(rounds.run(features)["mean_value"], acted_on)
     assert not named(rounds.values(), "online/", "moving_mean").any()
 

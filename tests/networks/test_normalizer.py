@@ -82,10 +82,10 @@ def test_replay_is_normalised_by_the_statistics_of_the_moment_it_is_sampled():
     features["observation"][:], features["action"][:] = 10, 0
     features["fresh_observation"] = np.float32([[8] * 3, [12] * 3])
     rounds = Rounds(config, spec, features)
-    at_zero = rounds.actor.value({"observation": np.zeros(3, np.float32)}, None)
+    at_zero = rounds.actor.value({"observation": np.zeros((1, 3), np.float32)}, None)
     bias = rounds.values()["online/q/output/bias"]
     assert_close(rounds.run(features, learning_rate=0)["mean_value"], bias[0])  # The network saw zeros.
-    assert_close(rounds.actor.value({"observation": np.full(3, 10, np.float32)}, None), at_zero)
+    assert_close(rounds.actor.value({"observation": np.full((1, 3), 10, np.float32)}, None), at_zero)
 
 
 def test_a_run_counts_each_observation_once_and_its_export_is_frozen(tmp_path):

@@ -37,7 +37,7 @@ class BeforeEachRound(tf.train.SessionRunHook):
         self.actor, self.actions = GraphActor(session), []
 
     def before_run(self, run_context):
-        self.actions.append(float(self.actor.greedy([{"observation": SEEN}], [])[0]))
+        self.actions.append(float(self.actor.greedy({"observation": SEEN[None]}, [])[0]))
 
 
 def test_steps_are_taken_on_the_main_thread_by_the_weights_from_before_the_latest_round(tmp_path):
