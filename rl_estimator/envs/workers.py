@@ -18,10 +18,11 @@ from typing import Any, Callable, List, Optional, Sequence, Tuple
 
 from rl_estimator import processes
 from rl_estimator.arrays import Arrays
-from rl_estimator.envs.adapter import Env, Step
+from rl_estimator.envs.adapter import Env
+from rl_estimator.envs.batches import Step
 from rl_estimator.envs.failures import SimulatorFailed
-from rl_estimator.envs.generators import Streams
-from rl_estimator.envs.groups import EnvGroup
+from rl_estimator.envs.groups import EnvGroup, Streams
+from rl_estimator.envs.wrappers import Misread
 from rl_estimator.errors import UserError
 from rl_estimator.interrupts import waits_for
 from rl_estimator.ram import require_ram
@@ -78,7 +79,11 @@ class WorkerGroup(EnvGroup):
         self._send(index, "reset", seed)
         return self._answer(index, "reset", time.monotonic())
 
-    def step(self, indices: Sequence[int], actions: Sequence[Any]) -> List[Optional[Step]]:
+    def step_one(self, index: int, action: Any) -> Any:
+        self._send(index, "step", action)
+        return self._answer(index, "step", time.monotonic())
+
+    def _step_each(self, indices: Sequence[int], actions: Any) -> List[Optional[Step]]:
         for index, action in zip(indices, actions):
             self._send(index, "step", action)
         asked = time.monotonic()
@@ -87,9 +92,9 @@ class WorkerGroup(EnvGroup):
     def rest(self) -> None:
         pass
 
-    def judge(self, name: str, steps: Arrays) -> Any:
+    def call(self, method: str, *arguments: Any) -> Any:
         self.open()
-        self._send(0, "judge", name, steps)
+        self._send(0, method, *arguments)
         return self._receive(0)
 
     def close(self) -> None:
@@ -228,7 +233,7 @@ def _serve(descriptor: int, trainer: int, seed: int) -> None:
                 streams.seed(0, *arguments)
             pipe.send(("done", getattr(env, method)(*arguments)))
     except Exception as error:
-        kind = SimulatorFailed if isinstance(error, SimulatorFailed) else UserError
+        kind = type(error) if type(error) in (SimulatorFailed, Misread) else UserError
         report = (
             ("refused", kind(str(error))) if isinstance(error, kind) else ("failed", traceback.format_exc())
         )

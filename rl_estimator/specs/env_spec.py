@@ -4,13 +4,44 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any, Dict, List, Optional, Tuple
 
+import numpy as np
+
 from rl_estimator.arrays import Arrays
 from rl_estimator.errors import UserError
-from rl_estimator.specs.action_spaces import NestedActions, actions_from_json, stored_fields, with_tuples
-from rl_estimator.specs.actions import Actions
-from rl_estimator.specs.goals import Goals
-from rl_estimator.specs.inputs import Input
+from rl_estimator.specs.actions import Actions, NestedActions, actions_from_json, stored_fields, with_tuples
+from rl_estimator.specs.inputs import ACTION_MASK, Input
 from rl_estimator.specs.labels import NUMBERS, by_column, vector
+
+_MOST_SHOWN = 8  # Of a part's labels or bounds, in a message.
+
+
+@dataclass(frozen=True)
+class InfoPart:
+    """A key of `info` that a goal task reads. Replay keeps it as floats, with NaN where it was absent."""
+
+    key: str
+    shape: Tuple[int, ...] = ()
+    dtype: str = "float64"  # As the environment gives it.
+
+    @property
+    def column(self) -> str:
+        # A column's name goes into archives, so it holds none of the user's text.
+        return f"info_{self.key.encode().hex()}"
+
+
+@dataclass(frozen=True)
+class Goals:
+    """How the methods of a goal task are called."""
+
+    forms: Dict[str, str]  # For each method that the environment has, how it takes many steps.
+    info: Tuple[InfoPart, ...] = ()
+
+    def to_json(self) -> Dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_json(cls, data: Optional[Dict[str, Any]]) -> Optional["Goals"]:
+        return cls(data["forms"], tuple(InfoPart(**with_tuples(p)) for p in data["info"])) if data else None
 
 
 @dataclass(frozen=True)
@@ -46,8 +77,39 @@ class EnvSpec:
         spaces = [*self.inputs, *(part.space for part in self.actions.parts)]
         return any(getattr(space, "labels", ()) for space in spaces)
 
+    def differences(self, other: "EnvSpec") -> List[str]:
+        """A phrase for each part that differs, which gives ours first: "x has the shape [4] against [5]".
+
+        Whether a grid is read as an image is a run's own choice, and no difference. See `encoded_as`.
+        """
+        ours, theirs = _facts(self), _facts(other.encoded_as(self))
+        found = []
+        for name in {**ours, **theirs}:
+            if name not in ours or name not in theirs:
+                found.append(
+                    f"{name} is {'present against absent' if name in ours else 'absent against present'}"
+                )
+                continue
+            fact = next((fact for fact in ours[name] if ours[name][fact] != theirs[name][fact]), None)
+            if fact:
+                found.append(f"{name} has the {fact} {_contrast(ours[name][fact], theirs[name][fact])}")
+        if not found and list(ours) != list(theirs):
+            found.append(f"the parts have the order {_contrast(list(ours), list(theirs))}")
+        return found
+
+    def encoded_as(self, stored: "EnvSpec") -> "EnvSpec":
+        """With each grid an image, or not, as it is for a stored run's weights."""
+        known = {(field.name, field.shape, field.dtype): field for field in stored.inputs}
+
+        def encoded(field: Input) -> Input:
+            old = known.get((field.name, field.shape, field.dtype), field)
+            is_a_choice = len(field.shape) == 2 and {old.kind, field.kind} == {"box", "image"}
+            return dataclasses.replace(field, kind=old.kind, scale=old.scale) if is_a_choice else field
+
+        return dataclasses.replace(self, inputs=tuple(map(encoded, self.inputs)))
+
     def without_words(self) -> "EnvSpec":
-        """Each word is then its place among the labels."""
+        """Each label is then its index."""
         inputs = tuple(dataclasses.replace(field, labels=()) for field in self.inputs)
         return dataclasses.replace(self, inputs=inputs, actions=_without_words(self.actions))
 
@@ -78,6 +140,11 @@ class EnvSpec:
             arrays[field.name] = field.convert(value, batched)
         return arrays
 
+    def random_actions(self, random: np.random.Generator, observations: Arrays) -> np.ndarray:
+        """One of the agent's actions for each row of a batch, within its mask."""
+        masks = observations[ACTION_MASK] if self.mask else [None] * len(observations[self.inputs[0].name])
+        return np.array([self.actions.random(random, mask) for mask in masks])
+
     def to_json(self) -> Dict[str, Any]:
         stored = {
             "inputs": [stored_fields(field) for field in self.inputs],
@@ -95,3 +162,50 @@ def _without_words(space: Any) -> Actions:
     if isinstance(space, NestedActions):
         return dataclasses.replace(space, members=tuple(map(_without_words, space.members)))
     return dataclasses.replace(space, labels=(), dtype="int64") if space.dtype == "string" else space
+
+
+def _facts(spec: EnvSpec) -> Dict[str, Dict[str, Any]]:
+    """Of each part. The first fact that differs explains those after it."""
+    facts = {
+        field.name: {
+            "shape": field.shape,
+            "kind": field.kind,
+            "labels": field.labels,
+            "values": _ranges(field),
+            "type": field.dtype,
+            "upper bound": field.scale,
+            "place": field.path,
+        }
+        for field in spec.inputs
+    }
+    for part in spec.actions.parts:
+        space = part.space
+        facts[part.name] = {
+            "kind": "discrete" if space.sizes else "continuous",
+            "shape": space.shape,
+            "labels": [label for labels in getattr(space, "labels", ()) for label in labels],
+            "values": _ranges(space),
+            "bounds": [f"{low:.9g} to {high:.9g}" for low, high in zip(space.low, space.high)],
+            "type": space.dtype,
+            "place": part.path,
+        }
+    return facts
+
+
+def _ranges(space: Any) -> List[str]:
+    starts = getattr(space, "start", ())
+    return [f"{start} to {start + size - 1}" for start, size in zip(starts, space.sizes)]
+
+
+def _contrast(ours: Any, theirs: Any) -> str:
+    if not isinstance(ours, (list, tuple)):
+        return f"{ours} against {theirs}"
+    shared = next((i for i, (a, b) in enumerate(zip(ours, theirs)) if a != b), min(len(ours), len(theirs)))
+    start = max(0, shared - _MOST_SHOWN // 2) if max(len(ours), len(theirs)) > _MOST_SHOWN else 0
+
+    def shown(items: Any) -> str:
+        texts = [str(item) for item in items[start : start + _MOST_SHOWN]]
+        before, after = "..., " if start else "", ", ..." if len(items) > start + _MOST_SHOWN else ""
+        return f"[{before}{', '.join(texts)}{after}]"
+
+    return f"{shown(ours)} against {shown(theirs)}"

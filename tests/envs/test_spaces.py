@@ -5,7 +5,7 @@ import pytest
 
 from rl_estimator import UserError
 from rl_estimator.envs.spaces import describe
-from rl_estimator.specs import EnvSpec
+from rl_estimator.specs import EnvSpec, Input
 from tests.envs.fakes import Constant, Fixed, box, collect, collector_of, spaces
 
 TWO = spaces.Discrete(2)
@@ -39,6 +39,14 @@ def test_nested_parts_get_names_and_survive_json():
         (255, (3, 6, 8), np.uint8, "image"),
         (1, (10, 10, 4), bool, "image"),
         (1, (8, 8, 3), np.float32, "image"),
+        (255, (210, 160), np.uint8, "image"),
+        (2, (8, 8), np.uint8, "image"),
+        (1, (6, 7), bool, "image"),
+        (255, (20, 5, 1), np.uint8, "image"),
+        (255, (20, 5), np.uint8, "box"),
+        (255, (8, 12), np.uint8, "box"),
+        (1, (20, 5), bool, "box"),
+        (np.tile(np.uint8([1, 9, 9, 100, 255]), (5, 1)), (5, 5), np.uint8, "box"),
         (255, (128,), np.uint8, "box"),
         (2, (3, 3), np.uint8, "box"),
         (1, (30, 5), np.float32, "box"),
@@ -173,3 +181,68 @@ def test_a_mask_that_empties_one_dimension_is_refused():
     env = Fixed(actions=spaces.MultiBinary(13), info={"action_mask": [0, 0] + [1] * 24})
     with pytest.raises(UserError, match="allows no action"):
         collect(collector_of(env), 1)
+
+
+@pytest.mark.parametrize(
+    "observations, actions, expected",
+    [
+        (spaces.Dict(a=box(4), b=TWO), TWO, []),
+        (spaces.Dict(a=box(5), b=TWO), TWO, ["observation_a has the shape [4] against [5]"]),
+        (
+            spaces.Dict(a=box(4), b=spaces.Discrete(3)),
+            TWO,
+            ["observation_b has the values [0 to 1] against [0 to 2]"],
+        ),
+        (
+            spaces.Dict(a=box(4), c=TWO),
+            spaces.Box(0, 1, ()),
+            [
+                "observation_b is present against absent",
+                "action has the kind discrete against continuous",
+                "observation_c is absent against present",
+            ],
+        ),
+    ],
+)
+def test_differences_name_the_part_and_both_forms(observations, actions, expected):
+    spec = describe(spaces.Dict(a=box(4), b=TWO), TWO, {})
+    assert spec.differences(describe(observations, actions, {})) == expected
+
+
+def test_differences_show_bounds_and_the_labels_that_differ():
+    narrow, wide = (describe(box(1), spaces.Box(0, high, (1,)), {}) for high in (10, 100))
+    assert narrow.differences(wide) == ["action has the bounds [0 to 10] against [0 to 100]"]
+    first, second = (
+        EnvSpec((Input("city", "categorical", (), "int64", labels=tuple(labels)),), narrow.actions)
+        for labels in ("abcdefghijklmnop", "abcdefghiXklmnop")
+    )
+    assert first.differences(second) == [
+        "city has the labels [..., f, g, h, i, j, k, l, m, ...] against [..., f, g, h, i, X, k, l, m, ...]"
+    ]
+
+
+def test_a_sequence_is_to_be_padded_and_masked():
+    with pytest.raises(UserError, match="observation_jobs is a Sequence.* Pad .* mask") as refusal:
+        describe(spaces.Dict(jobs=spaces.Sequence(box(2)), time=box(1)), TWO, {})
+    assert "omit" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        spaces.Discrete(3, start=-1),
+        spaces.MultiDiscrete([[2, 3], [4, 2]]),
+        spaces.MultiDiscrete([9] * 5),
+        spaces.Box(-3, 7, (2, 2)),
+        spaces.Box(0, 9, (), np.int32),
+        spaces.Dict(
+            tool=spaces.Discrete(3), arm=spaces.Tuple([spaces.Box(0, 0.1, (2,)), spaces.MultiBinary(2)])
+        ),
+    ],
+)
+def test_a_batch_of_actions_converts_as_its_rows_do(space):
+    actions, random = describe(box(1), space, {}).actions, np.random.default_rng(0)
+    batch = np.array([actions.random(random) for _ in range(50)])
+    by_row = zip(*(actions.split(actions.to_env(row)) for row in batch))
+    for found, rows in zip(actions.split(actions.batch_to_env(batch)), by_row):
+        assert found.dtype == np.array(rows).dtype and found.tolist() == np.array(rows).tolist()
