@@ -20,7 +20,7 @@ _HOMES = {
     "Loss": "heads.base",
     "Objective": "heads.base",
     "Policy": "acting.policy",
-    "load_policy": "loading",
+    "load_policy": "runs.policy_loader",
     "RunningNormalization": "networks.normalizer",
     "Field": "storage.table",
     "ReplayMemory": "memory.sampled",

@@ -1,8 +1,9 @@
-"""Imports by name: optional dependencies, and the user's `module:callable`."""
+"""Imports that can fail, each with its remedy: extras, the user's `module:callable`, and NumPy."""
 
 import importlib
 import importlib.util
 import os
+import shlex
 import sys
 from pathlib import Path
 from typing import Any
@@ -58,3 +59,14 @@ def import_callable(path: str, setting: str) -> Any:
     if not callable(found):
         raise UserError(f"{setting}: {path} is a {type(found).__name__}. Name a function that makes one.")
     return found
+
+
+def require_numpy_1() -> None:
+    """Catches a NumPy that TensorFlow was not built for, before TensorFlow fails on it at length."""
+    import numpy as np
+
+    if not np.__version__.startswith("1."):
+        raise UserError(
+            f"NumPy {np.__version__} is installed, and this TensorFlow needs NumPy 1. Another package has "
+            f'probably upgraded it. Go back with: {shlex.quote(sys.executable)} -m pip install "numpy<2"'
+        )

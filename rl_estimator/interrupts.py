@@ -1,6 +1,7 @@
-"""Turns SIGTERM and Ctrl-C into a request to save and stop, and limits how long that may take."""
+"""How a process stops: SIGTERM and Ctrl-C ask it to save, within a time limit, and its exit code is true."""
 
 import contextlib
+import errno
 import logging
 import os
 import queue
@@ -12,7 +13,7 @@ import traceback
 from types import CodeType
 from typing import Any, Callable, Dict, Iterator, Optional, TypeVar
 
-from rl_estimator.errors import UserError
+from rl_estimator.errors import UserError, exit_as_error
 
 SIGNALS = (signal.SIGTERM, signal.SIGINT)
 STOP_SECONDS_VARIABLE = "RL_ESTIMATOR_STOP_SECONDS"
@@ -23,6 +24,12 @@ _SECONDS_TO_CLEAR_UP = 4  # Closing an environment can hang as its step did.
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _waits: Dict[CodeType, str] = {}
+# Counted from the end of `stop_seconds()`. A seed ends before its parent, which then reports on it.
+SEED_KILLED_AFTER = 5
+SEEDS_AWAITED_FOR = 8
+COMMAND_KILLED_AFTER = 10
+
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 logger = logging.getLogger(__name__)
 
@@ -149,3 +156,26 @@ class Interrupts:
         if not earlier and not self._waits:
             logger.warning("Stopped %s.", _whereabouts(frame))
             self._take_effect()
+
+
+@contextlib.contextmanager
+def exit_codes() -> Iterator[None]:
+    """A signal unwinds the work at once, unless the work has Interrupts of its own, to save first."""
+    try:
+        with Interrupts() as interrupts, interrupts.at_once():
+            yield
+    except Stopped:
+        raise
+    except SystemExit as stop:
+        raise exit_as_error(stop, "Code of yours, or a library,") from None
+    except OSError as error:
+        if "No usable temporary directory" in str(error):  # How tempfile says that each one is full.
+            raise UserError(
+                f"{error.strerror}. Free some space there, or set TMPDIR to another folder."
+            ) from None
+        if error.errno not in _NO_SPACE:
+            raise
+        place = f" to {error.filename}" if error.filename else ""
+        raise UserError(
+            f"Cannot write{place}: {error.strerror}. Free some space, then run the same command again."
+        ) from None

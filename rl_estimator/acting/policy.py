@@ -1,13 +1,16 @@
 """A trained policy, the same over a checkpoint, a SavedModel or an ONNX file."""
 
-from typing import Any, Dict, List, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple
 
 import numpy as np
 
-from rl_estimator.acting.words import Predictor, holds_text, with_words
 from rl_estimator.arrays import Arrays
 from rl_estimator.errors import UserError, suggest
 from rl_estimator.specs import EnvSpec, Input
+from rl_estimator.specs.labels import codes_of
+
+# Takes checked batches by input name and the names of the wanted outputs; gives those outputs by name.
+Predictor = Callable[[Arrays, Sequence[str]], Arrays]
 
 
 def _shape(value: Any) -> Tuple[int, ...]:
@@ -26,7 +29,7 @@ class Policy:
     def __init__(self, predictor: Predictor, description: Dict[str, Any]) -> None:
         self.description = description
         self._spec = EnvSpec.from_json(description["spaces"])
-        self._predictor = with_words(predictor, self._spec, holds_text(description["inputs"]))
+        self._predictor = with_labels(predictor, self._spec, holds_text(description["inputs"]))
         self._state = Input("state", "box", (description["state_size"],), "float32")
         self._inputs = [*self._spec.inputs, *([self._state] if self.state_size else [])]
         self._action_names = [part.name for part in self._spec.actions.parts]
@@ -37,7 +40,7 @@ class Policy:
         return self._state.shape[0]
 
     @property
-    def words(self) -> Dict[str, Sequence[str]]:
+    def labels(self) -> Dict[str, Sequence[str]]:
         """For each input that is a table's column of text, the values that it may have."""
         return {field.name: field.labels for field in self._spec.inputs if field.labels}
 
@@ -120,3 +123,31 @@ class Policy:
     def _empty_state(self, action: np.ndarray) -> np.ndarray:
         is_batch = action.ndim > len(self._spec.actions.parts[0].space.shape)
         return self.initial_state(len(action) if is_batch else None)
+
+
+def with_labels(predictor: Predictor, spec: EnvSpec, takes_text: bool) -> Predictor:
+    """It takes the codes that `spec` converts labels to, and gives actions as `str`."""
+    texts = {
+        field.name: np.array([label.encode() for label in field.labels], object)
+        for field in spec.inputs
+        if field.labels and takes_text
+    }
+    spaces = {part.name: part.space for part in spec.actions.parts if part.space.dtype == "string"}
+
+    def predict(inputs: Arrays, names: Sequence[str]) -> Arrays:
+        outputs = predictor({**inputs, **{name: text[inputs[name]] for name, text in texts.items()}}, names)
+        return {name: _labels_of(x, spaces[name]) if name in spaces else x for name, x in outputs.items()}
+
+    return predict if texts or spaces else predictor
+
+
+def holds_text(signature: Dict[str, Any]) -> bool:
+    return any(tensor["dtype"] == "string" for tensor in signature.values())
+
+
+def _labels_of(values: np.ndarray, space: Any) -> np.ndarray:
+    columns = [
+        np.array(labels)[codes_of(column, labels, "action") if column.dtype == object else column]
+        for column, labels in zip(values.reshape(len(values), -1).T, space.labels)
+    ]
+    return np.stack(columns, axis=1).reshape(values.shape)

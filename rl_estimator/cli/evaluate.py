@@ -13,7 +13,7 @@ from typing import Any, Dict, Iterator, List
 
 from absl import flags as absl_flags
 
-from rl_estimator.cli.common import required
+from rl_estimator.cli.main import required
 from rl_estimator.errors import UserError
 from rl_estimator.wording import number
 

@@ -3,6 +3,8 @@
 import contextlib
 import importlib
 import logging
+import os
+import shlex
 import sys
 import textwrap
 from typing import Any, List, Optional
@@ -11,8 +13,8 @@ from absl import flags as absl_flags
 
 from rl_estimator import __version__
 from rl_estimator.errors import UserError, suggest
+from rl_estimator.interrupts import COMMAND_KILLED_AFTER, exit_codes
 from rl_estimator.process_setup import set_up_process
-from rl_estimator.program import COMMAND_KILLED_AFTER, stopping_honestly
 
 COMMANDS = {
     "check": "Examine an environment before training on it.",
@@ -75,11 +77,11 @@ def _dispatch(arguments: List[str], is_program: bool) -> None:
         raise UserError(f"{name} takes only flags, and got {positional[0]!r}. {remedy}")
     with contextlib.ExitStack() as stack:
         if name != "serve":  # It starts no process, and has its own way to stop.
-            from rl_estimator.guard import guarded
+            from rl_estimator.processes import guarded
 
             if is_program:
                 stack.enter_context(guarded(COMMAND_KILLED_AFTER))
-            stack.enter_context(stopping_honestly())
+            stack.enter_context(exit_codes())
         command.run(flags, positional)
 
 
@@ -105,3 +107,25 @@ def _log_to_stderr() -> None:
     logger.handlers = [logging.StreamHandler()]
     logger.setLevel(logging.INFO)
     logger.propagate = False
+
+
+def required(flags: Any, name: str) -> Any:
+    if not flags[name].value:
+        raise UserError(f"--{name} is required. See --help.")
+    return flags[name].value
+
+
+def command_line(command: str, *arguments: str) -> str:
+    """A command for the user to type, in the way that they started this one."""
+    script = sys.argv[0]
+    if script.endswith(".py") and os.path.basename(os.path.dirname(os.path.abspath(script))) == "scripts":
+        python = min(sys.executable, os.path.relpath(sys.executable), key=len)
+        start = [python, os.path.join(os.path.dirname(script), f"{command}.py")]
+    else:
+        start = [
+            script
+            if os.path.basename(script) == "rl-estimator" and not os.path.isabs(script)
+            else "rl-estimator",
+            command,
+        ]
+    return " ".join(shlex.quote(word) for word in (*start, *arguments))

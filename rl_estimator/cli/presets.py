@@ -7,7 +7,7 @@ import itertools
 from pathlib import Path
 from typing import Any, List
 
-from rl_estimator.cli.common import command_line
+from rl_estimator.cli.main import command_line
 
 
 def define_flags(flags: Any) -> None:

@@ -8,7 +8,7 @@ from typing import Any, List
 
 from absl import flags as absl_flags
 
-from rl_estimator.cli.common import required
+from rl_estimator.cli.main import required
 from rl_estimator.errors import UserError
 
 TAKES_ARGUMENTS = True

@@ -13,7 +13,7 @@ from typing import Any, List
 
 from absl import flags as absl_flags
 
-from rl_estimator.cli.common import command_line, required
+from rl_estimator.cli.main import command_line, required
 from rl_estimator.errors import UserError
 from rl_estimator.importing import import_extra
 from rl_estimator.serving.limits import STOP_SECONDS, Limits

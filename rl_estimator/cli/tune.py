@@ -12,7 +12,7 @@ from typing import Any, List
 
 from absl import flags as absl_flags
 
-from rl_estimator.cli.common import command_line, required
+from rl_estimator.cli.main import command_line, required
 from rl_estimator.cli.train import define_run_flags, overrides_of
 from rl_estimator.errors import UserError
 

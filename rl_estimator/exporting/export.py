@@ -1,4 +1,4 @@
-"""From a checkpoint to a policy, and to a checked version folder."""
+"""From a checkpoint to a policy, and to a version folder that is checked against it and then numbered."""
 
 import contextlib
 import json
@@ -6,31 +6,36 @@ import logging
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Any, Dict, Iterator, Sequence
+from typing import Any, Dict, Iterator, List, Sequence
 
-from rl_estimator.acting.policy import Policy
-from rl_estimator.acting.words import Predictor, holds_text, with_words
+import numpy as np
+
+from rl_estimator.acting.policy import Policy, Predictor, holds_text, with_labels
+from rl_estimator.arrays import Arrays
 from rl_estimator.compat import tf
+from rl_estimator.errors import UserError
 from rl_estimator.estimator.model import model_fn
-from rl_estimator.exporting.checking import require_agreement
 from rl_estimator.exporting.description import (
     DESCRIPTION,
+    MAX_VERSION,
     ONNX_MODEL,
     SAVED_MODEL,
     read_description,
     versions,
 )
-from rl_estimator.exporting.numbering import publish
 from rl_estimator.exporting.onnx_conversion import convert_to_onnx
-from rl_estimator.exporting.onnx_runtime import open_onnx
+from rl_estimator.exporting.opening import open_onnx
 from rl_estimator.exporting.saved_model import placeholders, write_saved_model
 from rl_estimator.exporting.sessions import SessionPredictor, describe, open_saved_model
 from rl_estimator.plans.run_spec import RunSpec
 from rl_estimator.session_setup import session_config
+from rl_estimator.specs import ACTION_MASK, Actions, EnvSpec
 from rl_estimator.storage.checkpoints import OBSERVATIONS, Checkpoint
 from rl_estimator.storage.files import TEMPORARY, load_state, sync
 
 FORMATS = ("saved_model", "onnx")
+_TOLERANCE = 1e-4  # Relative to the largest value of an output, where that is above 1.
+USED_NUMBERS = ".published"  # An empty file for each number, which stays when its version is deleted.
 
 logger = logging.getLogger(__name__)
 
@@ -55,9 +60,9 @@ def export(
             convert_to_onnx(saved, folder)
             exported = open_onnx(folder)
         observations = load_state(checkpoint.path / OBSERVATIONS)
-        exported = with_words(exported, run.spec, holds_text(description["inputs"]))
-        original = with_words(_open_checkpoint(run, checkpoint), run.spec, takes_text=True)
-        require_agreement(exported, original, description, observations)
+        exported = with_labels(exported, run.spec, holds_text(description["inputs"]))
+        original = with_labels(_open_checkpoint(run, checkpoint), run.spec, takes_text=True)
+        _require_agreement(exported, original, description, observations)
         (folder / DESCRIPTION).write_text(json.dumps(description, indent=1))
         read_description(folder)  # What is past the reader's limits is not published.
         for path in (*folder.rglob("*"), folder):
@@ -108,3 +113,90 @@ def _warn_of_mixed_formats(export_dir: Path, format: str) -> None:
             "If it is to read this folder, move the ONNX versions to a folder of their own.",
             export_dir,
         )
+
+
+def _require_agreement(
+    exported: Predictor, original: Predictor, description: Dict[str, Any], observations: Arrays
+) -> None:
+    """The checkpoint sees `observations` in order, carrying its state. The export gets the same inputs."""
+    names, size = list(description["outputs"]), description["state_size"]
+    actions = EnvSpec.from_json(description["spaces"]).actions
+    state = {"state": np.zeros((1, size), np.float32)} if size else {}
+    questions, answers = [], []
+    for row in range(len(next(iter(observations.values())))):
+        if ACTION_MASK in observations and not actions.allows_any(observations[ACTION_MASK][row]):
+            continue  # An episode's last observation, on which nothing acts.
+        questions.append({**{name: column[row : row + 1] for name, column in observations.items()}, **state})
+        answers.append(original(questions[-1], names))
+        state = {"state": answers[-1]["next_state"]} if size else {}
+    if not questions:
+        raise UserError("This checkpoint holds no observation to check an export on. Train for longer.")
+    # The batch also exposes a torso that mixes rows, or draws the same random numbers in each new session.
+    for inputs, expected in [*zip(questions, answers), (_joined(questions), _joined(answers))]:
+        found = exported(inputs, names)
+        for name in names:
+            if not _agrees(name, found, expected, actions):
+                raise UserError(
+                    f"The export's {name} differs from the checkpoint's, so nothing was written. "
+                    "Outside training, does the torso draw random numbers or mix the rows of a batch?"
+                )
+
+
+def _joined(rows: List[Arrays]) -> Arrays:
+    return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
+
+
+def _agrees(name: str, found: Arrays, expected: Arrays, actions: Actions) -> bool:
+    if (found[name].shape, found[name].dtype) != (expected[name].shape, expected[name].dtype):
+        return False
+    space = next((part.space for part in actions.parts if part.name == name), None)
+    if space is None:
+        return _close(found[name], expected[name], _TOLERANCE * max(1, np.abs(expected[name]).max()))
+    if not space.sizes:
+        reach = max(1, np.abs(space.low + space.high).max())
+        return _close(found[name], expected[name], max(_TOLERANCE * reach, found[name].dtype.kind != "f"))
+    scores = expected.get("q_values", expected.get("probabilities"))
+    if scores is None or (found[name] == expected[name]).all():
+        return bool((found[name] == expected[name]).all())
+    # Rounding may settle two all but equal scores either way.
+    chosen, best = (np.take_along_axis(scores, _places(outputs, actions), 1) for outputs in (found, expected))
+    return _close(chosen, best, 1e-6 * max(1, np.abs(best).max()))
+
+
+def _places(outputs: Arrays, actions: Actions) -> np.ndarray:
+    return actions.places(actions.from_env(actions.assemble([outputs[part.name] for part in actions.parts])))
+
+
+def _close(found: np.ndarray, expected: np.ndarray, bound: float) -> bool:
+    return bool((np.abs(found.astype(np.float64) - expected) <= bound).all())
+
+
+def publish(folder: Path, export_dir: Path) -> Path:
+    """Moves `folder` in, under a number that never comes to mean another policy.
+
+    The number is recorded first, so a kill can skip one but not free one.
+    """
+    record = _claim_number(export_dir)
+    final = export_dir / record.name
+    try:
+        sync(record.parent)
+        folder.rename(final)
+    except OSError:
+        record.unlink()
+        with contextlib.suppress(OSError):
+            record.parent.rmdir()
+        raise
+    sync(export_dir)
+    return final
+
+
+def _claim_number(export_dir: Path) -> Path:
+    used = export_dir / USED_NUMBERS
+    while True:
+        number = max([0, *versions(export_dir), *versions(used)]) + 1
+        if number > MAX_VERSION:
+            raise UserError(f"{export_dir} has had the highest version there is. Export to a new folder.")
+        used.mkdir(exist_ok=True)
+        with contextlib.suppress(FileExistsError):  # Another export took the number first.
+            (used / str(number)).touch(exist_ok=False)
+            return used / str(number)

@@ -1,18 +1,24 @@
 """Opens an export as a Policy. TensorFlow is imported only if that needs it."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Sequence
 
-from rl_estimator.acting.policy import Policy
+from rl_estimator.acting.policy import Policy, Predictor
+from rl_estimator.arrays import Arrays
 from rl_estimator.errors import UserError
 from rl_estimator.exporting.description import (
     DESCRIPTION,
+    MAX_GRAPH_BYTES,
     ONNX_MODEL,
     SAVED_MODEL,
     read_description,
+    require_file,
     versions,
 )
-from rl_estimator.exporting.onnx_runtime import open_onnx
+from rl_estimator.importing import import_extra
+from rl_estimator.storage.files import DamagedError
+
+_ERRORS_ONLY = 3
 
 
 def version_folder(path: Path) -> Path:
@@ -44,3 +50,22 @@ def _sessions(folder: Path) -> Any:
             "Install it, or export with --format=onnx."
         ) from None
     return sessions
+
+
+def open_onnx(folder: Path) -> Predictor:
+    runtime = import_extra("onnxruntime", "onnx")
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = _ERRORS_ONLY
+    path = folder / ONNX_MODEL
+    require_file(path, MAX_GRAPH_BYTES)
+    try:
+        session = runtime.InferenceSession(path.read_bytes(), options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # Its errors have no base class of their own.
+        raise DamagedError(f"{path} cannot be loaded ({error!s:.300}). Export it again.") from None
+    used = [value.name for value in session.get_inputs()]
+
+    def predict(inputs: Arrays, names: Sequence[str]) -> Arrays:
+        return dict(zip(names, session.run(list(names), {name: inputs[name] for name in used})))
+
+    return predict

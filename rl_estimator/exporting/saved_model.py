@@ -9,7 +9,7 @@ from rl_estimator.estimator.inputs import state_size
 from rl_estimator.estimator.model import model_fn
 from rl_estimator.estimator.run_config import make_estimator
 from rl_estimator.exporting.description import SAVED_MODEL
-from rl_estimator.exporting.widening import widened
+from rl_estimator.exporting.sessions import widened
 from rl_estimator.inference.graph_actor import input_placeholders
 from rl_estimator.plans.run_spec import RunSpec
 from rl_estimator.storage.checkpoints import Checkpoint

@@ -8,14 +8,13 @@ from typing import Any, Dict, Optional, Sequence, Tuple
 import rl_estimator
 from rl_estimator.acting.policy import Policy
 from rl_estimator.arrays import Arrays
-from rl_estimator.compat import Tensors, tf
+from rl_estimator.compat import Tensor, Tensors, tf
 from rl_estimator.exporting.description import (
     DESCRIPTION,
     MAX_GRAPH_BYTES,
     SAVED_MODEL,
     require_file,
 )
-from rl_estimator.exporting.widening import as_computed
 from rl_estimator.inference import named_tensors
 from rl_estimator.inference.named_tensors import POLICY_FACTS
 from rl_estimator.private_api import fast_callable
@@ -23,6 +22,9 @@ from rl_estimator.process_setup import without_noise
 from rl_estimator.session_setup import session_config
 from rl_estimator.specs import EnvSpec
 from rl_estimator.storage.files import DamagedError
+
+_WIDER = {"float16": tf.float32, "uint16": tf.int32}
+_WIDENED = "widened_"
 
 
 class SessionPredictor:
@@ -39,7 +41,7 @@ class SessionPredictor:
         key = tuple(dict.fromkeys(names))
         with self._lock:
             if key not in self._callables:
-                fetches = [as_computed(self.outputs[name]) for name in key]
+                fetches = [_as_computed(self.outputs[name]) for name in key]
                 self._callables[key] = fast_callable(self.session, list(self.inputs.values()), fetches)
         return dict(zip(key, self._callables[key]([inputs[name] for name in self.inputs])))
 
@@ -108,3 +110,15 @@ def open_saved_model(folder: Path, threads: int = 1) -> SessionPredictor:
         for infos in (signature.inputs, signature.outputs)
     )
     return SessionPredictor(session, inputs, outputs)
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """The same values, in a type that TensorFlow Serving's REST API can write."""
+    wider = _WIDER.get(tensor.dtype.name)
+    return tensor if wider is None else tf.cast(tensor, wider, _WIDENED + tensor.op.name)
+
+
+def _as_computed(tensor: Tensor) -> Tensor:
+    """In Python an action keeps its space's type: gym's `contains` refuses a wider one."""
+    is_widened = tensor.op.type == "Cast" and tensor.op.name.startswith(_WIDENED)
+    return tensor.op.inputs[0] if is_widened else tensor

@@ -7,7 +7,7 @@ from typing import Any, List, NamedTuple, Optional, Sequence, Tuple
 import numpy as np
 
 from rl_estimator.importing import import_extra
-from rl_estimator.reporting.runs import Group, combine, thinned
+from rl_estimator.reporting.curves import Group, combine, thinned
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, then some more.
 _COLOURS = "#0072b2 #d55e00 #009e73 #cc79a7 #e69f00 #56b4e9 #332288 #882255 #999933 #444444".split()

@@ -1,20 +1,22 @@
 """One HTML page that compares runs. It has no script, and loads nothing."""
 
+import base64
 import html
+import textwrap
 from pathlib import Path
-from typing import Dict, Iterable, List, Sequence
+from typing import Any, Dict, Iterable, Iterator, List, Optional, Sequence, Tuple
 
 from rl_estimator.config.schema import KEYS
+from rl_estimator.config.search_space import Range, Values, in_words, stored_space
 from rl_estimator.envs.info_metrics import PREFIX
 from rl_estimator.errors import UserError
-from rl_estimator.reporting.charts import Chart, as_png, as_svg, colour
-from rl_estimator.reporting.markup import figures, table
-from rl_estimator.reporting.runs import Group, combine, load_groups, load_studies
-from rl_estimator.reporting.study_section import study_section
+from rl_estimator.reporting import finals
+from rl_estimator.reporting.charts import Chart, Dot, as_png, as_svg, colour, dots_as_svg
+from rl_estimator.reporting.curves import Group, combine, load_groups, load_studies
 from rl_estimator.storage.files import write_atomically
 from rl_estimator.storage.run_folder import PathLike
-from rl_estimator.storage.study_folder import Study
-from rl_estimator.wording import number
+from rl_estimator.storage.study_folder import UNTUNED, Attempt, Rerun, Study, Trial
+from rl_estimator.wording import as_text, number
 
 _LEARNING = (
     Chart("Evaluation return", "eval", "return_mean"),
@@ -58,6 +60,7 @@ table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
 th, td { text-align: left; padding: 5px 24px 5px 0; border-bottom: 1px solid #e8e8e8; vertical-align: top; }
 .bar { display: block; height: 4px; background: #777; }
 </style>"""
+_LONGEST_LABEL = 24
 
 
 def write_report(folders: Sequence[PathLike], out: PathLike) -> Path:
@@ -92,10 +95,10 @@ def _page(groups: Sequence[Group], studies: Dict[str, Study]) -> str:
             _HEAD,
             f"<title>Report: {html.escape(', '.join(group.name for group in groups))}</title>",
             "<h1>Training report</h1>",
-            *(study_section(name, study) for name, study in studies.items()),
+            *(_study_section(name, study) for name, study in studies.items()),
             f'<div class="legend">{" ".join(f"<span>{label}</span>" for label in labels)}</div>',
             "<h2>Runs</h2>",
-            table(
+            _table(
                 ["Run", "Seeds", "Steps", "Wall time", "Latest return", "95% interval", "Taken from"],
                 ([label, *_summary(group)] for label, group in zip(labels, groups)),
             ),
@@ -103,7 +106,7 @@ def _page(groups: Sequence[Group], studies: Dict[str, Study]) -> str:
             "of them have come. An interval or a band is its 95% bootstrap interval, which is too narrow "
             "with fewer than about ten seeds. Thin lines are single seeds.</p>",
             "<h2>Verdict</h2>",
-            table(["Run", "Seed", "Return of random actions", "Warnings"], _verdicts(groups, labels)),
+            _table(["Run", "Seed", "Return of random actions", "Warnings"], _verdicts(groups, labels)),
             "<h2>Learning</h2>",
             _charts(_LEARNING, groups),
             _own_metrics(groups, labels),
@@ -156,7 +159,7 @@ def _span(values: Sequence[float], form: str) -> str:
 
 
 def _charts(charts: Sequence[Chart], groups: Sequence[Group]) -> str:
-    return figures((chart.title, as_svg(chart, groups)) for chart in charts if chart.has_data(groups))
+    return _figures((chart.title, as_svg(chart, groups)) for chart in charts if chart.has_data(groups))
 
 
 def _own_metrics(groups: Sequence[Group], labels: Sequence[str]) -> str:
@@ -176,18 +179,18 @@ def _own_metrics(groups: Sequence[Group], labels: Sequence[str]) -> str:
         for kind, where in (("eval", "Evaluation"), ("train", "Training"))
     ]
     header = ["Run", *(f"Latest {html.escape(name[len(PREFIX) :])}" for name in names)]
-    return f"<h2>Your metrics</h2>{table(header, rows)}<p></p>{_charts(charts, groups)}"
+    return f"<h2>Your metrics</h2>{_table(header, rows)}<p></p>{_charts(charts, groups)}"
 
 
 def _settings(groups: Sequence[Group], labels: Sequence[str]) -> str:
     runs = [run for group in groups for run in group.runs]
     differing = [key for key in KEYS if any(run.settings[key] != runs[0].settings[key] for run in runs)]
     rows = ([key, *(html.escape(group.setting(key)) for group in groups)] for key in differing)
-    parts = [table(["Setting", *labels], rows) if differing else "<p>None.</p>"]
+    parts = [_table(["Setting", *labels], rows) if differing else "<p>None.</p>"]
     if runs:
         begun = next(group for group in groups if group.runs)
         shared = ([key, html.escape(begun.setting(key))] for key in KEYS if key not in differing)
-        folded = table(["Setting", "Value"], shared)
+        folded = _table(["Setting", "Value"], shared)
         parts.append(f"<p></p><details><summary>All other settings</summary>{folded}</details>")
     return "".join(parts)
 
@@ -202,4 +205,109 @@ def _time(groups: Sequence[Group], labels: Sequence[str]) -> str:
 
     rows = ([label, *(cell(spent, name) for name in activities)] for label, spent in zip(labels, seconds))
     header = ["Run", *(html.escape(activity.capitalize()) for activity in activities)]
-    return table(header, rows) if activities else "<p>Nothing is logged yet.</p>"
+    return _table(header, rows) if activities else "<p>Nothing is logged yet.</p>"
+
+
+def _study_section(name: str, study: Study) -> str:
+    """Every text from the study passes through `html.escape`."""
+    comparison, space = finals.comparison(study), stored_space(study.space)
+    ended = sum(trial.state != "unfinished" for trial in study.trials)
+    waiting = f"There is no verdict yet. {ended} of {study.total} trials have ended."
+    verdict, *reasons = _escaped(comparison.sentences() if comparison else [waiting])
+    winner = finals.winner(study)
+    parts = [f"<h2>Study: {html.escape(name)}</h2>", f"<p><strong>{verdict}</strong> {' '.join(reasons)}</p>"]
+    if winner is not None:
+        parts += [
+            "<h3>The test, on seeds that chose nothing</h3>",
+            _by_seed(finals.testing_reruns(study, winner)),
+        ]
+    if study.reruns and finals.choosing_reruns(study):
+        parts += ["<h3>The choice among the finalists</h3>", _by_seed(finals.choosing_reruns(study))]
+    searched = ([html.escape(key), html.escape(in_words(values))] for key, values in space.items())
+    return "\n".join(
+        [
+            *parts,
+            "<h3>The search</h3>",
+            _table(["Setting", "Values"], searched),
+            "<p>Each trial is one run on one seed, so the highest scores are partly luck. Blue dots are "
+            "finished trials, and the orange one is untuned. A cross is a pruned trial, at the best that "
+            "it had reached in training.</p>",
+            _figures(_pictures(study)),
+            "<p></p>",
+            _table(["Trial", "Score", *_escaped(space), "Note"], _trial_rows(study)),
+        ]
+    )
+
+
+def _escaped(texts: Iterable[str]) -> List[str]:
+    return [html.escape(text) for text in texts]
+
+
+def _name(trial: int) -> str:
+    return "0 (untuned)" if trial == UNTUNED else str(trial)
+
+
+def _outcome(attempt: Attempt) -> str:
+    return attempt.state if attempt.score is None else number(attempt.score)
+
+
+def _by_seed(reruns: Sequence[Rerun]) -> str:
+    seeds, trials = dict.fromkeys(r.seed for r in reruns), dict.fromkeys(r.trial for r in reruns)
+    rows = ([_name(trial), *(_outcome(r) for r in reruns if r.trial == trial)] for trial in trials)
+    return _table(["Trial", *(f"Seed {seed}" for seed in seeds)], rows)
+
+
+def _trial_rows(study: Study) -> Iterator[List[str]]:
+    """The best first."""
+    ranked = sorted(enumerate(study.trials), key=lambda pair: (pair[1].score is None, -(pair[1].score or 0)))
+    for index, trial in ranked:
+        values = [as_text(trial.values[key]) if key in trial.values else "–" for key in study.space]
+        yield [_name(index), _outcome(trial), *_escaped([*values, _note(trial)])]
+
+
+def _note(trial: Trial) -> str:
+    if trial.state == "pruned" and trial.curve:
+        return f"At step {trial.curve[-1][0]:,}."
+    return trial.failure or ("" if trial.learned else "No better than random.")
+
+
+def _height(trial: Trial) -> Optional[float]:
+    return trial.best_in_training if trial.state == "pruned" else trial.score
+
+
+def _pictures(study: Study) -> Iterator[Tuple[str, bytes]]:
+    heights = ((index, trial, _height(trial)) for index, trial in enumerate(study.trials))
+    dots = [Dot(i, y, trial.state == "pruned", i == UNTUNED) for i, trial, y in heights if y is not None]
+    if not dots:
+        return
+    yield "Score, by trial", dots_as_svg(dots)
+    for key, values in stored_space(study.space).items():
+        known = [(dot, study.trials[int(dot.x)].values) for dot in dots]
+        yield f"Score, by {key}", _against(values, [(dot, used[key]) for dot, used in known if key in used])
+
+
+def _against(values: Values, tried: Sequence[Tuple[Dot, Any]]) -> bytes:
+    """The untuned value may lie outside the space."""
+    if isinstance(values, Range):
+        placed = [dot._replace(x=value) for dot, value in tried if isinstance(value, (int, float))]
+        return dots_as_svg(placed, logarithmic=values.log and all(dot.x > 0 for dot in placed))
+    choices = [value for _, value in tried if value not in values] + values
+    labels = [textwrap.fill(as_text(choice)[:_LONGEST_LABEL], _LONGEST_LABEL // 2) for choice in choices]
+    return dots_as_svg([dot._replace(x=choices.index(value)) for dot, value in tried], labels)
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Its cells are HTML already."""
+    lines = ["".join(f"<th>{cell}</th>" for cell in header)]
+    lines += ["".join(f"<td>{cell}</td>" for cell in row) for row in rows]
+    return f'<div class="table"><table>{"".join(f"<tr>{line}</tr>" for line in lines)}</table></div>'
+
+
+def _figures(pictures: Iterable[Tuple[str, bytes]]) -> str:
+    """From titles, as plain text, and SVG."""
+    shown = [
+        f'<figure><figcaption>{html.escape(title)}</figcaption><img alt="{html.escape(title)}" '
+        f'src="data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"></figure>'
+        for title, svg in pictures
+    ]
+    return f'<div class="charts">{"".join(shown)}</div>' if shown else "<p>Nothing is logged yet.</p>"

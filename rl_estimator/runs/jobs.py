@@ -17,10 +17,9 @@ from rl_estimator import processes
 from rl_estimator.config.schema import Config
 from rl_estimator.distributed import cluster
 from rl_estimator.errors import UserError
-from rl_estimator.guard import KILLED, guarded
-from rl_estimator.interrupts import stop_seconds, waits_for
+from rl_estimator.interrupts import SEED_KILLED_AFTER, SEEDS_AWAITED_FOR, exit_codes, stop_seconds, waits_for
 from rl_estimator.process_setup import set_up_process
-from rl_estimator.program import SEED_KILLED_AFTER, SEEDS_AWAITED_FOR, stopping_honestly
+from rl_estimator.processes import KILLED, guarded
 from rl_estimator.storage.files import writing_to
 
 LOG = "train.log"
@@ -191,7 +190,7 @@ def _work() -> None:
     logging.raiseExceptions = False
     set_up_process()
     try:
-        with guarded(SEED_KILLED_AFTER), stopping_honestly():
+        with guarded(SEED_KILLED_AFTER), exit_codes():
             if os.path.isdir(job.directory):
                 os.chdir(job.directory)
             module, _, function = job.task.partition(":")

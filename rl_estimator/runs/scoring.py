@@ -1,23 +1,33 @@
-"""Scores a checkpoint through `Estimator.evaluate`, on greedy episodes or on logged ones."""
+"""Scores a checkpoint through `Estimator.evaluate`, on greedy or logged episodes, and plays a baseline."""
 
-from typing import Any, Callable, Dict, Generator, List, Optional, Sequence
+import inspect
+import os
+from pathlib import Path
+from typing import Any, Callable, Dict, Generator, List, Optional, Sequence, Union
 
 from rl_estimator import randomness
 from rl_estimator.acting.actor import Player
-from rl_estimator.acting.baselines import compare
+from rl_estimator.acting.at_random import RandomPlayer
+from rl_estimator.acting.baselines import PolicyRule, RulePlayer, compare
+from rl_estimator.acting.policy import Policy
 from rl_estimator.acting.rollouts import Outcome, summarize, with_states
 from rl_estimator.compat import Tensors, tf
 from rl_estimator.data.reading import read_as_episodes, read_log
 from rl_estimator.envs.info_metrics import warn_of_missing
+from rl_estimator.errors import UserError
 from rl_estimator.estimating.estimate import MOST_ROWS, estimate
 from rl_estimator.estimator.episodes_input import EpisodeSource, episodes_input, with_episodes
 from rl_estimator.estimator.model import model_fn
 from rl_estimator.estimator.run_config import make_estimator
+from rl_estimator.importing import import_callable
 from rl_estimator.plans.run_spec import RunSpec
 from rl_estimator.replay.episodes import Episode
 from rl_estimator.storage.checkpoints import Checkpoint
+from rl_estimator.storage.run_folder import PathLike
 
 _STEPS_TOGETHER = 1024  # A log may be a million episodes of one step.
+Rule = Callable[..., Any]
+Baseline = Union[PathLike, Policy, Rule]
 
 
 def _evaluate(
@@ -96,3 +106,36 @@ def evaluate_logged(
 
     results = _evaluate(run, checkpoint, replay, steps_together=_STEPS_TOGETHER)
     return {**results, **summarize(outcomes), **extras}
+
+
+def rule_for(baseline: Baseline, load_policy: Callable[[PathLike], Policy]) -> Optional[Rule]:
+    """None stands for random actions."""
+    rule: Any = baseline
+    if isinstance(baseline, (str, os.PathLike)):
+        if baseline == "random":
+            return None
+        if baseline and Path(baseline).expanduser().exists():
+            rule = load_policy(baseline)
+        elif ":" in str(baseline):
+            rule = import_callable(str(baseline), "baseline")
+    if isinstance(rule, Policy):
+        return PolicyRule(rule)
+    if inspect.isclass(rule):
+        rule = rule()
+    if not callable(rule):
+        raise UserError(
+            f"The baseline is {baseline!r:.80}. Give random, a rule as module:callable, or the path of a "
+            "run or an export that exists."
+        )
+    return rule
+
+
+def play_baseline(run: RunSpec, rule: Optional[Rule], seeds: Sequence[int]) -> List[Outcome]:
+    if rule is None:
+        random = randomness.generator(seeds[0], "random baseline")
+        with run.rollouts(len(seeds)) as rollouts:
+            return list(rollouts.play(RandomPlayer(run.spec.actions, random), seeds))
+    player = RulePlayer(rule, run.spec.actions)
+    with run.rollouts(1, as_given=True) as rollouts:
+        rollouts.to_env = player.to_env
+        return list(rollouts.play(player, seeds))

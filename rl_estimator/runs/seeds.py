@@ -15,10 +15,9 @@ from rl_estimator.config.situation import Settings
 from rl_estimator.config.warmup import left_to_warmup
 from rl_estimator.envs.factory import fitted_to, on_trial
 from rl_estimator.errors import UserError
-from rl_estimator.interrupts import Interrupts
+from rl_estimator.interrupts import SEEDS_AWAITED_FOR, Interrupts
 from rl_estimator.plans.logs import for_logs
 from rl_estimator.plans.planning import plan_new
-from rl_estimator.program import SEEDS_AWAITED_FOR
 from rl_estimator.reporting.progress import Progress
 from rl_estimator.runs.jobs import (
     LOG,
@@ -31,7 +30,7 @@ from rl_estimator.runs.jobs import (
     last_lines,
     pool_for,
 )
-from rl_estimator.storage.best_exports import BestExports, exported_to, require_findable
+from rl_estimator.runs.publishing import BestExports, exported_to, require_findable
 from rl_estimator.storage.checkpoints import Checkpoints
 from rl_estimator.storage.files import writing_to
 from rl_estimator.storage.metrics_file import MetricsReader

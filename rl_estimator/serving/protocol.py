@@ -10,9 +10,8 @@ import numpy as np
 
 from rl_estimator.acting.policy import Policy
 from rl_estimator.errors import UserError, suggest
+from rl_estimator.serving.json_parsing import parse_by_row, screen
 from rl_estimator.serving.limits import SMALL_BODY_BYTES
-from rl_estimator.serving.row_parsing import parse_by_row
-from rl_estimator.serving.screening import screen
 
 SIGNATURE = "serving_default"
 
@@ -46,7 +45,7 @@ def predict(policy: Policy, body: bytes, max_batch: int) -> Json:
         columns = _by_name(request["inputs"], list(signature), "inputs")
     for name, column in columns.items():
         _require_batch(name, column, max_batch)
-    words = policy.words
+    words = policy.labels
     outputs = policy.predict_inputs(
         {
             name: _words(name, rows) if name in words else _array(name, rows, signature[name])

@@ -104,7 +104,7 @@ def _try_out(policy: Policy) -> None:
     for field in EnvSpec.from_json(policy.description["spaces"]).inputs:
         value = np.reshape(field.start, field.shape) if field.start else field.kind == "mask"
         inputs[field.name] = np.full((1, *field.shape), value, field.dtype)
-    inputs.update({name: np.array(words[:1]) for name, words in policy.words.items()})
+    inputs.update({name: np.array(labels[:1]) for name, labels in policy.labels.items()})
     for name, array in policy.predict_inputs(inputs).items():
         if array.dtype.kind == "f" and not np.isfinite(array).all():
             raise UserError(f"Its {name} is not finite.")

@@ -58,6 +58,11 @@ class Study(BaseModel):
     reruns: List[Rerun] = []
 
     @property
+    def has_nothing_to_lose(self) -> bool:
+        """Such a study starts anew, so that a corrected command can use its folder."""
+        return all(trial.state == "failed" for trial in self.trials)
+
+    @property
     def search_seed(self) -> int:
         """Far from the small seeds that the user will try the result on."""
         return _SEEDS_A_STUDY * (self.settings.get("seed", 0) + 1)

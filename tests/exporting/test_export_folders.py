@@ -10,7 +10,7 @@ import pytest
 
 import rl_estimator as rle
 from rl_estimator.exporting.description import read_description, versions
-from rl_estimator.exporting.numbering import publish
+from rl_estimator.exporting.export import publish
 
 
 def publish_text(export_dir, text="a policy"):

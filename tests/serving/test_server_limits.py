@@ -18,8 +18,8 @@ import pytest
 
 from rl_estimator import UserError
 from rl_estimator.acting.policy import Policy
+from rl_estimator.serving.json_parsing import screen
 from rl_estimator.serving.protocol import predict
-from rl_estimator.serving.screening import screen
 from rl_estimator.specs import DiscreteActions, EnvSpec, Input
 from tests.fuzzing.readers import describe
 from tests.serving.clients import Client, server_process, serving, wait_until

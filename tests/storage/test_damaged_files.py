@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import rl_estimator as rle
-from rl_estimator.reporting.runs import load_groups
+from rl_estimator.reporting.curves import load_groups
 from rl_estimator.storage.checkpoints import Checkpoint, Checkpoints
 from rl_estimator.storage.files import DamagedError, load_state
 from rl_estimator.storage.metrics_file import MetricsReader

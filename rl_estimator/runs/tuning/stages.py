@@ -13,14 +13,13 @@ from rl_estimator.errors import UserError
 from rl_estimator.plans.notes import as_assignments
 from rl_estimator.reporting import finals
 from rl_estimator.runs.jobs import POLL_SECONDS, Ending, Job, Pool, ending_of
-from rl_estimator.runs.tuning.planning import has_nothing_to_lose
 from rl_estimator.runs.tuning.proposals import Proposer
-from rl_estimator.runs.tuning.pruning import curve_of
+from rl_estimator.runs.tuning.trial import curve_of
 from rl_estimator.storage.run_folder import RunFolder
 from rl_estimator.storage.study_folder import UNTUNED, Attempt, Rerun, Study, StudyFolder, Trial
 from rl_estimator.wording import number
 
-_TASK = "rl_estimator.runs.tuning.attempt:train_and_score"
+_TASK = "rl_estimator.runs.tuning.trial:train_and_score"
 _FAILURES_TO_GIVE_UP = 5
 _KILLS_SURVIVED = 1  # A run that is killed again probably needs more memory than there is.
 _FOR_EVERY_RUN = {"checkpoint.keep": 1, "checkpoint.export_best_to": None}
@@ -159,7 +158,7 @@ class Stages:
         trials = self._study.trials
         failed = [f"\n  trial {index}: {t.failure}" for index, t in enumerate(trials) if t.state == "failed"]
         causes = "".join(failed[:_FAILURES_TO_GIVE_UP])
-        if has_nothing_to_lose(self._study):
+        if self._study.has_nothing_to_lose:
             return f"All {len(trials)} trials failed. Mend the cause, and run the command again.{causes}"
         return (
             "No trial but the untuned one has finished, so there is nothing to compare. "

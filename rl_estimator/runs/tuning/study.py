@@ -1,29 +1,42 @@
 """`tune`: a config and a folder in; best.yaml and a verdict out."""
 
 import contextlib
+import json
 import logging
+import numbers
 import shutil
 from typing import Any, Dict, Optional
 
 from rl_estimator.config import reading
-from rl_estimator.config.loading import Source, load_config
-from rl_estimator.config.schema import KEYS
-from rl_estimator.config.search_space import SpaceSource, in_words, stored_space
+from rl_estimator.config.default_spaces import default_space
+from rl_estimator.config.loading import Source, chosen_settings, load_config
+from rl_estimator.config.resolving import MAX_EVAL_EPISODES
+from rl_estimator.config.resuming import preset_record, with_preset_as_it_was
+from rl_estimator.config.schema import KEYS, Config
+from rl_estimator.config.search_space import SpaceSource, as_plain, in_words, load_space, stored_space
 from rl_estimator.errors import UserError
 from rl_estimator.importing import import_extra
-from rl_estimator.interrupts import Interrupts
-from rl_estimator.program import SEEDS_AWAITED_FOR
+from rl_estimator.interrupts import SEEDS_AWAITED_FOR, Interrupts
+from rl_estimator.plans.planning import plan_new
 from rl_estimator.reporting import finals
 from rl_estimator.runs.jobs import pool_for
-from rl_estimator.runs.tuning.planning import checked_count, plan
 from rl_estimator.runs.tuning.proposals import Proposer
 from rl_estimator.runs.tuning.stages import Interrupted, Stages, settings_of
 from rl_estimator.storage.files import write_atomically, writing_to
 from rl_estimator.storage.run_folder import PathLike, RunFolder
 from rl_estimator.storage.seeds_folder import SeedsFolder
-from rl_estimator.storage.study_folder import UNTUNED, Study, StudyFolder
+from rl_estimator.storage.study_folder import MOST_RERUNS, MOST_TRIALS, UNTUNED, Study, StudyFolder
 
 _SHOWN_OF_A_TRIAL = {"state", "score", "changes", "failure"}
+_WHERE_IT_RUNS = ("distributed.parallel_seeds", "distributed.address")
+_NAMING_CODE = ("env.id", "env.wrappers", "agent.algo", "network.torso", "train.callbacks")
+_LIMITS = {
+    "trials": (2, MOST_TRIALS),
+    "finalists": (1, MOST_TRIALS),
+    "reruns": (2, MOST_RERUNS),
+    "episodes": (1, MAX_EVAL_EPISODES),
+    "parallel": (1, MOST_TRIALS),
+}
 
 logger = logging.getLogger(__name__)
 
@@ -46,22 +59,22 @@ def tune(
     file or a mapping. It returns what `rl-estimator tune --json` prints.
     """
     options = {
-        "total": checked_count("trials", trials),
-        "finalists": checked_count("finalists", finalists),
-        "seeds": checked_count("reruns", reruns),
-        "episodes": checked_count("episodes", episodes),
+        "total": _checked_count("trials", trials),
+        "finalists": _checked_count("finalists", finalists),
+        "seeds": _checked_count("reruns", reruns),
+        "episodes": _checked_count("episodes", episodes),
         "prune": None if prune is None else bool(prune),
     }
-    at_once = checked_count("parallel", parallel)
+    at_once = _checked_count("parallel", parallel)
     import_extra("optuna", "tune")
     requested, folder = load_config(config), StudyFolder(model_dir)
     # A new study is checked before its folder is made, and a stored one is read only under the lock.
-    new = None if _holds_a_study(folder) else plan(None, requested, space, options)
+    new = None if _holds_a_study(folder) else _plan(None, requested, space, options)
     with Interrupts(SEEDS_AWAITED_FOR) as interrupts, contextlib.ExitStack() as stack:
         with writing_to(folder.path):
             stack.enter_context(RunFolder(folder.path).locked())
         with interrupts.at_once():
-            study = new if new and not folder.exists() else plan(folder.read(), requested, space, options)
+            study = new if new and not folder.exists() else _plan(folder.read(), requested, space, options)
         folder.write(study)
         if not study.trials and folder.trials.exists():  # All that was there had failed.
             with writing_to(folder.trials):
@@ -123,3 +136,72 @@ def _write_best(study: Study, folder: StudyFolder, trial: int) -> None:
     text = f"# {origin}. Give this file as --config.\n{reading.dump(nested)}"
     with writing_to(folder.best):
         write_atomically(folder.best, text.encode())
+
+
+def _checked_count(name: str, value: Any) -> Optional[int]:
+    low, high = _LIMITS[name]
+    if value is not None and not (isinstance(value, numbers.Integral) and low <= int(value) <= high):
+        raise UserError(f"{name} is {value!r}. Give a whole number from {low} to {high:,}.")
+    return None if value is None else int(value)
+
+
+def _plan(
+    stored: Optional[Study], requested: Config, space: Optional[SpaceSource], options: Dict[str, Any]
+) -> Study:
+    """Lays a command over a stored study. `options` are its fields, and None leaves one as it was."""
+    options = {name: value for name, value in options.items() if value is not None}
+    if stored is None or (stored.has_nothing_to_lose and requested.env.id):
+        return _afresh(requested, space, options)
+    study = _resumed(stored, requested, space, options)
+    if study.has_nothing_to_lose:
+        study.trials = []
+    study.total = max(study.total, len(study.trials))
+    study.reruns = [rerun for rerun in study.reruns if rerun.state != "failed"]  # They get another try.
+    return study
+
+
+def _resolved(config: Config) -> Config:
+    if not config.env.id:
+        raise UserError("Trials are scored in an environment, and none is named. Give --env or --config.")
+    for key in _NAMING_CODE:
+        if "__main__:" in json.dumps(config.flat()[key]):
+            raise UserError(f"{key} names __main__, which a trial's process cannot import. Use a module.")
+    return plan_new(config).config
+
+
+def _afresh(requested: Config, source: Optional[SpaceSource], options: Dict[str, Any]) -> Study:
+    config = _resolved(requested)
+    space = default_space(config) if source is None else load_space(source, config)
+    # All other defaults follow from these, for each trial and later for best.yaml, in the same way.
+    budget = "data.updates" if config.learns_from_logs else "train.env_steps"
+    pinned = {key: config.flat()[key] for key in ("defaults_version", "agent.algo", budget)}
+    settings = {**chosen_settings(requested), **pinned}
+    study = Study(settings=settings, preset=preset_record(requested), space=as_plain(space), **options)
+    if study.prune and not 0 < config.eval.every_steps < config.train.env_steps:
+        logger.info("No trial is evaluated before its end, so none is pruned. See eval.every_steps.")
+    return study
+
+
+def _resumed(
+    stored: Study, requested: Config, source: Optional[SpaceSource], options: Dict[str, Any]
+) -> Study:
+    config = _resolved(load_config(stored.settings))
+    before = {**config.flat(), **stored.settings, "episodes": stored.episodes}
+    chosen = chosen_settings(with_preset_as_it_was(requested, stored.preset, config.defaults_version))
+    moved = {key: chosen.pop(key) for key in _WHERE_IT_RUNS if key in chosen}
+    if chosen.get("agent.algo", "") is None:
+        del chosen["agent.algo"]
+    now = {**chosen, "episodes": options.get("episodes", stored.episodes)}
+    if source is not None:
+        before["space"], now["space"] = stored.space, as_plain(load_space(source, config))
+    refused = [
+        f"\n  {key}: {before[key]!r} in the study, {value!r} now"
+        for key, value in now.items()
+        if value != before[key]
+    ]
+    if refused:
+        raise UserError(
+            f"New trials could not be compared with this study's after these changes:{''.join(refused)}\n"
+            "Leave them out to resume, or give a new --model_dir."
+        )
+    return stored.model_copy(update={**options, "settings": {**stored.settings, **moved}})

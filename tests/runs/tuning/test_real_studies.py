@@ -21,7 +21,7 @@ ENV = named("NameTheBit")
 
 @pytest.mark.long
 def test_a_lagging_trial_stops_at_its_evaluation_and_stays_stopped(tmp_path):
-    from rl_estimator.runs.tuning.attempt import train_and_score
+    from rl_estimator.runs.tuning.trial import train_and_score
 
     def attempt(name, rivals_reach):
         trials = 5 * [Trial(changes={}, state="finished", score=0, curve=[(40, rivals_reach)])]

@@ -1,8 +1,10 @@
-"""Refuses a request's JSON by its bytes alone, where parsing it would cost too much time or memory."""
+"""Parses a request's JSON within limits of time and memory, and lets other threads run meanwhile."""
 
 import functools
+import itertools
+import json
 import re
-from typing import Dict, List
+from typing import Any, Dict, List, Tuple
 
 import numpy as np
 
@@ -16,9 +18,11 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _DEPTH_CHANGE = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
 _LONG_NUMBER = re.compile(rb"(?<![\d.])\d{100}")  # Python reads an integer in quadratic time.
 _BLOCK_BYTES = 1 << 18  # Other threads get a turn between two blocks.
+_decoder: Any = json.decoder
 
 
 def screen(body: bytes, row_shapes: Dict[str, List[int]], max_batch: int) -> None:
+    """Refuses a body by its bytes alone, where parsing it would cost too much."""
     if len(body) > SPARE_VALUES and _outgrows_a_batch(body, row_shapes, max_batch):
         shapes = ", ".join(f"{name} {shape}" for name, shape in row_shapes.items())
         raise UserError(
@@ -63,3 +67,24 @@ def _nests_too_deep(body: bytes) -> bool:
             return True
         depth, in_string = depths[-1], quoted[-1]
     return False
+
+
+def parse_by_row(text: str, max_batch: int, inputs: int) -> Any:
+    """As `json.loads`, which would stop every other thread until its end. Too many rows are refused."""
+    decoder: Any = json.JSONDecoder()
+    scan_whole, rows = decoder.scan_once, itertools.count()
+
+    def scan_row(text: str, index: int) -> Tuple[Any, int]:
+        if next(rows) > max_batch * inputs + SPARE_VALUES:
+            raise UserError(f"The body has more rows than the limit of {max_batch:,} (--max_batch).")
+        return scan_whole(text, index)
+
+    def scan(text: str, index: int) -> Tuple[Any, int]:
+        if text.startswith("{", index):
+            return _decoder.JSONObject((text, index + 1), True, scan, None, None)
+        if text.startswith("[", index):
+            return _decoder.JSONArray((text, index + 1), scan_row)
+        return scan_row(text, index)
+
+    decoder.scan_once = scan
+    return decoder.decode(text)
