@@ -4,7 +4,7 @@ import re
 import warnings
 from typing import Any, Dict
 
-from rl_estimator.numpy_version import require_numpy_1
+from rl_estimator.importing import require_numpy_1
 from rl_estimator.process_setup import quick_and_quiet_import
 
 require_numpy_1()

@@ -7,10 +7,10 @@ from tests.support import ROOT
 PACKAGE = ROOT / "rl_estimator"
 # A module imports from its own entry and earlier ones. The list is the one in docs/reference/architecture.md.
 LAYERS = """
-    errors wording importing ram arrays randomness schedules interrupts processes guard program process_setup
-    numpy_version specs config storage envs replay data acting reporting
+    errors wording importing ram arrays randomness schedules interrupts processes process_setup
+    specs config storage envs replay data acting reporting
     compat private_api session_setup ops networks heads agent memory inference plans distributed hooks
-    estimator exporting estimating runs loading serving cli
+    estimator exporting estimating runs serving cli
 """.split()
 
 

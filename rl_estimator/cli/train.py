@@ -11,7 +11,7 @@ from typing import Any, Dict, List, Optional
 
 from absl import flags as absl_flags
 
-from rl_estimator.cli.common import command_line, required
+from rl_estimator.cli.main import command_line, required
 from rl_estimator.errors import UserError
 from rl_estimator.reporting.verdict import has_failed
 from rl_estimator.wording import number

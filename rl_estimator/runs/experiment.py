@@ -23,9 +23,8 @@ from rl_estimator.networks.keras_torso import TorsoFn
 from rl_estimator.plans.evaluation import for_evaluation, for_reading
 from rl_estimator.process_setup import without_noise
 from rl_estimator.replay.episodes import Episode
-from rl_estimator.runs.comparing import Baseline, play_baseline, rule_for
 from rl_estimator.runs.publishing import BestPublisher
-from rl_estimator.runs.scoring import evaluate_greedy, evaluate_logged
+from rl_estimator.runs.scoring import Baseline, evaluate_greedy, evaluate_logged, play_baseline, rule_for
 from rl_estimator.runs.training import SupervisedParts, Supervision
 from rl_estimator.storage.checkpoints import Checkpoints, Which, require_room_beside
 from rl_estimator.storage.run_folder import PathLike, RunFolder, checked_path
