@@ -22,6 +22,7 @@ CORE = [
     "psutil>=5.9",
     "pydantic>=2.5,<3",
     "PyYAML>=6",
+    "scipy>=1.5",
     "tqdm>=4.60",
     "typing-extensions>=4.6",
 ]

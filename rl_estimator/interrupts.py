@@ -11,9 +11,9 @@ import threading
 import time
 import traceback
 from types import CodeType
-from typing import Any, Callable, Dict, Iterator, Optional, TypeVar
+from typing import Any, Callable, Dict, Iterator, Optional, Type, TypeVar
 
-from rl_estimator.errors import UserError, exit_as_error
+from rl_estimator.errors import UserError, WriteError, exit_as_error
 
 SIGNALS = (signal.SIGTERM, signal.SIGINT)
 STOP_SECONDS_VARIABLE = "RL_ESTIMATOR_STOP_SECONDS"
@@ -36,6 +36,10 @@ logger = logging.getLogger(__name__)
 
 class Stopped(SystemExit):
     """SIGTERM's exit, as opposed to a `sys.exit()` in the user's code."""
+
+
+class StoppedCleanly(Stopped):
+    """The work had time to save."""
 
 
 def stop_seconds() -> float:
@@ -113,7 +117,7 @@ class Interrupts:
         for number, handler in self._earlier.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
         if error_type is None:
-            self._take_effect()
+            self._take_effect(StoppedCleanly)
 
     def _remind(self, main_thread: int) -> None:
         """Sends the signal again when time is up, since only a signal wakes a thread that is blocked."""
@@ -126,11 +130,11 @@ class Interrupts:
                 signal.pthread_kill(main_thread, self._received)
             seconds = _SECONDS_TO_CLEAR_UP
 
-    def _take_effect(self) -> None:
+    def _take_effect(self, stop: Type[Stopped] = Stopped) -> None:
         if self._received == signal.SIGINT:
             raise KeyboardInterrupt
         if self._received:
-            raise Stopped(128 + self._received)
+            raise stop(128 + self._received)
 
     def _note(self, number: int, frame: Any) -> None:
         if os.getpid() != self._process:  # A simulator that was forked from us must still obey terminate().
@@ -170,12 +174,12 @@ def exit_codes() -> Iterator[None]:
         raise exit_as_error(stop, "Code of yours, or a library,") from None
     except OSError as error:
         if "No usable temporary directory" in str(error):  # How tempfile says that each one is full.
-            raise UserError(
+            raise WriteError(
                 f"{error.strerror}. Free some space there, or set TMPDIR to another folder."
             ) from None
         if error.errno not in _NO_SPACE:
             raise
         place = f" to {error.filename}" if error.filename else ""
-        raise UserError(
+        raise WriteError(
             f"Cannot write{place}: {error.strerror}. Free some space, then run the same command again."
         ) from None

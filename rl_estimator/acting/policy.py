@@ -6,11 +6,12 @@ import numpy as np
 
 from rl_estimator.arrays import Arrays
 from rl_estimator.errors import UserError, suggest
-from rl_estimator.specs import EnvSpec, Input
+from rl_estimator.specs import ACTION_MASK, EnvSpec, Input
 from rl_estimator.specs.labels import codes_of
 
 # Takes checked batches by input name and the names of the wanted outputs; gives those outputs by name.
 Predictor = Callable[[Arrays, Sequence[str]], Arrays]
+_MASK_KEYS = (ACTION_MASK, "action_masks")
 
 
 def _shape(value: Any) -> Tuple[int, ...]:
@@ -73,6 +74,7 @@ class Policy:
         outputs: Optional[Sequence[str]] = None,
     ) -> Arrays:
         """The named `outputs`, or all of `output_names`, for one observation or a batch."""
+        self._refuse_unused(observation, state, action_mask)
         first, observation = self._spec.observations[0], self._spec.arranged(observation)
         shape = _shape(first.pick(observation))
         batched = len(shape) == len(first.shape) + 1
@@ -96,6 +98,26 @@ class Policy:
         checked = {field.name: field.convert(inputs[field.name], batched=True) for field in self._inputs}
         return self._run(checked, outputs)
 
+    def _refuse_unused(self, observation: Any, state: Any, action_mask: Any) -> None:
+        if self._spec.mask is None and (action_mask is not None or self._holds_a_mask(observation)):
+            raise UserError(
+                "This policy was trained without masks, so it cannot keep to action_mask. Leave the mask "
+                "out, or train in an environment that gives it."
+            )
+        if not self.state_size and state is not None and 0 not in _shape(state):
+            raise UserError(
+                f"This policy has no memory, and state is {state!r:.80}. Leave it out, or pass what "
+                "initial_state() or act() returned. A mask goes in action_mask=."
+            )
+
+    def _holds_a_mask(self, observation: Any) -> bool:
+        """Other than one that training saw too, as a feature or among the parts that it left out."""
+        if not hasattr(observation, "keys"):
+            return False
+        omitted = self.description.get("config", {}).get("env", {}).get("omit", [])
+        known = {*omitted, *self._spec.columns, *(key for x in self._spec.inputs for key in x.path[:1])}
+        return any(key in observation and key not in known for key in _MASK_KEYS)
+
     def _run(self, inputs: Arrays, outputs: Optional[Sequence[str]]) -> Arrays:
         sizes = {name: len(array) for name, array in inputs.items()}
         if len(set(sizes.values())) > 1 or not all(sizes.values()):
@@ -103,6 +125,8 @@ class Policy:
         mask = self._spec.mask
         if mask is not None and not self._spec.actions.allows_any(inputs[mask.name]).all():
             raise UserError("action_mask allows no action. Each row must allow at least one.")
+        if outputs is not None and (isinstance(outputs, str) or not len(outputs)):
+            raise UserError(f"outputs is {outputs!r}. Give a list of names, or None for all.")
         for name in outputs or ():
             if name not in self.description["outputs"]:
                 raise UserError(

@@ -51,6 +51,10 @@ def run(flags: Any, arguments: List[str]) -> None:
     from rl_estimator.storage.seeds_folder import SeedsFolder
 
     model_dir = required(flags, "model_dir")
+    if flags.data and flags["episodes"].present:
+        raise UserError("With --data, all of the log's episodes are scored. Leave out --episodes.")
+    if flags.watch and flags["checkpoint"].present and flags.checkpoint.lower() != "all":
+        raise UserError("--watch scores every checkpoint. Leave out --checkpoint.")
     results = _results_of_seeds if SeedsFolder(model_dir).exists() else _results
     for result in results(flags, model_dir):
         print(json.dumps(result) if flags.json else _sentences(result), flush=True)
@@ -95,18 +99,51 @@ def _results_of_seeds(flags: Any, model_dir: str) -> Iterator[Dict[str, Any]]:
     if flags.watch or flags.video or flags.record:
         example = next(iter(runs.values())).path
         raise UserError(f"--watch, --video and --record take one run. Give, say, --model_dir={example}.")
-    results, failed = [], []
+    results, left_out = {}, {}
     for seed, folder in runs.items():
         try:
             for result in _results(flags, folder.path):
-                results.append({"seed": seed, **result})
-                yield results[-1]
+                results[seed] = {"seed": seed, **result}
+                yield results[seed]
         except UserError as error:
-            failed.append(f"\n  seed {seed}: {error}")
+            left_out[seed] = str(error)
     if results and flags.checkpoint.lower() != "all":
-        yield across_seeds(results)
-    if failed:
-        raise UserError(f"{len(failed)} of {len(runs)} seeds could not be scored.{''.join(failed)}")
+        scored = {seed: runs[seed] for seed in results}
+        _require_one_experiment(list(scored.values()))
+        # At a step count, all are scored equally far into training.
+        at_their_ends = not flags.checkpoint.isdecimal()
+        left_out.update(_unfinished(scored) if at_their_ends else {})
+        yield across_seeds([result for seed, result in results.items() if seed not in left_out])
+    if left_out:
+        causes = "".join(f"\n  seed {seed}: {cause}" for seed, cause in sorted(left_out.items()))
+        raise UserError(f"{len(left_out)} of {len(runs)} seeds are left out.{causes}")
+
+
+def _require_one_experiment(runs: List[Any]) -> None:
+    from rl_estimator.storage.comparability import difference
+
+    first, *others = runs
+    for other in others:
+        found = difference(first, other)
+        if found:
+            raise UserError(
+                f"{first.path} and {other.path.name} differ in {found}, so the seeds are not averaged. "
+                "Train each experiment in a --model_dir of its own."
+            )
+
+
+def _unfinished(runs: Dict[int, Any]) -> Dict[int, str]:
+    """By seed, why it cannot be averaged with those that have reached the total."""
+    from rl_estimator.storage.checkpoints import Checkpoints
+    from rl_estimator.storage.watching import has_ended_early
+
+    total = max(run.config().train.env_steps for run in runs.values())
+    steps = {seed: max(Checkpoints(run.path).steps()) for seed, run in runs.items()}
+    behind = [seed for seed, run in runs.items() if steps[seed] < total and not has_ended_early(run)]
+    if max(steps.values()) < total:
+        return {}
+    remedy = "Let it finish, or resume it with train."
+    return {seed: f"It is at step {steps[seed]:,}, and others at {total:,}. {remedy}" for seed in behind}
 
 
 def _sentences(result: Dict[str, Any]) -> str:

@@ -14,10 +14,11 @@ from rl_estimator.errors import UserError
 from rl_estimator.specs import Actions, EnvSpec, Input
 from rl_estimator.storage.files import DamagedError, require_version
 
-FORMAT_VERSION = 2  # The newest. An export has the oldest that its spaces allow.
+FORMAT_VERSION = 2
 DESCRIPTION = "policy.json"
 ONNX_MODEL = "model.onnx"
 SAVED_MODEL = "saved_model.pb"
+USED_NUMBERS = ".published"  # An empty file for each number, which stays when its version is deleted.
 
 MAX_VERSION = 2**63 - 1  # TensorFlow Serving's own limit.
 MAX_DESCRIPTION_BYTES = 16 << 20

@@ -20,6 +20,7 @@ from rl_estimator.exporting.description import (
     MAX_VERSION,
     ONNX_MODEL,
     SAVED_MODEL,
+    USED_NUMBERS,
     read_description,
     versions,
 )
@@ -35,7 +36,6 @@ from rl_estimator.storage.files import TEMPORARY, load_state, sync
 
 FORMATS = ("saved_model", "onnx")
 _TOLERANCE = 1e-4  # Relative to the largest value of an output, where that is above 1.
-USED_NUMBERS = ".published"  # An empty file for each number, which stays when its version is deleted.
 
 logger = logging.getLogger(__name__)
 

@@ -11,6 +11,7 @@ from rl_estimator.arrays import Arrays
 from rl_estimator.compat import Tensor, Tensors, tf
 from rl_estimator.exporting.description import (
     DESCRIPTION,
+    FORMAT_VERSION,
     MAX_GRAPH_BYTES,
     SAVED_MODEL,
     require_file,
@@ -20,7 +21,6 @@ from rl_estimator.inference.named_tensors import POLICY_FACTS
 from rl_estimator.private_api import fast_callable
 from rl_estimator.process_setup import without_noise
 from rl_estimator.session_setup import session_config
-from rl_estimator.specs import EnvSpec
 from rl_estimator.storage.files import DamagedError
 
 _WIDER = {"float16": tf.float32, "uint16": tf.int32}
@@ -67,7 +67,7 @@ def describe(
 
     state = predictor.inputs.get("state")
     return {
-        "format_version": EnvSpec.from_json(facts["spaces"]).format_version,
+        "format_version": FORMAT_VERSION,
         "format": format,
         "written_by": {"rl_estimator": rl_estimator.__version__, "tensorflow": tf.__version__},
         "env_steps": env_steps,

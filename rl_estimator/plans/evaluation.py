@@ -1,13 +1,17 @@
 """A run as evaluation sees it, where that is on another environment than training's."""
 
+import textwrap
 from typing import Any, List, Mapping, Optional
+
+import numpy as np
 
 from rl_estimator.config.loading import chosen_settings, load_config
 from rl_estimator.config.schema import Config
 from rl_estimator.envs.factory import on_trial
 from rl_estimator.errors import UserError
 from rl_estimator.plans.run_spec import RunSpec
-from rl_estimator.specs import EnvSpec
+from rl_estimator.specs import Actions, EnvSpec
+from rl_estimator.wording import number
 
 _OF_PLAYING = ("eval.env_kwargs", "eval.num_envs", "eval.max_episode_steps")
 _OF_THE_POLICY = ("env.frame_stack", "env.omit", "env.unscaled")
@@ -29,6 +33,8 @@ def for_evaluation(run: RunSpec, overrides: Optional[Mapping[str, Any]] = None) 
         raise UserError(
             f"The environment to evaluate on cannot be made with this {source}. {error}"
         ) from None
+    if not run.has_own_bounds:
+        _require_playable(run.spec.actions, spec.actions)
     if spec != run.spec and (run.has_own_bounds or _form(spec) != _form(run.spec)):
         raise UserError(
             f"With this {source}, the environment has other spaces than the policy was made for.\n"
@@ -49,6 +55,35 @@ def for_reading(run: RunSpec, overrides: Mapping[str, Any]) -> RunSpec:
             )
     changed = load_config(run.config, overrides)
     return run._replace(config=run.config.model_copy(update={"data": changed.data, "agent": changed.agent}))
+
+
+def _require_playable(logged: Actions, offered: Actions) -> None:
+    """A log's actions are the values that it held, which may mean nothing to an environment."""
+    for ours, theirs in zip(logged.parts, offered.parts):
+        if ours.space.shape == theirs.space.shape and not _is_within(ours.space, theirs.space):
+            raise UserError(
+                f"The policy's {ours.name} is {_values(ours.space)}, as in its log, and the environment "
+                f"takes {_values(theirs.space)}. Wrap the environment so that it takes the log's values, "
+                "or train on a log that holds the environment's, with --env beside --data."
+            )
+
+
+def _is_within(ours: Any, theirs: Any) -> bool:
+    if bool(ours.sizes) != bool(theirs.sizes):
+        return False
+    if ours.sizes:
+        return all(x in theirs.values_of(d) for d in range(len(ours.sizes)) for x in ours.values_of(d))
+    slack = 1e-3 * np.subtract(theirs.high, theirs.low)  # A table may have rounded them.
+    return bool(np.all((theirs.low - slack <= ours.low) & (ours.high <= theirs.high + slack)))
+
+
+def _values(space: Any) -> str:
+    if space.sizes:
+        choices = (space.values_of(dimension) for dimension in range(len(space.sizes)))
+        texts = [f"one of {', '.join(map(str, own[:8]))}{', ...' if own[8:] else ''}" for own in choices]
+    else:
+        texts = [f"a number from {number(low)} to {number(high)}" for low, high in zip(space.low, space.high)]
+    return textwrap.shorten("; then ".join(texts), 200, placeholder=" ...")
 
 
 def _form(spec: EnvSpec) -> Any:

@@ -109,7 +109,9 @@ def _draw_seeds(axes: Any, curves: Sequence[Any], color: str, style: str) -> Non
             plot(*curve, linewidth=0.6, alpha=0.35)
     band = combine(curves)
     if band is not None:
+        limits = axes.dataLim.frozen()
         axes.fill_between(band.x, band.low, band.high, color=color, alpha=0.15, linewidth=0)
+        axes.dataLim.set(limits)  # The band of two or three seeds would dwarf the curves.
         plot(band.x, band.middle, linewidth=1.8)
 
 

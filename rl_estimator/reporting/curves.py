@@ -9,9 +9,10 @@ import numpy as np
 
 from rl_estimator.errors import UserError
 from rl_estimator.reporting import finals
-from rl_estimator.reporting.statistics import bootstrap_interval, interquartile_mean
+from rl_estimator.reporting.statistics import interquartile_interval, interquartile_mean
 from rl_estimator.reporting.verdict import Verdict, judge
 from rl_estimator.storage.checkpoints import Checkpoints
+from rl_estimator.storage.comparability import difference
 from rl_estimator.storage.metrics_file import MetricsReader, warn_if_cut
 from rl_estimator.storage.run_folder import PathLike, RunFolder, checked_path
 from rl_estimator.storage.seeds_folder import SeedsFolder
@@ -42,7 +43,7 @@ class Run(NamedTuple):
         """Too early to warn, while the run is unfinished."""
         verdict = judge(self.records, self.settings, self.time_limit)
         is_over = self.reached("env_steps") >= self.settings["train.env_steps"]
-        return verdict if is_over else verdict._replace(warnings=[])
+        return verdict if is_over else verdict._replace(learned=None, warnings=[])
 
     def curve(self, kind: str, name: str, against: str = "env_steps") -> Curve:
         points = [
@@ -91,9 +92,10 @@ def load_groups(folders: Sequence[PathLike]) -> List[Group]:
     for name, path in _named(folders).items():
         seeds, study = SeedsFolder(path), StudyFolder(path)
         if seeds.exists():
-            groups.append(_group(name, list(seeds.runs().values())))
+            groups += _alike_groups(name, list(seeds.runs().values()))
         elif study.exists():
-            groups += [_group(f"{name}: {who}", runs) for who, runs in _contenders(study).items()]
+            for who, runs in _contenders(study).items():
+                groups += _alike_groups(f"{name}: {who}", runs)
         else:
             groups.append(_group(name, [RunFolder(path)]))
             if not groups[-1].runs:
@@ -114,8 +116,26 @@ def _named(folders: Sequence[PathLike]) -> Dict[str, Path]:
     return {os.path.relpath(path, shared): path for path in paths}
 
 
+def _alike_groups(name: str, listed: List[RunFolder]) -> List[Group]:
+    """One group, unless some of the seeds are another experiment."""
+    alike: List[List[RunFolder]] = []
+    for run in filter(_has_begun, listed):
+        twins = next((runs for runs in alike if not difference(runs[0], run)), None)
+        if twins:
+            twins.append(run)
+        else:
+            alike.append([run])
+    if len(alike) < 2:
+        return [_group(name, listed)]
+    return [_group(f"{name}: {', '.join(run.path.name for run in runs)}", runs) for runs in alike]
+
+
+def _has_begun(run: RunFolder) -> bool:
+    return run.has_config() or (run.exists() and bool(Checkpoints(run.path).all()))
+
+
 def _group(name: str, listed: List[RunFolder]) -> Group:
-    started = [run for run in listed if run.has_config() or (run.exists() and Checkpoints(run.path).all())]
+    started = list(filter(_has_begun, listed))
     runs = [Run(run.config().flat(), _records(run), run.identity()["time_limit"]) for run in started]
     return Group(name, runs, len(listed) - len(started))
 
@@ -159,4 +179,4 @@ def combine(curves: Sequence[Curve]) -> Optional[Band]:
     if len(x) > _MOST_POINTS:
         x = np.linspace(first, last, _MOST_POINTS)
     values = np.array([np.interp(x, *curve) for curve in curves])
-    return Band(x, interquartile_mean(values), *bootstrap_interval(values))
+    return Band(x, interquartile_mean(values), *interquartile_interval(values))

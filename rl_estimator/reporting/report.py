@@ -103,8 +103,8 @@ def _page(groups: Sequence[Group], studies: Dict[str, Study]) -> str:
                 ([label, *_summary(group)] for label, group in zip(labels, groups)),
             ),
             "<p>Over several seeds, a return or a thick line is their interquartile mean, as far as all "
-            "of them have come. An interval or a band is its 95% bootstrap interval, which is too narrow "
-            "with fewer than about ten seeds. Thin lines are single seeds.</p>",
+            "of them have come. An interval or a band is its 95% confidence interval. "
+            "Thin lines are single seeds.</p>",
             "<h2>Verdict</h2>",
             _table(["Run", "Seed", "Return of random actions", "Warnings"], _verdicts(groups, labels)),
             "<h2>Learning</h2>",
@@ -144,13 +144,13 @@ def _summary(group: Group) -> List[str]:
 def _verdicts(groups: Sequence[Group], labels: Sequence[str]) -> Iterable[List[str]]:
     for label, group in zip(labels, groups):
         for run in group.runs:
-            random_return, warnings = run.verdict()
-            baseline = "–" if random_return is None else number(random_return)
+            verdict = run.verdict()
+            baseline = "–" if verdict.random_return is None else number(verdict.random_return)
             yield [
                 label,
                 str(run.settings["seed"]),
                 baseline,
-                "<br>".join(map(html.escape, warnings)) or "None.",
+                "<br>".join(map(html.escape, verdict.warnings)) or "None.",
             ]
 
 

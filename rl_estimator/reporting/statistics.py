@@ -1,4 +1,4 @@
-"""Scores over seeds: the interquartile mean, with a percentile bootstrap (Agarwal et al., 2021)."""
+"""Scores over seeds: the interquartile mean (Agarwal et al., 2021), and its confidence interval."""
 
 from typing import Any, Dict, List, Sequence, Tuple
 
@@ -6,7 +6,6 @@ import numpy as np
 
 from rl_estimator.acting.rollouts import confidence_interval
 
-_RESAMPLES = 2000
 _ESTIMATES = ("estimated_return", "logged_return", "estimated_gain", "doubly_robust_return")
 
 
@@ -16,11 +15,21 @@ def interquartile_mean(values: Any) -> np.ndarray:
     return np.sort(values, axis=0)[cut : len(values) - cut].mean(axis=0)
 
 
-def bootstrap_interval(values: Any) -> Tuple[np.ndarray, np.ndarray]:
-    """95%, for the interquartile mean over the first axis. The same values give the same interval."""
-    picks = np.random.default_rng(0).integers(len(values), size=(len(values), _RESAMPLES))
-    low, high = np.percentile(interquartile_mean(np.asarray(values)[picks]), [2.5, 97.5], axis=0)
-    return low, high
+def interquartile_interval(values: Any) -> Tuple[np.ndarray, np.ndarray]:
+    """95%, from Student's t on the winsorised values (Tukey and McLaughlin, 1963).
+
+    A bootstrap never leaves the range of the seeds, which with three of them misses one truth in four.
+    """
+    from scipy.special import stdtrit  # Here, to spare start-up.
+
+    ordered, cut = np.sort(values, axis=0), len(values) // 4
+    middle, kept = interquartile_mean(ordered), len(values) - 2 * cut
+    if kept == 1:
+        return middle, middle
+    winsorised = ordered.clip(ordered[cut], ordered[-1 - cut])
+    error = np.sqrt(len(values) * winsorised.var(axis=0) / (kept * (kept - 1)))
+    half = stdtrit(kept - 1, 0.975) * error
+    return middle - half, middle + half
 
 
 def across_seeds(results: Sequence[Dict[str, Any]]) -> Dict[str, Any]:
@@ -53,7 +62,7 @@ def across_seeds(results: Sequence[Dict[str, Any]]) -> Dict[str, Any]:
         "return_std": float(np.std(returns)),
         "return_ci95": confidence_interval(returns),
         "return_iqm": float(interquartile_mean(returns)),
-        "return_iqm_ci95": [float(end) for end in bootstrap_interval(returns)],
+        "return_iqm_ci95": [float(end) for end in interquartile_interval(returns)],
         "length_mean": float(np.mean(each("length_mean"))),
         "loss": float(np.mean(each("loss"))),
         **extras,

@@ -7,7 +7,6 @@ from rl_estimator.wording import number
 
 Record = Dict[str, Any]
 
-NO_BETTER = "no better than random"
 _FALSE_ALARMS = 0.025  # How often luck alone may pass for a gain.
 _FEWEST_EPISODES_TO_RANK = 5
 _STUCK, _OFTEN_STUCK = 0.95, 0.5  # Shares of the steps that actions spend at one bound.
@@ -15,6 +14,7 @@ _STUCK, _OFTEN_STUCK = 0.95, 0.5  # Shares of the steps that actions spend at on
 
 class Verdict(NamedTuple):
     random_return: Optional[float]
+    learned: Optional[bool]  # Whether it beats random actions. None where that cannot be told.
     warnings: List[str]
 
 
@@ -29,10 +29,6 @@ class _Score(NamedTuple):
         return self.deviation**2 / max(self.episodes - 1, 1)
 
 
-def has_failed(warnings: Sequence[str]) -> bool:
-    return any(NO_BETTER in warning for warning in warnings)
-
-
 def judge(
     records: Sequence[Record],
     settings: Dict[str, Any],
@@ -40,8 +36,7 @@ def judge(
     stopped_early: bool = False,
 ) -> Verdict:
     """`settings` are the run's, by dotted key."""
-    run = _Run(records, settings, time_limit)
-    return Verdict(run.random and run.random.mean, [*run.warnings(stopped_early)])
+    return _Run(records, settings, time_limit).verdict(stopped_early)
 
 
 class _Run:
@@ -66,10 +61,18 @@ class _Run:
         self._lowest_reward = min((line["reward_min"] for line in ranges), default=-math.inf)
         self._highest_reward = max((line["reward_max"] for line in ranges), default=math.inf)
 
-    def warnings(self, stopped_early: bool) -> Iterator[str]:
+    def verdict(self, stopped_early: bool) -> Verdict:
+        random_return = self.random and self.random.mean
+        if stopped_early and not any(line.get("updates") for line in (*self._lines, *self._evaluations)):
+            return Verdict(random_return, None, [])  # All that it has played is warm-up.
         # Of equal scores the later is the best, as it is among checkpoints.
         best = max(self._scores, key=lambda score: (score.mean, score.step), default=self._end_of_training())
-        failed = best is not None and self.random is not None and not self._has_learned(best, self.random)
+        if stopped_early and not any(line.get("updates") for line in self._evaluations):
+            best = None  # Early episodes show exploration, and not what it has learned.
+        learned = self._has_learned(best, self.random) if best and self.random else None
+        return Verdict(random_return, learned, [*self._warnings(best, learned is False, stopped_early)])
+
+    def _warnings(self, best: Optional[_Score], failed: bool, stopped_early: bool) -> Iterator[str]:
         causes = [
             cause
             for cause in (self._no_reward(failed), self._saturation(failed), self._divergence())
@@ -77,7 +80,7 @@ class _Run:
         ]
         if failed and best and self.random:
             yield (
-                f"This run is {NO_BETTER}: its return is {number(best.mean)}, and that of random actions "
+                f"This run is no better than random: its return is {number(best.mean)}, and that of random actions "
                 f"{number(self.random.mean)}. {self._remedy(bool(causes))}".strip()
             )
         yield from causes
@@ -217,6 +220,6 @@ def _exceeds(higher: _Score, lower: _Score, chances: int) -> bool:
         (score.variance_of_mean / variance) ** 2 / max(score.episodes - 1, 1) for score in (higher, lower)
     ]
     freedom, t = 1 / sum(shares), gap / math.sqrt(variance)
-    # Wallace's (1959) normal deviate for Student's t.
-    z = (8 * freedom + 1) / (8 * freedom + 3) * math.sqrt(freedom * math.log1p(t * t / freedom))
-    return math.erfc(z / math.sqrt(2)) / 2 < _FALSE_ALARMS / chances
+    from scipy.special import stdtr  # Here, to spare start-up.
+
+    return bool(stdtr(freedom, -t) < _FALSE_ALARMS / chances)

@@ -16,8 +16,15 @@ from typing import Any, Callable, ContextManager, Dict, Iterable, Iterator, List
 from rl_estimator import processes
 from rl_estimator.config.schema import Config
 from rl_estimator.distributed import cluster
-from rl_estimator.errors import UserError
-from rl_estimator.interrupts import SEED_KILLED_AFTER, SEEDS_AWAITED_FOR, exit_codes, stop_seconds, waits_for
+from rl_estimator.errors import UserError, WriteError
+from rl_estimator.interrupts import (
+    SEED_KILLED_AFTER,
+    SEEDS_AWAITED_FOR,
+    StoppedCleanly,
+    exit_codes,
+    stop_seconds,
+    waits_for,
+)
 from rl_estimator.process_setup import set_up_process
 from rl_estimator.processes import KILLED, guarded
 from rl_estimator.storage.files import writing_to
@@ -25,12 +32,11 @@ from rl_estimator.storage.files import writing_to
 LOG = "train.log"
 POLL_SECONDS = 0.2
 WARNING = "WARNING: "
-SAVED = f"{WARNING}Stopped and saved"
 _MOST_LOG_BYTES = 1 << 20  # Of a log's end.
 _MOST_REPORT_BYTES = 4096  # A pipe holds this much without a reader.
 _SECONDS_FOR_ITS_GUARD = 2
 _STARTED = "INFO: Started.\n"
-_FINISHED = "Finished."  # Exit 0 is no proof: a simulator's compiled code can end the process with it.
+_MOST_CAUSE_CHARACTERS = 1000
 _STOP_LINES = (f"{WARNING}Stopped", f"{WARNING}Gave up", KILLED)
 _KILLED_CODES = (-signal.SIGKILL, -signal.SIGTERM, 128 + signal.SIGTERM)
 
@@ -47,6 +53,8 @@ class Ending(NamedTuple):
     failure: Optional[str] = None
     result: Any = None  # What the task returned: a little plain data.
     was_killed: bool = False  # From outside, as when its machine is preempted.
+    has_saved: bool = False  # It was asked to stop, and saved first.
+    is_outage: bool = False  # The disk or the cluster failed, whatever the job was.
 
 
 class Pool(NamedTuple):
@@ -61,7 +69,7 @@ def pool_for(config: Config, at_once: Optional[int] = None) -> ContextManager[Po
 
 def ending_of(future: "concurrent.futures.Future[Ending]") -> Ending:
     error = future.exception()
-    return Ending(str(error)) if error else future.result()
+    return Ending(str(error), is_outage=True) if error else future.result()
 
 
 def _room_here(config: Config) -> int:
@@ -153,11 +161,17 @@ def _supervise(job: Job, stopped: Callable[[], bool] = bool) -> Ending:
         processes.kill_group(process.pid)
         os.set_blocking(process.stdout.fileno(), False)
         report = (process.stdout.read(_MOST_REPORT_BYTES) or b"").decode(errors="replace")
-    has_finished = report.startswith(_FINISHED)
-    if has_finished and not process.returncode:
-        return Ending(result=json.loads(report[len(_FINISHED) :]))
-    cause = report if report and not has_finished else _cause(process.returncode, last_lines(log))
-    return Ending(f"{cause} See {log}", was_killed=process.returncode in _KILLED_CODES)
+    try:
+        ending = Ending(*json.loads(report))
+    except ValueError:  # Exit 0 is no proof: a simulator's compiled code can end the process with it.
+        ending = None
+    if ending and not ending.failure and not process.returncode:
+        return ending
+    ending = ending or Ending()
+    cause = ending.failure or _cause(process.returncode, last_lines(log))
+    return ending._replace(
+        failure=f"{cause} See {log}", result=None, was_killed=process.returncode in _KILLED_CODES
+    )
 
 
 def _cause(code: int, lines: List[str]) -> str:
@@ -178,8 +192,11 @@ def _work() -> None:
         os.read(0, 1)
         os.kill(os.getpid(), signal.SIGTERM)
 
+    def report(ending: Ending) -> None:
+        os.write(pipe, json.dumps(ending, ensure_ascii=False).encode(errors="replace"))
+
     job = Job(*json.loads(sys.stdin.buffer.readline()))
-    report = os.dup(1)  # Not the log, which a full disk would swallow.
+    pipe = os.dup(1)  # Not the log, which a full disk would swallow.
     os.dup2(2, 1)
     threading.Thread(target=stop_with_parent, daemon=True).start()
     handler = logging.StreamHandler()
@@ -195,8 +212,11 @@ def _work() -> None:
                 os.chdir(job.directory)
             module, _, function = job.task.partition(":")
             result = getattr(importlib.import_module(module), function)(job)
+    except StoppedCleanly:
+        report(Ending(has_saved=True))
+        raise
     except UserError as error:
         message = " ".join(str(error).split())
-        os.write(report, message.encode(errors="replace")[:_MOST_REPORT_BYTES])
+        report(Ending(message[:_MOST_CAUSE_CHARACTERS], is_outage=isinstance(error, WriteError)))
         sys.exit(message)
-    os.write(report, (_FINISHED + json.dumps(result)).encode())
+    report(Ending(result=result))

@@ -23,4 +23,6 @@ def load_policy(
     folder = version_folder(run.path)
     if checkpoint != "best":
         raise UserError(f"{folder} is an export, which holds one checkpoint. To choose, open the run folder.")
+    if torso_fn is not None:
+        raise UserError(f"{folder} is an export, which holds its own torso. Leave out torso_fn.")
     return open_export(folder)

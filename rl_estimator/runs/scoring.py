@@ -13,6 +13,7 @@ from rl_estimator.acting.policy import Policy
 from rl_estimator.acting.rollouts import Outcome, summarize, with_states
 from rl_estimator.compat import Tensors, tf
 from rl_estimator.data.reading import read_as_episodes, read_log
+from rl_estimator.envs.factory import on_trial
 from rl_estimator.envs.info_metrics import warn_of_missing
 from rl_estimator.errors import UserError
 from rl_estimator.estimating.estimate import MOST_ROWS, estimate
@@ -131,6 +132,9 @@ def rule_for(baseline: Baseline, load_policy: Callable[[PathLike], Policy]) -> O
 
 
 def play_baseline(run: RunSpec, rule: Optional[Rule], seeds: Sequence[int]) -> List[Outcome]:
+    if not run.has_own_bounds:  # A baseline may take actions that the log never held.
+        with on_trial(run.config.env, run.env_fn) as env:
+            run = run._replace(spec=env.spec)
     if rule is None:
         random = randomness.generator(seeds[0], "random baseline")
         with run.rollouts(len(seeds)) as rollouts:

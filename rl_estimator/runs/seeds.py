@@ -5,13 +5,14 @@ import contextlib
 import logging
 import os
 from pathlib import Path
-from typing import Callable, Dict, List, Optional
+from typing import Any, Callable, Dict, List, Optional
 
 from rl_estimator.config.loading import chosen_settings, load_config
 from rl_estimator.config.resolving import resolve
 from rl_estimator.config.resuming import preset_record, resume_with, with_preset_as_it_was
 from rl_estimator.config.schema import Config
 from rl_estimator.config.situation import Settings
+from rl_estimator.config.stopping import CALLBACK, TIME
 from rl_estimator.config.warmup import left_to_warmup
 from rl_estimator.envs.factory import fitted_to, on_trial
 from rl_estimator.errors import UserError
@@ -22,7 +23,6 @@ from rl_estimator.reporting.progress import Progress
 from rl_estimator.runs.jobs import (
     LOG,
     POLL_SECONDS,
-    SAVED,
     WARNING,
     Ending,
     Job,
@@ -30,7 +30,8 @@ from rl_estimator.runs.jobs import (
     last_lines,
     pool_for,
 )
-from rl_estimator.runs.publishing import BestExports, exported_to, require_findable
+from rl_estimator.runs.publishing import ExportFolder
+from rl_estimator.storage import comparability
 from rl_estimator.storage.checkpoints import Checkpoints
 from rl_estimator.storage.files import writing_to
 from rl_estimator.storage.metrics_file import MetricsReader
@@ -52,11 +53,13 @@ def train_seeds(config: Config, model_dir: PathLike, seeds: Optional[List[int]])
     stored = folder.read() if folder.exists() else Shared()
     known, seeds = stored.seeds, seeds or stored.seeds
     shared = _shared(config, stored, folder)._replace(seeds=sorted({*known, *seeds}))
-    config = load_config(None, shared.settings)
+    shared = _comparable(shared, stored, folder, seeds)
+    is_named, config = config._names_export_folder, load_config(None, shared.settings)
     with Interrupts(SEEDS_AWAITED_FOR) as interrupts, contextlib.ExitStack() as stack:
         with writing_to(folder.path):
             stack.enter_context(own.locked())
-            exports = _exports_folder(folder, config, known)
+            setting = config.checkpoint.export_best_to
+            exports = None if setting is None else ExportFolder(folder.path, setting, is_named).path
             folder.write(shared)
         defaults = shared.defaults if _started(folder, known) else {}
         jobs = {seed: _job(folder.run(seed).path, seed, shared.settings, defaults, exports) for seed in seeds}
@@ -66,7 +69,7 @@ def train_seeds(config: Config, model_dir: PathLike, seeds: Optional[List[int]])
             failures = _watch(futures, folder, total, interrupts.pending)
         if interrupts.pending():
             _report_stop({seed: futures[seed] for seed in seeds if seed not in failures}, folder)
-    return failures
+    return {**failures, **_unlike_seeds(folder, failures)}
 
 
 def _started(folder: SeedsFolder, seeds: List[int]) -> List[RunFolder]:
@@ -105,18 +108,48 @@ def _shared(requested: Config, stored: Shared, folder: SeedsFolder) -> Shared:
     return stored._replace(settings=settings, defaults=defaults)
 
 
-def _exports_folder(folder: SeedsFolder, config: Config, known: List[int]) -> Optional[Path]:
-    """The same for a seed that is added later, from another directory."""
-    setting = config.checkpoint.export_best_to
-    if setting is None:
-        return None
-    manifests = [Checkpoints(folder.run(seed).path).newest_manifest() for seed in known]
-    exports = BestExports(folder.path, setting, anew=not any(manifests))
-    earlier = [Path(place).parent for place in map(exported_to, manifests) if place]
-    if not exports.was_recorded and Path(setting) in earlier:
-        require_findable(setting, exports.folder)
-    exports.record(None)
-    return exports.folder
+def _comparable(shared: Shared, stored: Shared, folder: SeedsFolder, seeds: List[int]) -> Shared:
+    """Refuses to train `seeds` as another experiment than the folder's others."""
+    config = load_config(None, {**shared.defaults, **shared.settings})
+    started = [seed for seed in shared.seeds if _started(folder, [seed])]
+    if not started:
+        return shared._replace(sources=comparability.source_checksums(config))
+    runs = [folder.run(seed) for seed in started]
+    theirs = [run.config().flat() for run in runs]
+    changed = [
+        key
+        for key, value in shared.settings.items()
+        if comparability.affects_learning(key)
+        and (key, value) not in stored.settings.items()
+        and any(value != own[key] for own in theirs)
+    ]
+    if changed and set(seeds) != set(started):
+        raise UserError(
+            f"The seeds of a folder are one experiment, so {', '.join(changed)} can change only for exactly "
+            f"those that have begun: --seeds={','.join(map(str, started))}. Or give a new --model_dir."
+        )
+    if not set(seeds) <= set(started):
+        comparability.require_same_sources(shared.sources, config)
+        difference = comparability.task_difference(runs[0].identity(), plan_new(config).identity())
+        if difference:
+            raise comparability.changed_task(difference)
+        if shared.changed:
+            raise UserError(
+                f"{', '.join(shared.changed)} changed while this folder's seeds trained, so a new seed could "
+                "not be compared with them. Give it a new --model_dir."
+            )
+    return shared._replace(changed=sorted({*shared.changed, *changed}))
+
+
+def _unlike_seeds(folder: SeedsFolder, failures: Dict[int, Optional[str]]) -> Dict[int, Optional[str]]:
+    """A log can also be replaced while a seed waits for its turn."""
+    unlike: Dict[int, Optional[str]] = {}
+    started = _started(folder, folder.read().seeds)
+    for seed in (seed for seed, failure in failures.items() if not failure):
+        difference = comparability.difference(started[0], folder.run(seed))
+        if difference:
+            unlike[seed] = f"It differs from {started[0].path.name} in {difference}. Delete one of the two."
+    return unlike
 
 
 def _job(path: Path, seed: int, settings: Settings, defaults: Settings, exports: Optional[Path]) -> Job:
@@ -131,12 +164,13 @@ def _report_stop(futures: Futures, folder: SeedsFolder) -> None:
     """`futures` are the seeds that had not ended. One that never started has nothing to report."""
     unsaved = False
     for seed, future in futures.items():
-        failure = future.result().failure if future.done() and not future.exception() else None
-        if not future.done():
-            failure = f"It has not answered. See {folder.run(seed).path / LOG}"
-        if failure and not failure.startswith(SAVED):
+        silence = Ending(f"It has not answered. See {folder.run(seed).path / LOG}")
+        if future.done() and future.exception():  # Ray has cancelled it.
+            continue
+        ending = future.result() if future.done() else silence
+        if ending.failure and not ending.has_saved:
             unsaved = True
-            logger.warning("Seed %d stopped without saving. %s", seed, failure)
+            logger.warning("Seed %d stopped without saving. %s", seed, ending.failure)
     logger.warning("%s The same command resumes.", "Stopped." if unsaved else "Stopped and saved.")
 
 
@@ -162,16 +196,26 @@ def _watch(
             progress.show_scores(read(), scores)
             for future in done:
                 seed = running[future]
-                failures[seed] = ending_of(future).failure
+                ending = ending_of(future)
+                failures[seed] = ending.failure
                 for line in last_lines(folder.run(seed).path / LOG):
                     if line.startswith(WARNING):
                         progress.say(f"Seed {seed}: {line[len(WARNING) :]}")
-                progress.say(f"Seed {seed} {'failed' if failures[seed] else 'is done'}.")
+                progress.say(f"Seed {seed} {_outcome(ending, total)}.")
     return dict(sorted(failures.items()))
 
 
-def _train(job: Job) -> None:
+def _outcome(ending: Ending, total: int) -> str:
+    if ending.failure:
+        return "failed"
+    if ending.result and ending.result["stopped_by"] in (TIME, CALLBACK):
+        return f"is unfinished, at step {ending.result['env_steps']:,} of {total:,}"
+    return "is done"
+
+
+def _train(job: Job) -> Dict[str, Any]:
     """In the seed's process."""
     from rl_estimator.runs.experiment import Experiment
 
-    Experiment(job.settings, job.model_dir).train()
+    result = Experiment(job.settings, job.model_dir).train()
+    return {key: result[key] for key in ("stopped_by", "env_steps")}

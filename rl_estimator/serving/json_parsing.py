@@ -39,13 +39,14 @@ def screen(body: bytes, row_shapes: Dict[str, List[int]], max_batch: int) -> Non
 def _outgrows_a_batch(body: bytes, row_shapes: Dict[str, List[int]], max_batch: int) -> bool:
     """Parsed, `[],` takes 25 times its bytes. So lists and text must be in proportion to the numbers."""
     numbers = sum(int(np.prod(shape)) for shape in row_shapes.values())
-    containers = 1 + sum(map(_list_count, row_shapes.values()))
+    scalars = sum(not shape for shape in row_shapes.values())  # Each may be a label, as {"b64": "..."}.
+    containers = 1 + scalars + sum(map(_list_count, row_shapes.values()))
     commas = body.count(b",")
     rows = min(max_batch, commas // numbers + 1)
     return (
         commas > max_batch * numbers + SPARE_VALUES
         or body.count(b"[") + body.count(b"{") > rows * containers + SPARE_VALUES
-        or body.count(b'"') // 2 > rows * len(row_shapes) + SPARE_VALUES
+        or body.count(b'"') // 2 > rows * (len(row_shapes) + 2 * scalars) + SPARE_VALUES
     )
 
 

@@ -1,10 +1,12 @@
 """The JSON of TensorFlow Serving's REST API: predict requests in, replies out."""
 
+import base64
+import contextlib
 import functools
 import itertools
 import json
 import operator
-from typing import Any, Dict, List, Set, Tuple
+from typing import Any, Dict, List, Sequence, Set, Tuple
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from rl_estimator.serving.json_parsing import parse_by_row, screen
 from rl_estimator.serving.limits import SMALL_BODY_BYTES
 
 SIGNATURE = "serving_default"
+_REQUEST_KEYS = ("instances", "inputs", "signature_name")
 
 Json = Dict[str, Any]
 
@@ -38,6 +41,9 @@ def predict(policy: Policy, body: bytes, max_batch: int) -> Json:
     by_row = "instances" in request
     if by_row == ("inputs" in request):
         raise UserError('The body must have either "instances" (rows) or "inputs" (columns), and not both.')
+    for key in request:
+        if key not in _REQUEST_KEYS:
+            raise UserError(f'{key!r:.80} is not a part of a request. Inputs go in "instances" or "inputs".')
     if by_row:
         _require_batch("instances", request["instances"], max_batch)
         columns = _rows_to_columns(request["instances"], list(signature))
@@ -45,17 +51,17 @@ def predict(policy: Policy, body: bytes, max_batch: int) -> Json:
         columns = _by_name(request["inputs"], list(signature), "inputs")
     for name, column in columns.items():
         _require_batch(name, column, max_batch)
-    words = policy.labels
+    labels = policy.labels
     outputs = policy.predict_inputs(
         {
-            name: _words(name, rows) if name in words else _array(name, rows, signature[name])
+            name: _labels(name, rows, labels[name]) if name in labels else _array(name, rows, signature[name])
             for name, rows in columns.items()
         }
     )
     for name, array in outputs.items():
         if array.dtype.kind == "f" and not np.isfinite(array).all():
             raise UserError(f"The inputs are so large that {name} is not finite.")
-    lists = {name: array.tolist() for name, array in outputs.items()}
+    lists = {name: _as_json(name, array) for name, array in outputs.items()}
     if len(lists) == 1:  # A lone output goes without its name.
         return {"predictions" if by_row else "outputs": lists.popitem()[1]}
     if by_row:
@@ -110,8 +116,13 @@ def _require_batch(name: str, rows: Any, limit: int) -> None:
         raise UserError(f"{name} has a batch of {len(rows):,}, above the limit of {limit:,} (--max_batch).")
 
 
+def _is_named(value: Any) -> bool:
+    """Whether it is an object of inputs, and not one string in base64."""
+    return isinstance(value, dict) and list(value) != ["b64"]
+
+
 def _by_name(value: Any, names: List[str], place: str) -> Json:
-    if not isinstance(value, dict):
+    if not _is_named(value):
         if len(names) > 1:
             raise UserError(f"{place} must be an object with these inputs: {', '.join(names)}.")
         return {names[0]: value}
@@ -126,17 +137,37 @@ def _by_name(value: Any, names: List[str], place: str) -> Json:
 
 
 def _rows_to_columns(instances: List[Any], names: List[str]) -> Json:
-    if len({isinstance(row, dict) for row in instances}) > 1:
+    if len(set(map(_is_named, instances))) > 1:
         raise UserError("instances mixes objects with plain values. Use one form throughout.")
     rows = [_by_name(row, names, f"instances[{index}]") for index, row in enumerate(instances)]
     return {name: [row[name] for row in rows] for name in names}
 
 
-def _words(name: str, rows: List[Any]) -> List[str]:
-    if set(map(type, rows)) != {str}:
-        wrong = json.dumps(next(row for row in rows if type(row) is not str))
-        raise UserError(f"{name} holds {wrong:.80}. It takes one word a row, in quotes.")
-    return rows
+def _labels(name: str, rows: List[Any], known: Sequence[str]) -> List[str]:
+    """Spelled exactly, since that is all that a SavedModel's graph takes."""
+    labels, allowed = [_text(name, row) for row in rows], set(known)
+    for label in labels:
+        if label not in allowed:
+            hint = suggest(label[:80], known)
+            raise UserError(f"{name} holds {label!r:.80}, which the log did not have.{hint}")
+    return labels
+
+
+def _text(name: str, value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, dict) and not _is_named(value):
+        with contextlib.suppress(ValueError, TypeError):
+            return base64.b64decode(value["b64"], validate=True).decode()
+    raise UserError(
+        f'{name} holds {json.dumps(value):.80}. It takes one label a row, in quotes or as {{"b64": "..."}}.'
+    )
+
+
+def _as_json(name: str, array: np.ndarray) -> List[Any]:
+    if array.dtype.kind == "U" and name.endswith("_bytes"):  # TensorFlow Serving takes these for binary.
+        array = np.frompyfunc(lambda text: {"b64": base64.b64encode(text.encode()).decode()}, 1, 1)(array)
+    return array.tolist()
 
 
 def _array(name: str, rows: List[Any], tensor: Json) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Keeps a second trainer out of a folder. The system releases the locks however the process ends."""
+"""Keeps a second trainer out of a folder. The system releases the lock however the process ends."""
 
 import contextlib
 import errno
@@ -31,14 +31,15 @@ os.register_at_fork(after_in_child=_drop_inherited_locks)
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Locks a file, as only that reaches other machines over NFS; and the folder, as release 0.1.0 does."""
+    """Locks a file and not the folder, as only that reaches other machines over NFS."""
     folder.mkdir(parents=True, exist_ok=True)
-    with _opened(folder / LOCK, os.O_RDWR | os.O_CREAT) as file, _opened(folder, os.O_RDONLY) as directory:
+    with _opened(folder / LOCK) as file:
         if not _take(file, folder / LOCK):
             holder = os.pread(file, _MOST_HOLDER_BYTES, 0).decode(errors="replace").strip()
-            raise _refusal(folder, holder or "it is just starting")
-        if not _take(directory, folder):
-            raise _refusal(folder, "an earlier release, on this machine")
+            raise UserError(
+                f"Another trainer is running in {folder} ({holder or 'it is just starting'}). "
+                "Stop it, or choose another folder."
+            )
         with contextlib.suppress(OSError):  # On a full disk, a resume can still sweep.
             os.ftruncate(file, 0)
             os.write(file, f"process {os.getpid()} on {socket.gethostname()}\n".encode())
@@ -52,8 +53,8 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _opened(path: Path, flags: int) -> Iterator[int]:
-    descriptor = os.open(path, flags, 0o666)
+def _opened(path: Path) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
     _held.add(descriptor)
     try:
         yield descriptor
@@ -73,7 +74,3 @@ def _take(descriptor: int, path: Path) -> bool:
             raise
         logger.warning("%s cannot be locked (%s). Start no second trainer there.", path, error.strerror)
     return True
-
-
-def _refusal(folder: Path, holder: str) -> UserError:
-    return UserError(f"Another trainer is running in {folder} ({holder}). Stop it, or choose another folder.")

@@ -7,7 +7,7 @@ from typing import Any, Dict, List, NamedTuple, Optional
 from rl_estimator.storage.files import DamagedError, read_json, require_version, write_atomically
 from rl_estimator.storage.run_folder import SEEDS_MARKER, PathLike, RunFolder, checked_path
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _MOST_BYTES = 16 << 20
 
 
@@ -18,6 +18,9 @@ class Shared(NamedTuple):
     settings: Dict[str, Any] = {}  # What the user chose.
     defaults: Dict[str, Any] = {}  # What the first seeds got beside that, for those that are added later.
     preset: Optional[Dict[str, Any]] = None
+    # Versions 1 and 2 have neither.
+    sources: Dict[str, int] = {}  # From `source_checksums`.
+    changed: List[str] = []  # The keys that changed how the seeds learn, after they had begun.
 
 
 class SeedsFolder:
@@ -35,13 +38,15 @@ class SeedsFolder:
             require_version(stored["format_version"], FORMAT_VERSION, str(self._marker))
             numbers = [isinstance(seed, int) and seed >= 0 for seed in stored["seeds"]]
             defaults = stored["defaults"] if stored["format_version"] > 1 else {"defaults_version": 1}
-            if not numbers or not all(numbers) or {type(stored["settings"]), type(defaults)} != {dict}:
+            sources, changed = stored.get("sources", {}), [*map(str, stored.get("changed", []))]
+            kinds = {type(stored["settings"]), type(defaults), type(sources)}
+            if not numbers or not all(numbers) or kinds != {dict}:
                 raise TypeError
         except DamagedError as error:
             raise DamagedError(f"{error} {remedy}") from None
         except (KeyError, TypeError):
             raise DamagedError(f"{self._marker} is damaged. {remedy}") from None
-        return Shared(stored["seeds"], stored["settings"], defaults, stored.get("preset"))
+        return Shared(stored["seeds"], stored["settings"], defaults, stored.get("preset"), sources, changed)
 
     def write(self, shared: Shared) -> None:
         stored = {"format_version": FORMAT_VERSION, **shared._asdict()}

@@ -9,9 +9,9 @@ from pydantic import BaseModel, Field, FiniteFloat
 from typing_extensions import Literal
 
 from rl_estimator.storage.files import DamagedError, read_json, require_version, write_atomically, writing_to
-from rl_estimator.storage.run_folder import STUDY_MARKER, PathLike, checked_path
+from rl_estimator.storage.run_folder import STUDY_MARKER, PathLike, RunFolder, checked_path
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 UNTUNED = 0  # The number of the trial that changes nothing.
 MOST_TRIALS = 1000
 MOST_RERUNS = 100
@@ -27,7 +27,7 @@ class Attempt(BaseModel):
     state: Literal["unfinished", "finished", "pruned", "failed"] = "unfinished"
     score: Optional[FiniteFloat] = None  # Of a finished run: its best checkpoint's return on new episodes.
     learned: bool = True  # False if it did no better than random.
-    failure: Optional[str] = None
+    failure: Optional[str] = None  # An unfinished run has one if an outage ended it.
 
 
 class Trial(Attempt):
@@ -48,6 +48,7 @@ class Rerun(Attempt):
 class Study(BaseModel):
     settings: Dict[str, Any]  # The untuned ones, as the user chose them.
     preset: Optional[Dict[str, Any]] = None
+    sources: Dict[str, int] = {}  # From `source_checksums`. Version 1 has none.
     space: Dict[str, Any]
     total: int = Field(default=30, ge=2, le=MOST_TRIALS)
     finalists: int = Field(default=3, ge=1, le=MOST_TRIALS)
@@ -60,7 +61,7 @@ class Study(BaseModel):
     @property
     def has_nothing_to_lose(self) -> bool:
         """Such a study starts anew, so that a corrected command can use its folder."""
-        return all(trial.state == "failed" for trial in self.trials)
+        return all(trial.failure for trial in self.trials)
 
     @property
     def search_seed(self) -> int:
@@ -88,6 +89,7 @@ class StudyFolder:
         self.path: Path = checked_path(path)
         self.best = self.path / "best.yaml"
         self.trials = self.path / "trials"
+        self.control = self.path / "control"
         self._marker = self.path / STUDY_MARKER
 
     def exists(self) -> bool:
@@ -98,6 +100,11 @@ class StudyFolder:
 
     def rerun(self, rerun: Rerun) -> Path:
         return self.path / "reruns" / f"trial_{rerun.trial}" / f"seed_{rerun.seed}"
+
+    def task(self, study: Study) -> Optional[Dict[str, Any]]:
+        """The identity of the first trial that has finished, which later runs must match."""
+        runs = (RunFolder(self.trial(n)) for n, trial in enumerate(study.trials) if trial.state == "finished")
+        return next((run.identity() for run in runs if run.exists()), None)
 
     def read(self) -> Study:
         remedy = "Restore it from a copy, or give a new --model_dir. The runs beside it open without it."

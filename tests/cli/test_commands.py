@@ -239,3 +239,9 @@ def test_an_error_is_one_line_and_a_failing_exit_code(tmp_path):
 )
 def test_wrong_flags_are_explained(command, arguments, message):
     assert message in command(*arguments).error
+
+
+@pytest.mark.parametrize("flags", [["--data=log.csv", "--episodes=5"], ["--watch", "--checkpoint=80"]])
+def test_evaluate_refuses_a_flag_that_it_would_ignore(command, cartpole_run, flags):
+    ignored = flags[1].partition("=")[0]
+    assert f"Leave out {ignored}." in command("evaluate", f"--model_dir={cartpole_run}", *flags).error

@@ -8,6 +8,7 @@ import pytest
 
 import rl_estimator as rle
 from tests.exporting.worlds import Cue, Menu
+from tests.serving.clients import serving
 
 
 @pytest.fixture(scope="module", params=["run", "saved_model", "onnx"])
@@ -63,6 +64,49 @@ def test_the_same_loop_works_without_memory(shipped, source):
     np.testing.assert_allclose(actions[1], action, atol=1e-5)
     with pytest.raises(rle.UserError, match="Did you mean value"):
         policy.predict([0, 0], outputs=["values"])
+
+
+@pytest.mark.parametrize("method", ["act", "predict"])
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        ({"action_mask": [0, 0, 0, 1]}, "trained without masks"),
+        ({"action_mask": "junk"}, "trained without masks"),
+        ({"observation": {"observation": [0, 0], "action_mask": [0, 1]}}, "trained without masks"),
+        ({"state": [0, 0, 0, 1]}, "no memory"),
+        ({"state": "junk"}, "no memory"),
+    ],
+)
+def test_what_a_policy_cannot_use_is_refused(shipped, source, method, arguments, message):
+    policy = rle.load_policy(shipped("td3-none").folder / source)
+    with pytest.raises(rle.UserError, match=message):
+        getattr(policy, method)(**{"observation": [0, 0], **arguments})
+
+
+def test_so_it_is_on_the_other_ways_to_a_policy(shipped):
+    plain = shipped("td3-none")
+    with pytest.raises(rle.UserError, match="Leave out torso_fn"):
+        rle.load_policy(plain.onnx, torso_fn=list)
+    with pytest.raises(rle.UserError, match="list of names"):
+        rle.load_policy(plain.onnx).predict([0, 0], outputs=[])
+    for name, message in (("action_mask", "without masks"), ("state", "no memory")):
+        with pytest.raises(rle.UserError, match=message):
+            rle.Experiment(None, plain.run).input_fn({"observation": [[0, 0]], name: [[0, 1]]})
+    with serving(plain.onnx) as client:
+        for body in (
+            {"instances": [[0, 0]], "action_mask": [[False, True]]},
+            {"instances": [{"observation": [0, 0], "action_mask": [False, True]}]},
+        ):
+            status, reply = client.call(":predict", body)
+            assert status == 400 and "action_mask" in reply["error"]
+
+
+def test_an_export_has_the_current_format_and_the_first_still_opens(shipped, tmp_path):
+    folder = shutil.copytree(shipped("td3-none").onnx / "1", tmp_path / "1")
+    policy = rle.load_policy(folder)
+    assert policy.description["format_version"] == 2
+    (folder / "policy.json").write_text(json.dumps({**policy.description, "format_version": 1}))
+    np.testing.assert_equal(rle.load_policy(folder).act([0, 1]), policy.act([0, 1]))
 
 
 def test_a_dict_goes_in_as_the_environment_gives_it(shipped):

@@ -11,7 +11,7 @@ import rl_estimator as rle
 from rl_estimator.plans.run_spec import RunSpec
 from rl_estimator.reporting.curves import Curve, combine, thinned
 from rl_estimator.reporting.report import write_report
-from rl_estimator.reporting.statistics import across_seeds, bootstrap_interval, interquartile_mean
+from rl_estimator.reporting.statistics import across_seeds, interquartile_interval, interquartile_mean
 from rl_estimator.specs import DiscreteActions, EnvSpec, Input
 from rl_estimator.storage.metrics_file import MetricsReader
 from rl_estimator.storage.run_folder import RunFolder
@@ -71,12 +71,16 @@ def test_interquartile_mean(values, expected):
     assert interquartile_mean(values) == expected
 
 
-def test_the_bootstrap_agrees_with_all_resamples_counted():
-    values = np.array([0.0, 1, 2, 3, 10])
-    every = [np.mean(sorted(values[list(picks)])[1:4]) for picks in np.ndindex(*[5] * 5)]
-    low, high = bootstrap_interval(values)
-    assert np.percentile(every, 1.5) <= low <= np.percentile(every, 3.5)
-    assert np.percentile(every, 96.5) <= high <= np.percentile(every, 98.5)
+def test_the_interval_of_the_interquartile_mean_by_hand():
+    """Winsorised, these are 1, 1, 2, 3, 3: squares of 4 about their mean, and t for 2 degrees is 4.303."""
+    half = 4.303 * (4 / (3 * 2)) ** 0.5
+    assert interquartile_interval([0.0, 1, 2, 3, 10]) == pytest.approx((2 - half, 2 + half), abs=1e-3)
+
+
+@pytest.mark.parametrize("seeds", [2, 3, 5, 10])
+def test_that_interval_holds_the_truth_nineteen_times_in_twenty(seeds):
+    low, high = interquartile_interval(np.random.default_rng(0).normal(size=(seeds, 4000)))
+    assert 0.93 < np.mean((low < 0) & (0 < high)) < 0.97
 
 
 def test_the_aggregate_takes_each_seed_as_one_sample():
@@ -93,7 +97,7 @@ def test_the_aggregate_takes_each_seed_as_one_sample():
     ]
     together = across_seeds(results)
     assert (together["return_iqm"], together["return_mean"], together["episodes"]) == (15, 30, 20)
-    assert together["return_ci95"] == pytest.approx([30 - 64.95, 30 + 64.95], abs=0.01)
+    assert together["return_ci95"] == pytest.approx([30 - 64.96, 30 + 64.96], abs=0.01)
 
 
 def test_curves_are_combined_only_where_all_of_them_reach():
@@ -101,7 +105,7 @@ def test_curves_are_combined_only_where_all_of_them_reach():
         [Curve(np.array([0, 10, 20]), np.array([0, 10, 20])), Curve(np.array([5, 15]), np.array([1, 3]))]
     )
     assert (band.x.tolist(), band.middle.tolist()) == ([5, 10, 15], [3, 6, 9])
-    assert (band.low.tolist(), band.high.tolist()) == ([1, 2, 3], [5, 10, 15])
+    assert band.high - band.middle == pytest.approx(12.706 * np.array([2, 4, 6]), rel=1e-4)
 
 
 def test_a_long_curve_is_averaged_not_sampled():
@@ -141,6 +145,14 @@ def test_live_seeds_are_compared_at_the_last_step_that_all_have_reached(tmp_path
     assert page.row("silent")[0][3] == "–"
     assert page.row("agent.discount") == [["0.99", "0.5"]] and page.row("seed") == [["0, 1, 2, 3", "0"]]
     assert page.row("train.env_steps") == [["300"]]
+
+
+def test_seeds_that_are_another_experiment_are_reported_apart(tmp_path):
+    for seed, (score, rate) in enumerate([(10, 0.1), (20, 0.1), (900, 0.2)]):
+        make_run(tmp_path / "many" / f"seed_{seed}", [score], {"seed": seed, "agent.learning_rate": rate})
+    SeedsFolder(tmp_path / "many").write(Shared([0, 1, 2]))
+    page = Page(write_report([tmp_path / "many"], tmp_path / "report.html"))
+    assert [page.row(f"many: {seeds}")[0][3] for seeds in ("seed_0, seed_1", "seed_2")] == ["15", "900"]
 
 
 def test_names_and_values_stay_text(tmp_path):

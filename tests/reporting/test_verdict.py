@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import rl_estimator as rle
-from rl_estimator.reporting.verdict import has_failed, judge
+from rl_estimator.reporting.verdict import judge
 from rl_estimator.wording import number
 from tests.cli.waiting import tiny_flags
 from tests.envs.fakes import gym, spaces
@@ -68,15 +68,22 @@ def test_the_best_of_twenty_lucky_evaluations_seldom_passes_for_learning(gain, l
             record.update(
                 return_mean=gain + returns.mean(), return_std=returns.std(), random_return_max=baseline.max()
             )
-        passed += not any("no better" in warning for warning in judge(records, SETTINGS).warnings)
+        passed += judge(records, SETTINGS).learned
     assert lowest <= passed / 300 <= highest
+
+
+@pytest.mark.parametrize("updates", [0, 5])
+def test_a_run_that_is_stopped_before_it_is_evaluated_is_not_held_against_its_own_warmup(updates):
+    records = lines([0], train={"updates": updates, "episodes": 10, "return_mean": 0.0})[:1]
+    assert judge(records, SETTINGS).learned is False
+    assert judge(records, SETTINGS, stopped_early=True) == (0, None, [])
 
 
 @pytest.mark.parametrize("steady_score, has_learned", [(700, True), (1, False)])
 def test_a_steady_evaluation_proves_learning_where_the_best_is_too_uneven(steady_score, has_learned):
     records = lines([1, steady_score, 1500], evaluation={"episodes": 3})
     records[-1]["return_std"] = 1000
-    assert has_failed(judge(records, SETTINGS).warnings) != has_learned
+    assert judge(records, SETTINGS).learned is has_learned
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """What is being served changes only for a better checkpoint, or at the user's word."""
 
+import json
 import shutil
 
 import pytest
@@ -9,19 +10,20 @@ from rl_estimator.compat import tf
 from rl_estimator.exporting.description import versions
 from rl_estimator.runs.publishing import BestPublisher
 from rl_estimator.storage.checkpoints import Checkpoints
+from tests.cli.waiting import tiny_flags
 from tests.runs.walks import AfterRound, checkpoints, experiment, metrics
 
 
 class Run:
     """Real checkpoint folders, whose exports are only noted."""
 
-    def __init__(self, path, setting):
+    def __init__(self, path, setting, is_named=False):
         self.path, self.setting, self.exported = path, str(setting), []
         path.mkdir(parents=True)
-        self.resume()
+        self.resume(is_named)
 
-    def resume(self):
-        self.publisher = BestPublisher(self.path, self.setting, self._export)
+    def resume(self, is_named=False):
+        self.publisher = BestPublisher(self.path, self.setting, self._export, is_named)
         self.publisher.catch_up()
 
     def save_best(self, step, score, publish=True):
@@ -102,6 +104,111 @@ def test_a_folder_that_the_user_names_anew_gets_the_best(run, tmp_path):
     run.setting = str(tmp_path / "other")
     run.resume()
     assert run.exported[2:] == [(tmp_path / "other", 20)]
+
+
+@pytest.mark.parametrize("is_named", [False, True], ids=["bare", "by the first command"])
+def test_a_copy_is_refused_and_the_original_goes_on(run, is_named):
+    original = run.path
+    run.path = shutil.copytree(original, original.with_name("copy"))
+    with pytest.raises(rle.UserError, match=f"belongs to the run in {original}.*delete .*owner.json"):
+        run.resume(is_named)
+    run.path = original
+    run.resume()
+    run.save_best(30, 6.0)
+    assert run.steps == [10, 20, 30]
+
+
+@pytest.mark.parametrize("across_disks", [False, True])
+def test_a_moved_run_stays_the_owner(run, tmp_path, across_disks):
+    original, run.path = run.path, tmp_path / "moved"
+    if across_disks:
+        shutil.copytree(original, run.path)
+        shutil.rmtree(original)
+    else:
+        original.rename(run.path)
+    run.resume()
+    run.save_best(30, 6.0)
+    assert run.exported[2:] == [(tmp_path / "project" / "served", 30)]
+
+
+def test_of_a_renamed_run_and_its_copy_the_renamed_one_is_the_owner(run):
+    renamed, copy = run.path.with_name("renamed"), run.path.with_name("copy")
+    run.path.rename(renamed)
+    run.path = shutil.copytree(renamed, copy)
+    with pytest.raises(rle.UserError, match="belongs to the run"):
+        run.resume()
+    run.path = renamed
+    run.resume()
+
+
+def test_the_remedy_hands_the_folder_to_a_copy(run, caplog):
+    original, first = run.path, run.publisher
+    run.path = shutil.copytree(original, original.with_name("copy"))
+    (original.parent / "served" / ".published" / "owner.json").unlink()
+    with pytest.raises(rle.UserError, match="a copy or the original"):
+        run.resume()
+    run.resume(is_named=True)
+    first.offer({"env_steps": 30, "return_mean": 9.0})
+    run.save_best(40, 6.0)
+    assert run.steps == [10, 20, 40] and "publishes no more" in caplog.text
+    run.path = original
+    with pytest.raises(rle.UserError, match="belongs to the run in .*copy"):
+        run.resume()
+
+
+def test_a_backup_that_is_put_back_publishes_nothing_worse(run, tmp_path):
+    backup = shutil.copytree(run.path, tmp_path / "backup")
+    run.save_best(30, 9.0)
+    shutil.rmtree(run.path)
+    shutil.copytree(backup, run.path)
+    run.resume()
+    run.save_best(40, 6.0)
+    assert run.steps == [10, 20, 30]
+
+
+def test_a_new_run_in_the_owners_place_is_not_the_owner(run):
+    shutil.rmtree(run.path)
+    with pytest.raises(rle.UserError, match="belongs to the run"):
+        Run(run.path, "served")
+
+
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_a_run_of_an_earlier_release_is_the_owner_unless_that_is_in_doubt(run, release):
+    served, record = run.path.parent / "served", run.path / "export_best_to.json"
+    shutil.rmtree(served / ".published")
+    shutil.rmtree(served / "2")
+    old = {key: json.loads(record.read_text())[key] for key in ("setting", "folder", "from_run", "newest")}
+    record.unlink() if release == "0.1.0" else record.write_text(json.dumps({"format_version": 1, **old}))
+    with pytest.raises(rle.UserError, match="holds exports that this run did not publish"):
+        Run(run.path.with_name("new"), "served")
+    copy = shutil.copytree(run.path, run.path.with_name("copy"))
+    with pytest.raises(rle.UserError, match="a copy or the original"):
+        BestPublisher(copy, "served", None)
+    shutil.rmtree(copy)
+    run.resume()
+    run.save_best(30, 6.0)
+    assert run.steps == [10, 20, 30] and json.loads(record.read_text())["format_version"] == 2
+
+
+def test_a_copy_or_a_reused_config_publishes_only_at_the_users_word(command, tmp_path):
+    first, served = tmp_path / "first", tmp_path / "served"
+    setting = f"--set=checkpoint.export_best_to={served}"
+    flags = tiny_flags("CartPole-v1", {"eval.every_steps": 32, "train.env_steps": 32})
+    assert command("train", f"--model_dir={first}", *flags, setting).error is None
+    copy, reused = shutil.copytree(first, tmp_path / "copy"), f"--config={first / 'config.yaml'}"
+    for arguments in (
+        [f"--model_dir={copy}", "--env_steps=64"],
+        [f"--model_dir={tmp_path / 'new'}", reused],
+        [f"--model_dir={tmp_path / 'warm'}", reused, f"--set=train.warm_start_from={first}"],
+        [f"--model_dir={tmp_path / 'seeds'}", reused, "--seeds=1"],
+    ):
+        assert f"belongs to the run in {first}" in str(command("train", *arguments).error)
+    with pytest.raises(rle.UserError, match="belongs to the run"):
+        rle.Experiment(rle.Experiment(None, first).config, tmp_path / "python").train()
+    assert command("train", f"--model_dir={copy}", "--set=checkpoint.export_best_to=null").error is None
+    assert versions(served) == [1]
+    done = command("train", f"--model_dir={tmp_path / 'new'}", reused, "--seed=1", setting)
+    assert "takes over" in done.err and versions(served) == [1, 2]
 
 
 @pytest.mark.parametrize("damage", ["model.ckpt.index", "manifest.json", "all"])

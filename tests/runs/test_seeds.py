@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import signal
 
@@ -11,6 +12,8 @@ from rl_estimator.storage.run_folder import RunFolder
 from rl_estimator.storage.seeds_folder import SeedsFolder, Shared
 from tests.cli.environments import named
 from tests.cli.waiting import started, tiny_flags, wait_until
+from tests.runs import tables
+from tests.runs.outages import SERVED
 from tests.support import checkpoint_values, run_script, tiny
 
 ENV = named("NameTheBit")
@@ -148,6 +151,76 @@ def test_a_seed_added_from_another_directory_exports_beside_the_others(command, 
         assert command("train", f"--model_dir={tmp_path / 'parent'}", f"--seeds={seed}", *flags).error is None
     exports = sorted(str(path.parent.relative_to(tmp_path)) for path in tmp_path.rglob("policy.json"))
     assert exports == ["1/served/seed_1/1", "1/served/seed_2/1"]
+
+    copy = shutil.copytree(tmp_path / "parent", tmp_path / "copy")
+    for arguments in ([f"--model_dir={copy}", "--seeds=3"], [f"--model_dir={copy / 'seed_1'}"]):
+        assert "belongs to the run in" in command("train", *arguments).error
+    (tmp_path / "parent").rename(tmp_path / "moved")
+    assert command("train", f"--model_dir={tmp_path / 'moved'}", "--seeds=1").error is None
+
+
+def test_a_seed_is_not_added_on_a_log_that_was_replaced(command, tmp_path):
+    log, parent = tmp_path / "offers.csv", tmp_path / "parent"
+    config = tmp_path / "config.yaml"
+    config.write_text(json.dumps(tables.brief(tables.offers(log, 60)), default=str))
+    assert command("train", f"--config={config}", f"--model_dir={parent}", "--seeds=1").error is None
+    tables.offers(log, 90)
+    assert "the steps in the logs" in str(command("train", f"--model_dir={parent}", "--seeds=2").error)
+    assert not (parent / "seed_2").exists()
+
+    # As an earlier release left such a folder.
+    rle.Experiment(rle.load_config(config, {"seed": 2}), parent / "seed_2").train()
+    SeedsFolder(parent).write(SeedsFolder(parent).read()._replace(seeds=[1, 2]))
+    done = command("evaluate", f"--model_dir={parent}", f"--data={log}", "--json")
+    assert "not averaged" in done.error and '"seeds"' not in done.out
+
+
+@pytest.mark.long
+def test_seeds_stay_one_experiment(command, tmp_path):
+    old, episodes = (
+        rle.Experiment(tiny(ENV, "dqn", {"eval.every_steps": 0}), tmp_path / "old"),
+        tmp_path / "a.npz",
+    )
+    old.train()
+    old.evaluate(2, record=episodes)
+    flags = tiny_flags(ENV, {"train.warm_start_from": old.model_dir, "replay.prefill": f"[{episodes}]"})
+
+    def train(*more):
+        return command("train", f"--model_dir={tmp_path / 'parent'}", *more).error
+
+    assert train("--seeds=1", *flags) is None
+    assert "agent.learning_rate can change only" in train("--seeds=2", "--set=agent.learning_rate=0.5")
+    before = episodes.read_bytes()
+    old.evaluate(3, record=episodes)
+    assert "replay.prefill" in train("--seeds=2")
+    episodes.write_bytes(before)
+    assert train("--seeds=2") is None
+    assert train("--set=agent.learning_rate=0.5", "--env_steps=170") is None
+    assert "changed while this folder's seeds trained" in train("--seeds=3")
+    rle.Experiment({"train.env_steps": 170}, old.model_dir).train()
+    assert "train.warm_start_from" in train("--seeds=3")
+
+
+def test_a_seed_that_is_out_of_time_is_unfinished_and_is_not_averaged_with_a_finished_one(command, tmp_path):
+    settings = {"train.max_seconds": 1e-9, "train.log_every_steps": 1}
+    done = command("train", f"--model_dir={tmp_path}", "--seeds=1", *tiny_flags(ENV, settings))
+    assert done.error is None and "is done" not in done.err and "no better" not in done.err
+    assert re.search(r"Seed 1 is unfinished, at step \d+ of 160", done.err)
+
+    rle.Experiment(tiny(ENV, "dqn", {"seed": 2}), tmp_path / "seed_2").train()
+    SeedsFolder(tmp_path).write(SeedsFolder(tmp_path).read()._replace(seeds=[1, 2]))
+    done = command("evaluate", f"--model_dir={tmp_path}", "--episodes=2", "--json")
+    assert "seed 1: It is at step" in done.error and json.loads(done.out.splitlines()[-1])["seeds"] == [2]
+
+
+@pytest.mark.long
+def test_seeds_whose_server_was_down_are_trained_by_the_same_command(command, tmp_path):
+    down = tmp_path / "down"
+    flags = ["--seeds=1", *tiny_flags(SERVED, {"env.kwargs.down": down})]
+    down.touch()
+    assert "1 of 1 seeds failed" in command("train", f"--model_dir={tmp_path / 'parent'}", *flags).error
+    down.unlink()
+    assert "Seed 1: 160 steps" in command("train", f"--model_dir={tmp_path / 'parent'}", *flags).out
 
 
 def test_a_parent_of_seeds_is_not_taken_for_a_run(tmp_path):

@@ -151,10 +151,9 @@ def test_a_save_reads_one_manifest_however_many_are_kept(tmp_path, monkeypatch):
     assert len(os.listdir(saves.parts_folder)) == len(saves.all()) == 8
 
 
-@pytest.mark.parametrize("name", [".lock", "."], ids=["another machine", "release 0.1.0"])
-def test_a_trainer_that_holds_either_lock_keeps_ours_out_and_is_kept_out(tmp_path, name):
+def test_a_trainer_on_another_machine_keeps_ours_out_and_is_kept_out(tmp_path):
     (tmp_path / ".lock").touch()
-    theirs = os.open(tmp_path / name, os.O_RDONLY)
+    theirs = os.open(tmp_path / ".lock", os.O_RDONLY)
     try:
         with RunFolder(tmp_path).locked(), pytest.raises(BlockingIOError):
             fcntl.flock(theirs, fcntl.LOCK_EX | fcntl.LOCK_NB)

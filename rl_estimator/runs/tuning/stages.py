@@ -1,7 +1,12 @@
-"""Takes a study through its search, the choice among its finalists, and the test of the winner."""
+"""Takes a study through its search, the choice among its finalists, and the test of the winner.
+
+A run that fails may have met an outage: its simulator's server is down, or the disk is full. Its settings
+are blamed only if it fails twice, and a short control run on sound settings works after each failure.
+"""
 
 import concurrent.futures
 import os
+import shutil
 import sys
 from pathlib import Path
 from typing import Callable, Dict, Iterator, List, NamedTuple, Optional
@@ -15,6 +20,7 @@ from rl_estimator.reporting import finals
 from rl_estimator.runs.jobs import POLL_SECONDS, Ending, Job, Pool, ending_of
 from rl_estimator.runs.tuning.proposals import Proposer
 from rl_estimator.runs.tuning.trial import curve_of
+from rl_estimator.storage import comparability
 from rl_estimator.storage.run_folder import RunFolder
 from rl_estimator.storage.study_folder import UNTUNED, Attempt, Rerun, Study, StudyFolder, Trial
 from rl_estimator.wording import number
@@ -23,6 +29,8 @@ _TASK = "rl_estimator.runs.tuning.trial:train_and_score"
 _FAILURES_TO_GIVE_UP = 5
 _KILLS_SURVIVED = 1  # A run that is killed again probably needs more memory than there is.
 _FOR_EVERY_RUN = {"checkpoint.keep": 1, "checkpoint.export_best_to": None}
+_FOR_THE_CONTROL = {"train.max_seconds": 1e-9}  # It takes a step, saves and is scored.
+_CONTROL_EPISODES = 2
 
 
 class Interrupted(Exception):
@@ -34,6 +42,7 @@ class _Work(NamedTuple):
     attempt: Attempt
     job: Job
     kills: int = 0
+    has_failed: bool = False
 
 
 def settings_of(study: Study, trial: int) -> Settings:
@@ -56,6 +65,7 @@ class Stages:
         self._proposer = proposer
         self._pool = pool
         self._interrupted = interrupted
+        self._outage: Optional[str] = None
 
     def run(self) -> None:
         study = self._study
@@ -94,7 +104,8 @@ class Stages:
 
     def _trial(self, index: int) -> _Work:
         study, trial = self._study, self._study.trials[index]
-        _say(f"Trial {index} tries {as_assignments(trial.changes) or 'the untuned settings'}.")
+        verb = "retries" if trial.failure else "tries"
+        _say(f"Trial {index} {verb} {as_assignments(trial.changes) or 'the untuned settings'}.")
         job = self._job(self._folder.trial(index), index, study.search_seed, study.prune and index != UNTUNED)
         return _Work(f"Trial {index}", trial, job)
 
@@ -117,26 +128,74 @@ class Stages:
         return Job(_TASK, str(path), settings, os.getcwd(), arguments)
 
     def _complete(self, source: Iterator[Optional[_Work]]) -> None:
+        """After an outage nothing new starts, and the runs under way end by themselves."""
         running: Dict["concurrent.futures.Future[Ending]", _Work] = {}
         while not self._interrupted():
-            work = next(source, None) if len(running) < self._pool.size else None
+            work = next(source, None) if len(running) < self._pool.size and not self._outage else None
             if work is not None:
+                work.attempt.failure = None
                 self._folder.write(self._study)
                 running[self._pool.submit(work.job)] = work
-            elif not running:
-                return
-            else:
+            elif running:
                 done, _ = concurrent.futures.wait(running, POLL_SECONDS, concurrent.futures.FIRST_COMPLETED)
                 for future in done:
-                    work, ending = running.pop(future), ending_of(future)
-                    if self._interrupted():  # The signal may have reached the run too: that is no failure.
-                        break
-                    if ending.was_killed and work.kills < _KILLS_SURVIVED:
-                        _say(f"{work.name} was killed, and resumes.")
-                        running[self._pool.submit(work.job)] = work._replace(kills=work.kills + 1)
-                    else:
-                        self._record(work, ending)
+                    again = self._settle(running.pop(future), ending_of(future))
+                    if again:
+                        running[self._pool.submit(again.job)] = again
+            elif self._outage:
+                raise UserError(
+                    f"The study stops, since its runs fail whatever their settings. {self._outage}\n"
+                    "Mend the cause, and run the same command again. No trial is lost."
+                )
+            else:
+                return
         raise Interrupted
+
+    def _settle(self, work: _Work, ending: Ending) -> Optional[_Work]:
+        """Records how a run has ended, or returns it to be run again."""
+        if self._interrupted():  # The signal may have reached the run too: that is no failure.
+            raise Interrupted
+        if ending.was_killed and work.kills < _KILLS_SURVIVED:
+            _say(f"{work.name} was killed, and resumes.")
+            return work._replace(kills=work.kills + 1)
+        if ending.failure:
+            self._outage = self._outage or (ending.failure if ending.is_outage else self._control_failure())
+            if self._outage:
+                work.attempt.failure = ending.failure
+                self._folder.write(self._study)
+                return None
+            if not (work.has_failed or ending.was_killed):
+                _say(f"{work.name} failed, and gets another try. {ending.failure}")
+                return work._replace(has_failed=True)
+        else:
+            self._require_same_task(RunFolder(work.job.model_dir))
+        self._record(work, ending)
+        return None
+
+    def _control_failure(self) -> Optional[str]:
+        study, path = self._study, self._folder.control
+        sound = next((n for n, trial in enumerate(study.trials) if trial.state == "finished"), UNTUNED)
+        job = self._job(path, sound, study.search_seed, may_prune=False)
+        job.settings.update(_FOR_THE_CONTROL)
+        job.arguments["episodes"] = _CONTROL_EPISODES
+        shutil.rmtree(path, ignore_errors=True)
+        future = self._pool.submit(job)
+        while not (future.done() or self._interrupted()):
+            concurrent.futures.wait([future], POLL_SECONDS)
+        if self._interrupted():
+            raise Interrupted
+        failure = ending_of(future).failure
+        if not failure:
+            shutil.rmtree(path, ignore_errors=True)
+        return failure
+
+    def _require_same_task(self, run: RunFolder) -> None:
+        """A log can also be replaced while the study runs."""
+        task = self._folder.task(self._study)
+        difference = task and comparability.task_difference(task, run.identity())
+        if difference:
+            shutil.rmtree(run.path)  # It could not resume on the study's own task.
+            raise comparability.changed_task(difference)
 
     def _record(self, work: _Work, ending: Ending) -> None:
         attempt, run = work.attempt, RunFolder(work.job.model_dir)

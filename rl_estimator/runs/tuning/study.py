@@ -18,10 +18,12 @@ from rl_estimator.errors import UserError
 from rl_estimator.importing import import_extra
 from rl_estimator.interrupts import SEEDS_AWAITED_FOR, Interrupts
 from rl_estimator.plans.planning import plan_new
+from rl_estimator.plans.run_spec import RunSpec
 from rl_estimator.reporting import finals
 from rl_estimator.runs.jobs import pool_for
 from rl_estimator.runs.tuning.proposals import Proposer
 from rl_estimator.runs.tuning.stages import Interrupted, Stages, settings_of
+from rl_estimator.storage import comparability
 from rl_estimator.storage.files import write_atomically, writing_to
 from rl_estimator.storage.run_folder import PathLike, RunFolder
 from rl_estimator.storage.seeds_folder import SeedsFolder
@@ -65,16 +67,17 @@ def tune(
         "episodes": _checked_count("episodes", episodes),
         "prune": None if prune is None else bool(prune),
     }
+    options = {name: value for name, value in options.items() if value is not None}
     at_once = _checked_count("parallel", parallel)
     import_extra("optuna", "tune")
     requested, folder = load_config(config), StudyFolder(model_dir)
     # A new study is checked before its folder is made, and a stored one is read only under the lock.
-    new = None if _holds_a_study(folder) else _plan(None, requested, space, options)
+    new = None if _holds_a_study(folder) else _afresh(requested, space, options)
     with Interrupts(SEEDS_AWAITED_FOR) as interrupts, contextlib.ExitStack() as stack:
         with writing_to(folder.path):
             stack.enter_context(RunFolder(folder.path).locked())
         with interrupts.at_once():
-            study = new if new and not folder.exists() else _plan(folder.read(), requested, space, options)
+            study = new if new and not folder.exists() else _plan(folder, requested, space, options)
         folder.write(study)
         if not study.trials and folder.trials.exists():  # All that was there had failed.
             with writing_to(folder.trials):
@@ -146,46 +149,55 @@ def _checked_count(name: str, value: Any) -> Optional[int]:
 
 
 def _plan(
-    stored: Optional[Study], requested: Config, space: Optional[SpaceSource], options: Dict[str, Any]
+    folder: StudyFolder, requested: Config, space: Optional[SpaceSource], options: Dict[str, Any]
 ) -> Study:
-    """Lays a command over a stored study. `options` are its fields, and None leaves one as it was."""
-    options = {name: value for name, value in options.items() if value is not None}
-    if stored is None or (stored.has_nothing_to_lose and requested.env.id):
+    """Lays a command over a stored study. `options` are those of its fields that the command gives."""
+    stored = folder.read()
+    if stored.has_nothing_to_lose and requested.env.id:
         return _afresh(requested, space, options)
-    study = _resumed(stored, requested, space, options)
+    untuned = _planned(load_config(stored.settings))
+    study = _resumed(stored, untuned.config, requested, space, options)
     if study.has_nothing_to_lose:
-        study.trials = []
+        study.trials, study.sources = [], comparability.source_checksums(untuned.config)
+    comparability.require_same_sources(study.sources, untuned.config)
+    task = folder.task(study)
+    difference = task and comparability.task_difference(task, untuned.identity())
+    if difference:
+        raise comparability.changed_task(difference)
     study.total = max(study.total, len(study.trials))
-    study.reruns = [rerun for rerun in study.reruns if rerun.state != "failed"]  # They get another try.
+    for attempt in (*study.trials, *study.reruns):
+        if attempt.state == "failed":  # Its cause may have been mended since.
+            attempt.state = "unfinished"
     return study
 
 
-def _resolved(config: Config) -> Config:
+def _planned(config: Config) -> RunSpec:
+    """Refuses here what every trial would."""
     if not config.env.id:
         raise UserError("Trials are scored in an environment, and none is named. Give --env or --config.")
     for key in _NAMING_CODE:
         if "__main__:" in json.dumps(config.flat()[key]):
             raise UserError(f"{key} names __main__, which a trial's process cannot import. Use a module.")
-    return plan_new(config).config
+    return plan_new(config)
 
 
 def _afresh(requested: Config, source: Optional[SpaceSource], options: Dict[str, Any]) -> Study:
-    config = _resolved(requested)
+    config = _planned(requested).config
     space = default_space(config) if source is None else load_space(source, config)
     # All other defaults follow from these, for each trial and later for best.yaml, in the same way.
     budget = "data.updates" if config.learns_from_logs else "train.env_steps"
     pinned = {key: config.flat()[key] for key in ("defaults_version", "agent.algo", budget)}
     settings = {**chosen_settings(requested), **pinned}
     study = Study(settings=settings, preset=preset_record(requested), space=as_plain(space), **options)
+    study.sources = comparability.source_checksums(config)
     if study.prune and not 0 < config.eval.every_steps < config.train.env_steps:
         logger.info("No trial is evaluated before its end, so none is pruned. See eval.every_steps.")
     return study
 
 
 def _resumed(
-    stored: Study, requested: Config, source: Optional[SpaceSource], options: Dict[str, Any]
+    stored: Study, config: Config, requested: Config, source: Optional[SpaceSource], options: Dict[str, Any]
 ) -> Study:
-    config = _resolved(load_config(stored.settings))
     before = {**config.flat(), **stored.settings, "episodes": stored.episodes}
     chosen = chosen_settings(with_preset_as_it_was(requested, stored.preset, config.defaults_version))
     moved = {key: chosen.pop(key) for key in _WHERE_IT_RUNS if key in chosen}

@@ -9,7 +9,6 @@ from typing import Any, Dict, List, Optional
 from rl_estimator import randomness
 from rl_estimator.errors import UserError
 from rl_estimator.interrupts import SEEDS_AWAITED_FOR, stop_seconds
-from rl_estimator.reporting.verdict import has_failed
 from rl_estimator.runs.jobs import POLL_SECONDS, Job
 from rl_estimator.storage.metrics_file import MetricsReader
 from rl_estimator.storage.run_folder import RunFolder
@@ -40,7 +39,7 @@ def train_and_score(job: Job) -> Dict[str, Any]:
     # Not the episodes that `evaluate` plays by default, which stay unseen for the user's own test.
     seed = randomness.derive_seed(run.config.seed, "tuning episodes")
     score = run.evaluate(job.arguments["episodes"], seed=seed)["return_mean"]
-    return {"state": "finished", "score": score, "learned": not has_failed(result["warnings"])}
+    return {"state": "finished", "score": score, "learned": result["learned"] is not False}
 
 
 def _wait_until_free(folder: RunFolder) -> None:

@@ -10,6 +10,7 @@ import rl_estimator as rle
 from rl_estimator.runs.jobs import Ending
 from rl_estimator.storage.run_folder import RunFolder
 from tests.reporting.test_report import Page
+from tests.runs import tables
 
 POOR = {"env.id": "CartPole-v1", "train.env_steps": 300, "agent.learning_rate": 1e-6}
 RATES = {"agent.learning_rate": {"low": 1e-5, "high": 1e-1, "log": True}}
@@ -116,6 +117,72 @@ def test_when_every_trial_fails_it_gives_up_soon_and_a_mended_command_starts_ane
     assert RunFolder(tmp_path / "trials" / "0").config().env.id == "Acrobot-v1"
 
 
+@pytest.mark.parametrize("runs_before", [0, 1, 5, 9], ids=["at once", "search", "choice", "test"])
+@pytest.mark.parametrize("cause", ["server", "disk"])
+def test_an_outage_spends_no_run(scripted, tmp_path, cause, runs_before):
+    def score(config):
+        if len(scripted.jobs) <= runs_before:
+            return peak(config)
+        scripted.outage = "It is down." if cause == "server" else None  # A short run may still fit the disk.
+        return Ending("It is down.", is_outage=cause == "disk")
+
+    def tune(name):
+        return {**rle.tune(POOR, tmp_path / name, 4, RATES, reruns=2), "best_config": ""}
+
+    scripted.score = score
+    for _ in range(2):
+        with pytest.raises(rle.UserError, match="(?s)It is down.*same command"):
+            tune("cut")
+    assert len(scripted.jobs) == runs_before + 2 and not (tmp_path / "cut" / "best.yaml").exists()
+    scripted.score, scripted.outage = peak, None
+    assert tune("cut") == tune("whole")
+
+
+def test_settings_are_blamed_only_for_two_failures_and_the_next_command_tries_them_again(scripted, tmp_path):
+    def score(config):
+        return Ending("Oops.") if config.agent.n_step == 4 or len(scripted.jobs) == 1 else config.agent.n_step
+
+    scripted.score = score
+    trials = rle.tune(POOR, tmp_path, 4, STEPS)["trials"]
+    assert [trial["changes"] for trial in trials if trial["state"] != "finished"] == [{"agent.n_step": 4}]
+    scripted.score = lambda config: config.agent.n_step
+    result = rle.tune(POOR, tmp_path, 4, STEPS)
+    assert result["changes"] == {"agent.n_step": 4} and not any(t["failure"] for t in result["trials"])
+
+
+def test_no_run_joins_a_study_on_a_log_that_was_replaced(scripted, tmp_path):
+    log, study = tmp_path / "log.csv", tmp_path / "study"
+
+    def write(reward):
+        tables.write(
+            log, [*"abcd", "push", "reward"], [[0.1, 0.2, 0.3, n / 9, n % 2, reward] for n in range(9)]
+        )
+
+    def replace_the_log(config):
+        write(2)
+        return 0
+
+    write(1)
+    config = {"env.id": "CartPole-v1", "data": {"files": [log], "observation": [*"abcd"], "action": ["push"]}}
+    scripted.score = replace_the_log
+    for _ in range(2):  # While it runs, and then before anything starts.
+        with pytest.raises(rle.UserError, match="the steps in the logs"):
+            rle.tune(config, study, 2, STEPS)
+    assert len(scripted.jobs) == 2
+    write(1)
+    scripted.score = lambda config: 0
+    assert [trial["state"] for trial in rle.tune(None, study)["trials"]] == ["finished"] * 2
+
+
+def test_no_run_of_a_study_publishes_and_best_yaml_takes_no_folder_over(scripted, tmp_path):
+    served = tmp_path / "served"
+    (served / "1").mkdir(parents=True)
+    result = rle.tune({**POOR, "checkpoint.export_best_to": served}, tmp_path / "study", 2, STEPS, reruns=2)
+    assert {job.settings["checkpoint.export_best_to"] for job in scripted.jobs} == {None}
+    with pytest.raises(rle.UserError, match="exports that this run did not publish"):
+        rle.Experiment(result["best_config"], tmp_path / "best").train()
+
+
 def test_a_killed_run_resumes_once(scripted, tmp_path):
     def score(config):
         is_killed = config.agent.n_step == 4 or len(scripted.jobs) == 1
@@ -166,7 +233,7 @@ def test_the_report_shows_a_study_while_it_runs_and_when_it_has_ended(scripted, 
     study, page = tmp_path / "study", tmp_path / "page.html"
 
     def score(config):
-        if len(scripted.jobs) == 3:
+        if scripted.jobs[-1].model_dir.endswith("trials/2"):
             assert command("report", study, f"--out={page}").error is None
             assert "There is no verdict yet. 2 of 4 trials have ended." in page.read_text()
         endings = {1: Ending("<script>oops</script>"), 2: Ending(result={"state": "pruned"})}

@@ -14,6 +14,7 @@ from rl_estimator.storage.checkpoints import Checkpoints
 from rl_estimator.storage.study_folder import Study, StudyFolder, Trial
 from tests.cli.environments import named
 from tests.cli.waiting import started, tiny_flags, wait_until
+from tests.runs.outages import SERVED
 from tests.support import checkpoint_values, run_script, tiny, tiny_settings
 
 ENV = named("NameTheBit")
@@ -70,7 +71,7 @@ def test_a_study_survives_a_failed_trial_and_a_kill_and_its_best_yaml_repeats_th
     assert max(Checkpoints(cut).steps()) < 640
 
     done = run_script("tune", f"--model_dir={study}", "--json")
-    assert done.returncode == 0 and "tries" not in done.stderr, done.stderr
+    assert done.returncode == 0 and " tries " not in done.stderr, done.stderr
     result = json.loads(done.stdout)
     (failed,) = [trial for trial in result["trials"] if trial["state"] == "failed"]
     assert "replay.capacity cannot hold" in failed["failure"] and "train.log" in failed["failure"]
@@ -81,6 +82,31 @@ def test_a_study_survives_a_failed_trial_and_a_kill_and_its_best_yaml_repeats_th
         alone = tmp_path / folder.parent.name
         rle.Experiment(rle.load_config(config, {"seed": 1101}), alone).train()
         np.testing.assert_equal(checkpoint_values(folder), checkpoint_values(alone))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("cause", ["server", "disk"])
+def test_an_outage_after_the_first_trial_stops_the_study_and_spends_nothing(tmp_path, cause):
+    study, down = tmp_path / "study", tmp_path / "down"
+    flags = [f"--model_dir={study}", "--trials=2", "--reruns=2", "--parallel=1", "--json"]
+    flags += tiny_flags(SERVED, {"env.kwargs.down": down})
+    with started("tune", *flags) as parent:
+        next(line for line in parent.stderr if line.startswith("Trial 0 scores"))
+        if cause == "server":
+            down.touch()
+        else:  # A limit on the size of files stands in for a full disk.
+            wait_until(lambda: (study / "trials" / "1" / "train.log").exists() and len(jobs_of(parent)) == 1)
+            jobs_of(parent)[0].rlimit(psutil.RLIMIT_FSIZE, (4096, 4096))
+        assert "No trial is lost" in parent.stderr.read() and parent.wait(60) == 1
+    assert not (study / "best.yaml").exists()
+    if cause == "server":
+        down.unlink()
+    done = run_script("tune", *flags)
+    assert [trial["state"] for trial in json.loads(done.stdout)["trials"]] == ["finished"] * 2
+
+
+def jobs_of(parent):
+    return [child for child in psutil.Process(parent.pid).children() if "_work()" in child.cmdline()[-1]]
 
 
 @pytest.mark.long
