@@ -9,6 +9,10 @@ class UserError(ValueError):
     """Bad input or a bad state. The message names the cause and the remedy; commands print it alone."""
 
 
+class WriteError(UserError):
+    """The disk is full, or refuses. No setting is to blame."""
+
+
 def exit_as_error(stop: SystemExit, who: str) -> UserError:
     """Let through, a `sys.exit()` in the user's code would end unfinished work, and most often with 0."""
     frames = traceback.extract_tb(stop.__traceback__)

@@ -13,12 +13,6 @@ from rl_estimator.envs.info_metrics import EpisodeInfo, info_means
 from rl_estimator.replay.episodes import Episode
 from rl_estimator.specs import Actions, EnvSpec
 
-# Two-sided 95% points of Student's t, for 1 to 30 degrees of freedom.
-_T_95 = (
-    12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228,
-    2.201, 2.179, 2.160, 2.145, 2.131, 2.120, 2.110, 2.101, 2.093, 2.086,
-    2.080, 2.074, 2.069, 2.064, 2.060, 2.056, 2.052, 2.048, 2.045, 2.042,
-)  # fmt: skip
 _NEAR_BOUND = 0.95  # agent.saturation_penalty holds a stuck actor near tanh(2), which is 0.964.
 
 
@@ -182,8 +176,9 @@ def confidence_interval(values: Sequence[float]) -> List[float]:
     mean, freedom = float(np.mean(values)), len(values) - 1
     if not freedom:
         return [mean, mean]
-    t = _T_95[freedom - 1] if freedom <= len(_T_95) else 1.96 + 2.45 / freedom
-    half = t * float(np.std(values, ddof=1)) / len(values) ** 0.5
+    from scipy.special import stdtrit  # Here, to spare start-up.
+
+    half = float(stdtrit(freedom, 0.975)) * float(np.std(values, ddof=1)) / len(values) ** 0.5
     return [mean - half, mean + half]
 
 

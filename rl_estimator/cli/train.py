@@ -13,7 +13,6 @@ from absl import flags as absl_flags
 
 from rl_estimator.cli.main import command_line, required
 from rl_estimator.errors import UserError
-from rl_estimator.reporting.verdict import has_failed
 from rl_estimator.wording import number
 
 _KEY_BY_FLAG = {
@@ -115,7 +114,7 @@ def _print_summary(result: Dict[str, Any], config: Any, model_dir: str) -> None:
         print(_best(result))
     if result["random_return"] is not None:
         print(f"Random actions return {number(result['random_return'])}.")
-    if has_failed(result["warnings"]):
+    if result["learned"] is False:
         return
     export_dir = os.path.join("exports", os.path.basename(os.path.abspath(model_dir)))
     print("Next:")

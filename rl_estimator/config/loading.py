@@ -52,6 +52,9 @@ def load_config(source: Source = None, overrides: Optional[Mapping[str, Any]] = 
     places = {key: place for key, place in places.items() if key not in changes}
     config = build({**chosen, **changes}, places=places)
     _require_storable(config)
+    given = {**chosen, **changes} if isinstance(source, Mapping) else changes
+    was_named = isinstance(source, Config) and source._names_export_folder
+    config._names_export_folder = was_named or given.get("checkpoint.export_best_to") is not None
     if preset is not None:
         overridden = {*preset.overridden, *changes}.difference(_OPEN_KEYS)
         config._preset = preset._replace(overridden=sorted(overridden))

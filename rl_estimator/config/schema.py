@@ -307,6 +307,8 @@ class Config(Section):
     # What the user chose, by dotted key. Everything else is a default, and may follow later choices.
     _chosen: Optional[Dict[str, Any]] = PrivateAttr(None)
     _preset: Optional[Preset] = PrivateAttr(None)
+    # Whether checkpoint.export_best_to was given directly, and not by a file that may be another run's.
+    _names_export_folder: bool = PrivateAttr(False)
 
     def flat(self) -> Dict[str, Any]:
         """Every value, by dotted key."""

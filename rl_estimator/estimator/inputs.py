@@ -77,6 +77,10 @@ def array_input_fn(
     for name in arrays:
         if name not in _TRANSITION + _OPTIONAL:
             raise UserError(f"{name} is not a part of experience.{suggest(name, _TRANSITION + _OPTIONAL)}")
+        if name.endswith(ACTION_MASK) and spec.mask is None:
+            raise UserError(f"This run was trained without masks, so it cannot use {name}. Leave it out.")
+        if name == "state" and not state_size(config, spec) and np.size(arrays[name]):
+            raise UserError("This run has no memory, so it cannot use state. Leave it out.")
 
     def input_fn(mode: str) -> Any:
         if mode == tf.estimator.ModeKeys.TRAIN:

@@ -98,7 +98,9 @@ class Experiment:
             if self._checkpoints.all():
                 with interrupts.at_once():
                     self._parts.plan_again()
-            publisher = BestPublisher(self.model_dir, self.config.checkpoint.export_best_to, self.export)
+            requested, setting = self._parts._planner.requested, self.config.checkpoint.export_best_to
+            is_named = requested is not None and requested._names_export_folder
+            publisher = BestPublisher(self.model_dir, setting, self.export, is_named)
             publisher.catch_up()
             result = self._parts.train(Supervision(interrupts, publisher, callback), hooks or [])
             for warning in result["warnings"]:

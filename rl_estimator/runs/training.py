@@ -77,6 +77,7 @@ class SupervisedParts(EstimatorParts):
             "episodes": counters.episodes,
             "best": manifest and manifest["best"],
             "random_return": verdict.random_return,
+            "learned": verdict.learned if is_judged else None,
             "warnings": verdict.warnings if is_judged else [],
             "stopped_by": stopped_by,
         }

@@ -12,7 +12,7 @@ from typing import Any, Dict, Iterator, Tuple, Type
 
 import numpy as np
 
-from rl_estimator.errors import UserError
+from rl_estimator.errors import UserError, WriteError
 from rl_estimator.ram import require_ram
 
 TEMPORARY = ".partial"
@@ -46,7 +46,7 @@ def writing_to(path: Path, also: Tuple[Type[Exception], ...] = ()) -> Iterator[N
         # TensorFlow gives the cause on the line before the op's name, which is in double brackets.
         text = str(getattr(error, "message", error)).partition("[[")[0]
         cause = getattr(error, "strerror", None) or text.strip().rpartition("\n")[2]
-        raise UserError(
+        raise WriteError(
             f"Cannot write to {path}: {cause}. Earlier checkpoints are intact. "
             "Free some space or fix the permissions, then run the same command again."
         ) from None

@@ -59,5 +59,5 @@ def test_playing_stops_when_interrupted():
 
 def test_intervals_follow_students_t():
     assert confidence_interval([3]) == [3, 3]
-    assert confidence_interval([1, 2, 3]) == pytest.approx([2 - 4.303 / 3**0.5, 2 + 4.303 / 3**0.5])
+    assert confidence_interval([1, 2, 3]) == pytest.approx([2 - 4.303 / 3**0.5, 2 + 4.303 / 3**0.5], abs=1e-3)
     assert confidence_interval([-1, 1] * 50)[1] == pytest.approx(1.984 / 99**0.5, rel=1e-3)

@@ -6,7 +6,6 @@ import pytest
 import rl_estimator as rle
 from rl_estimator.envs import applied
 from rl_estimator.randomness import derive_seed
-from rl_estimator.reporting.verdict import has_failed
 from tests.envs.fakes import gym, spaces
 
 
@@ -120,7 +119,7 @@ def test_the_defaults_learn_in_any_units(tmp_path, env_id, times, plus, env_step
     run = rle.Experiment(
         {"env": {"id": env_id, "wrappers": wrappers}, "train.env_steps": env_steps}, tmp_path
     )
-    assert not has_failed(run.train()["warnings"])
+    assert run.train()["learned"]
     scores = run.evaluate(episodes=20)
     assert (scores["return_mean"] - plus * scores["length_mean"]) / times >= at_least
 
@@ -149,7 +148,7 @@ def test_the_defaults_reach_the_rule_of_an_applied_task(
 ):
     env = {"id": f"rl_estimator.envs.applied:{name}", "kwargs": arguments}
     run = rle.Experiment({"env": env, "agent.algo": algo, "train.env_steps": env_steps}, tmp_path)
-    assert not has_failed(run.train()["warnings"])
+    assert run.train()["learned"]
     assert run.evaluate(50)["return_mean"] >= share * rules_return(
         getattr(applied, name)(**arguments), rule, 50
     )
