@@ -80,8 +80,8 @@ class _Run:
         ]
         if failed and best and self.random:
             yield (
-                f"This run is no better than random: its return is {number(best.mean)}, and that of random actions "
-                f"{number(self.random.mean)}. {self._remedy(bool(causes))}".strip()
+                f"This run is no better than random: its return is {number(best.mean)}, and that of "
+                f"random actions {number(self.random.mean)}. {self._remedy(bool(causes))}".strip()
             )
         yield from causes
         if not failed and best and self.random and len(self._scores) > 1:

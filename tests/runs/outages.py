@@ -1,7 +1,8 @@
-"""A simulator whose server can go down."""
+"""A simulator whose server can go down, and whose disk can fill."""
 
-import os
+import resource
 import sys
+from pathlib import Path
 
 from tests.cli.environments import NameTheBit
 
@@ -9,13 +10,15 @@ SERVED = f"{__name__}:Served"
 
 
 class Served(NameTheBit):
-    """While the file `down` exists, it fails in the processes of seeds and trials."""
+    """While the file `down` says "server" or "disk", that fails for the runs of seeds and trials."""
 
     def __init__(self, down):
         super().__init__()
-        self._down = down
+        self._down = Path(down)
 
     def step(self, action):
-        if os.path.exists(self._down) and "pytest" not in sys.modules:
-            raise ConnectionRefusedError("The server is down.")
+        if self._down.exists() and "pytest" not in sys.modules:
+            if self._down.read_text() == "server":
+                raise ConnectionRefusedError("The server is down.")
+            resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
         return super().step(action)

@@ -217,7 +217,7 @@ def test_a_seed_that_is_out_of_time_is_unfinished_and_is_not_averaged_with_a_fin
 def test_seeds_whose_server_was_down_are_trained_by_the_same_command(command, tmp_path):
     down = tmp_path / "down"
     flags = ["--seeds=1", *tiny_flags(SERVED, {"env.kwargs.down": down})]
-    down.touch()
+    down.write_text("server")
     assert "1 of 1 seeds failed" in command("train", f"--model_dir={tmp_path / 'parent'}", *flags).error
     down.unlink()
     assert "Seed 1: 160 steps" in command("train", f"--model_dir={tmp_path / 'parent'}", *flags).out

@@ -92,21 +92,12 @@ def test_an_outage_after_the_first_trial_stops_the_study_and_spends_nothing(tmp_
     flags += tiny_flags(SERVED, {"env.kwargs.down": down})
     with started("tune", *flags) as parent:
         next(line for line in parent.stderr if line.startswith("Trial 0 scores"))
-        if cause == "server":
-            down.touch()
-        else:  # A limit on the size of files stands in for a full disk.
-            wait_until(lambda: (study / "trials" / "1" / "train.log").exists() and len(jobs_of(parent)) == 1)
-            jobs_of(parent)[0].rlimit(psutil.RLIMIT_FSIZE, (4096, 4096))
+        down.write_text(cause)
         assert "No trial is lost" in parent.stderr.read() and parent.wait(60) == 1
     assert not (study / "best.yaml").exists()
-    if cause == "server":
-        down.unlink()
+    down.unlink()
     done = run_script("tune", *flags)
     assert [trial["state"] for trial in json.loads(done.stdout)["trials"]] == ["finished"] * 2
-
-
-def jobs_of(parent):
-    return [child for child in psutil.Process(parent.pid).children() if "_work()" in child.cmdline()[-1]]
 
 
 @pytest.mark.long
