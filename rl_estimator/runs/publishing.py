@@ -5,6 +5,7 @@ it. The versions cannot tell what was published: the user may have deleted one, 
 """
 
 import contextlib
+import glob
 import json
 import logging
 import os
@@ -24,6 +25,7 @@ from rl_estimator.wording import number
 FORMAT_VERSION = 2
 OWNER = f"{USED_NUMBERS}/owner.json"
 _MOST_BYTES = 1 << 20
+_DEEPEST_SEARCH = 3
 
 Evaluation = Dict[str, Any]
 
@@ -131,6 +133,11 @@ class ExportFolder:
     def _copies(self, own: _Record, home: Path) -> List[Path]:
         """Those of this run that lie beside it, or beside its earlier `home`."""
         beside = {*self._run.parent.glob("*"), *home.parent.glob("*")}
+        depth = Path(own.from_run).parts.count(os.pardir)
+        if own.run_id is None and depth <= _DEEPEST_SEARCH:  # Version 1 tells only how deep its home lay.
+            above = Path(own.folder, *[os.pardir] * (len(Path(own.from_run).parts) - depth)).resolve()
+            records = glob.glob(os.path.join(glob.escape(str(above)), *["*"] * depth, BEST_EXPORTS))
+            beside.update(Path(record).parent for record in records)
         return sorted(other for other in beside if other.resolve() != self._run and _is_copy(other, own))
 
     def _refusal(self, problem: str, remedy: str) -> UserError:

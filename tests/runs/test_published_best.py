@@ -181,10 +181,11 @@ def test_a_run_of_an_earlier_release_is_the_owner_unless_that_is_in_doubt(run, r
     record.unlink() if release == "0.1.0" else record.write_text(json.dumps({"format_version": 1, **old}))
     with pytest.raises(rle.UserError, match="holds exports that this run did not publish"):
         Run(run.path.with_name("new"), "served")
-    copy = shutil.copytree(run.path, run.path.with_name("copy"))
-    with pytest.raises(rle.UserError, match="a copy or the original"):
-        BestPublisher(copy, "served", None)
-    shutil.rmtree(copy)
+    for place in ["copy"] if release == "0.1.0" else ["copy", "trials/further/down"]:
+        copy = shutil.copytree(run.path, run.path.parent / place)
+        with pytest.raises(rle.UserError, match="a copy or the original"):
+            BestPublisher(copy, "served", None)
+        shutil.rmtree(copy)
     run.resume()
     run.save_best(30, 6.0)
     assert run.steps == [10, 20, 30] and json.loads(record.read_text())["format_version"] == 2
