@@ -11,7 +11,7 @@ from rl_estimator.specs.labels import codes_of
 
 # Takes checked batches by input name and the names of the wanted outputs; gives those outputs by name.
 Predictor = Callable[[Arrays, Sequence[str]], Arrays]
-_MASK_KEYS = (ACTION_MASK, "action_masks")
+MASK_KEYS = (ACTION_MASK, "action_masks")
 
 
 def _shape(value: Any) -> Tuple[int, ...]:
@@ -116,7 +116,7 @@ class Policy:
             return False
         omitted = self.description.get("config", {}).get("env", {}).get("omit", [])
         known = {*omitted, *self._spec.columns, *(key for x in self._spec.inputs for key in x.path[:1])}
-        return any(key in observation and key not in known for key in _MASK_KEYS)
+        return any(key in observation and key not in known for key in MASK_KEYS)
 
     def _run(self, inputs: Arrays, outputs: Optional[Sequence[str]]) -> Arrays:
         sizes = {name: len(array) for name, array in inputs.items()}

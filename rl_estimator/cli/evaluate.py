@@ -93,6 +93,7 @@ def _results(flags: Any, model_dir: Any) -> Iterator[Dict[str, Any]]:
 
 def _results_of_seeds(flags: Any, model_dir: str) -> Iterator[Dict[str, Any]]:
     from rl_estimator.reporting.statistics import across_seeds
+    from rl_estimator.storage import comparability
     from rl_estimator.storage.seeds_folder import SeedsFolder
 
     runs = SeedsFolder(model_dir).runs()
@@ -109,41 +110,14 @@ def _results_of_seeds(flags: Any, model_dir: str) -> Iterator[Dict[str, Any]]:
             left_out[seed] = str(error)
     if results and flags.checkpoint.lower() != "all":
         scored = {seed: runs[seed] for seed in results}
-        _require_one_experiment(list(scored.values()))
+        comparability.require_one_experiment(list(scored.values()))
         # At a step count, all are scored equally far into training.
         at_their_ends = not flags.checkpoint.isdecimal()
-        left_out.update(_unfinished(scored) if at_their_ends else {})
+        left_out.update(comparability.unfinished(scored) if at_their_ends else {})
         yield across_seeds([result for seed, result in results.items() if seed not in left_out])
     if left_out:
         causes = "".join(f"\n  seed {seed}: {cause}" for seed, cause in sorted(left_out.items()))
         raise UserError(f"{len(left_out)} of {len(runs)} seeds are left out.{causes}")
-
-
-def _require_one_experiment(runs: List[Any]) -> None:
-    from rl_estimator.storage.comparability import difference
-
-    first, *others = runs
-    for other in others:
-        found = difference(first, other)
-        if found:
-            raise UserError(
-                f"{first.path} and {other.path.name} differ in {found}, so the seeds are not averaged. "
-                "Train each experiment in a --model_dir of its own."
-            )
-
-
-def _unfinished(runs: Dict[int, Any]) -> Dict[int, str]:
-    """By seed, why it cannot be averaged with those that have reached the total."""
-    from rl_estimator.storage.checkpoints import Checkpoints
-    from rl_estimator.storage.watching import has_ended_early
-
-    total = max(run.config().train.env_steps for run in runs.values())
-    steps = {seed: max(Checkpoints(run.path).steps()) for seed, run in runs.items()}
-    behind = [seed for seed, run in runs.items() if steps[seed] < total and not has_ended_early(run)]
-    if max(steps.values()) < total:
-        return {}
-    remedy = "Let it finish, or resume it with train."
-    return {seed: f"It is at step {steps[seed]:,}, and others at {total:,}. {remedy}" for seed in behind}
 
 
 def _sentences(result: Dict[str, Any]) -> str:

@@ -10,13 +10,12 @@ from typing import Any, Dict, List, Sequence, Set, Tuple
 
 import numpy as np
 
-from rl_estimator.acting.policy import Policy
+from rl_estimator.acting.policy import MASK_KEYS, Policy
 from rl_estimator.errors import UserError, suggest
 from rl_estimator.serving.json_parsing import parse_by_row, screen
 from rl_estimator.serving.limits import SMALL_BODY_BYTES
 
 SIGNATURE = "serving_default"
-_REQUEST_KEYS = ("instances", "inputs", "signature_name")
 
 Json = Dict[str, Any]
 
@@ -42,8 +41,9 @@ def predict(policy: Policy, body: bytes, max_batch: int) -> Json:
     if by_row == ("inputs" in request):
         raise UserError('The body must have either "instances" (rows) or "inputs" (columns), and not both.')
     for key in request:
-        if key not in _REQUEST_KEYS:
-            raise UserError(f'{key!r:.80} is not a part of a request. Inputs go in "instances" or "inputs".')
+        # TensorFlow Serving passes over other keys, and a mask that is passed over is a wrong answer.
+        if key in (*signature, *MASK_KEYS, "state"):
+            raise UserError(f"{key} is outside the rows or columns, which take: {', '.join(signature)}.")
     if by_row:
         _require_batch("instances", request["instances"], max_batch)
         columns = _rows_to_columns(request["instances"], list(signature))

@@ -1,9 +1,10 @@
 """Whether runs are one experiment, so that their scores may be averaged or ranked together."""
 
 from pathlib import Path
-from typing import Any, Dict, Optional
+from typing import Any, Dict, List, Optional
 
 from rl_estimator.config.schema import Config
+from rl_estimator.config.stopping import early_end
 from rl_estimator.errors import UserError
 from rl_estimator.specs import EnvSpec
 from rl_estimator.storage.checkpoints import Checkpoints
@@ -42,6 +43,29 @@ def difference(one: RunFolder, other: RunFolder) -> Optional[str]:
     ours, theirs = one.config().flat(), other.config().flat()
     keys = [key for key in ours if affects_learning(key) and key not in left_to_warmup]
     return task_difference(*identities) or ", ".join(key for key in keys if ours[key] != theirs[key]) or None
+
+
+def require_one_experiment(runs: List[RunFolder]) -> None:
+    for other in runs[1:]:
+        found = difference(runs[0], other)
+        if found:
+            raise UserError(
+                f"{runs[0].path} and {other.path.name} differ in {found}, so the seeds are not averaged. "
+                "Train each experiment in a --model_dir of its own."
+            )
+
+
+def unfinished(runs: Dict[int, RunFolder]) -> Dict[int, str]:
+    """By seed, why it cannot be averaged with those that have reached the total."""
+    total = max(run.config().train.env_steps for run in runs.values())
+    steps = {seed: max(Checkpoints(run.path).steps()) for seed, run in runs.items()}
+    if max(steps.values()) < total:
+        return {}
+    return {
+        seed: f"It is at step {steps[seed]:,}, and others at {total:,}. Let it finish, or resume it."
+        for seed, run in runs.items()
+        if steps[seed] < total and not early_end(run.config().train, Checkpoints(run.path).newest_manifest())
+    }
 
 
 def source_checksums(config: Config) -> Dict[str, int]:

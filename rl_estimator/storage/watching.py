@@ -54,15 +54,11 @@ def follow(model_dir: PathLike, use: Callable[[int], Result]) -> Iterator[Result
         _wait_for_checkpoint()
 
 
-def has_ended_early(folder: RunFolder) -> bool:
-    return early_end(folder.config().train, Checkpoints(folder.path).newest_manifest()) is not None
-
-
 def _is_over(folder: RunFolder, env_steps: int) -> bool:
-    manifest = Checkpoints(folder.path).newest_manifest()
-    if manifest and env_steps >= manifest["env_steps"] and has_ended_early(folder):
+    train, manifest = folder.config().train, Checkpoints(folder.path).newest_manifest()
+    if manifest and env_steps >= manifest["env_steps"] and early_end(train, manifest):
         return True
-    return env_steps >= folder.config().train.env_steps
+    return env_steps >= train.env_steps
 
 
 @waits_for("the run's next checkpoint")

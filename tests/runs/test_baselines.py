@@ -23,7 +23,7 @@ def test_the_gain_is_paired_episode_by_episode(run, tmp_path):
     shop.PLAYED.clear()
     run.evaluate(5, overrides={"env.kwargs.noted": True})
     gains = np.reshape([action - 2 for _, action in shop.PLAYED], (5, 9)).sum(axis=1)  # The luck cancels.
-    half = 2.776 * gains.std(ddof=1) / 5**0.5
+    half = 2.7764451052 * gains.std(ddof=1) / 5**0.5
     assert result["gain_ci95"] == pytest.approx([gains.mean() - half, gains.mean() + half], abs=1e-9)
     assert result["gain_mean"] == pytest.approx(result["return_mean"] - result["baseline_return_mean"])
     assert result["baseline_info/sales"] == pytest.approx(result["baseline_return_mean"])
@@ -106,5 +106,5 @@ def test_over_seeds_each_seeds_gain_is_one_sample():
     shared = {"env_steps": 1, "episodes": 9, "length_mean": 1, "loss": 0, "baseline_return_mean": 10}
     results = [{**shared, "seed": n, "return_mean": 10 + n, "gain_mean": n, "info/x": 2 * n} for n in (1, 3)]
     total = across_seeds(results)
-    assert (total["info/x"], total["gain_ci95"]) == (4, pytest.approx([2 - 12.706, 2 + 12.706]))
+    assert (total["info/x"], total["gain_ci95"]) == (4, pytest.approx([2 - 12.706205, 2 + 12.706205]))
     assert describe_gain(total).startswith("Over 2 seeds, the policy shows no clear difference")
