@@ -1,13 +1,17 @@
 """A trained policy, the same over a checkpoint, a SavedModel or an ONNX file."""
 
-from typing import Any, Dict, List, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple
 
 import numpy as np
 
-from rl_estimator.acting.words import Predictor, holds_text, with_words
 from rl_estimator.arrays import Arrays
 from rl_estimator.errors import UserError, suggest
-from rl_estimator.specs import EnvSpec, Input
+from rl_estimator.specs import ACTION_MASK, EnvSpec, Input
+from rl_estimator.specs.labels import codes_of
+
+# Takes checked batches by input name and the names of the wanted outputs; gives those outputs by name.
+Predictor = Callable[[Arrays, Sequence[str]], Arrays]
+MASK_KEYS = (ACTION_MASK, "action_masks")
 
 
 def _shape(value: Any) -> Tuple[int, ...]:
@@ -26,7 +30,7 @@ class Policy:
     def __init__(self, predictor: Predictor, description: Dict[str, Any]) -> None:
         self.description = description
         self._spec = EnvSpec.from_json(description["spaces"])
-        self._predictor = with_words(predictor, self._spec, holds_text(description["inputs"]))
+        self._predictor = with_labels(predictor, self._spec, holds_text(description["inputs"]))
         self._state = Input("state", "box", (description["state_size"],), "float32")
         self._inputs = [*self._spec.inputs, *([self._state] if self.state_size else [])]
         self._action_names = [part.name for part in self._spec.actions.parts]
@@ -37,7 +41,7 @@ class Policy:
         return self._state.shape[0]
 
     @property
-    def words(self) -> Dict[str, Sequence[str]]:
+    def labels(self) -> Dict[str, Sequence[str]]:
         """For each input that is a table's column of text, the values that it may have."""
         return {field.name: field.labels for field in self._spec.inputs if field.labels}
 
@@ -70,6 +74,7 @@ class Policy:
         outputs: Optional[Sequence[str]] = None,
     ) -> Arrays:
         """The named `outputs`, or all of `output_names`, for one observation or a batch."""
+        self._refuse_unused(observation, state, action_mask)
         first, observation = self._spec.observations[0], self._spec.arranged(observation)
         shape = _shape(first.pick(observation))
         batched = len(shape) == len(first.shape) + 1
@@ -93,6 +98,26 @@ class Policy:
         checked = {field.name: field.convert(inputs[field.name], batched=True) for field in self._inputs}
         return self._run(checked, outputs)
 
+    def _refuse_unused(self, observation: Any, state: Any, action_mask: Any) -> None:
+        if self._spec.mask is None and (action_mask is not None or self._holds_a_mask(observation)):
+            raise UserError(
+                "This policy was trained without masks, so it cannot keep to action_mask. Leave the mask "
+                "out, or train in an environment that gives it."
+            )
+        if not self.state_size and state is not None and 0 not in _shape(state):
+            raise UserError(
+                f"This policy has no memory, and state is {state!r:.80}. Leave it out, or pass what "
+                "initial_state() or act() returned. A mask goes in action_mask=."
+            )
+
+    def _holds_a_mask(self, observation: Any) -> bool:
+        """Other than one that training saw too, as a feature or among the parts that it left out."""
+        if not hasattr(observation, "keys"):
+            return False
+        omitted = self.description.get("config", {}).get("env", {}).get("omit", [])
+        known = {*omitted, *self._spec.columns, *(key for x in self._spec.inputs for key in x.path[:1])}
+        return any(key in observation and key not in known for key in MASK_KEYS)
+
     def _run(self, inputs: Arrays, outputs: Optional[Sequence[str]]) -> Arrays:
         sizes = {name: len(array) for name, array in inputs.items()}
         if len(set(sizes.values())) > 1 or not all(sizes.values()):
@@ -100,6 +125,8 @@ class Policy:
         mask = self._spec.mask
         if mask is not None and not self._spec.actions.allows_any(inputs[mask.name]).all():
             raise UserError("action_mask allows no action. Each row must allow at least one.")
+        if outputs is not None and (isinstance(outputs, str) or not len(outputs)):
+            raise UserError(f"outputs is {outputs!r}. Give a list of names, or None for all.")
         for name in outputs or ():
             if name not in self.description["outputs"]:
                 raise UserError(
@@ -120,3 +147,31 @@ class Policy:
     def _empty_state(self, action: np.ndarray) -> np.ndarray:
         is_batch = action.ndim > len(self._spec.actions.parts[0].space.shape)
         return self.initial_state(len(action) if is_batch else None)
+
+
+def with_labels(predictor: Predictor, spec: EnvSpec, takes_text: bool) -> Predictor:
+    """It takes the codes that `spec` converts labels to, and gives actions as `str`."""
+    texts = {
+        field.name: np.array([label.encode() for label in field.labels], object)
+        for field in spec.inputs
+        if field.labels and takes_text
+    }
+    spaces = {part.name: part.space for part in spec.actions.parts if part.space.dtype == "string"}
+
+    def predict(inputs: Arrays, names: Sequence[str]) -> Arrays:
+        outputs = predictor({**inputs, **{name: text[inputs[name]] for name, text in texts.items()}}, names)
+        return {name: _labels_of(x, spaces[name]) if name in spaces else x for name, x in outputs.items()}
+
+    return predict if texts or spaces else predictor
+
+
+def holds_text(signature: Dict[str, Any]) -> bool:
+    return any(tensor["dtype"] == "string" for tensor in signature.values())
+
+
+def _labels_of(values: np.ndarray, space: Any) -> np.ndarray:
+    columns = [
+        np.array(labels)[codes_of(column, labels, "action") if column.dtype == object else column]
+        for column, labels in zip(values.reshape(len(values), -1).T, space.labels)
+    ]
+    return np.stack(columns, axis=1).reshape(values.shape)

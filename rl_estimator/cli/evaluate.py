@@ -13,7 +13,7 @@ from typing import Any, Dict, Iterator, List
 
 from absl import flags as absl_flags
 
-from rl_estimator.cli.common import required
+from rl_estimator.cli.main import required
 from rl_estimator.errors import UserError
 from rl_estimator.wording import number
 
@@ -51,6 +51,10 @@ def run(flags: Any, arguments: List[str]) -> None:
     from rl_estimator.storage.seeds_folder import SeedsFolder
 
     model_dir = required(flags, "model_dir")
+    if flags.data and flags["episodes"].present:
+        raise UserError("With --data, all of the log's episodes are scored. Leave out --episodes.")
+    if flags.watch and flags["checkpoint"].present and flags.checkpoint.lower() != "all":
+        raise UserError("--watch scores every checkpoint. Leave out --checkpoint.")
     results = _results_of_seeds if SeedsFolder(model_dir).exists() else _results
     for result in results(flags, model_dir):
         print(json.dumps(result) if flags.json else _sentences(result), flush=True)
@@ -89,24 +93,31 @@ def _results(flags: Any, model_dir: Any) -> Iterator[Dict[str, Any]]:
 
 def _results_of_seeds(flags: Any, model_dir: str) -> Iterator[Dict[str, Any]]:
     from rl_estimator.reporting.statistics import across_seeds
+    from rl_estimator.storage import comparability
     from rl_estimator.storage.seeds_folder import SeedsFolder
 
     runs = SeedsFolder(model_dir).runs()
     if flags.watch or flags.video or flags.record:
         example = next(iter(runs.values())).path
         raise UserError(f"--watch, --video and --record take one run. Give, say, --model_dir={example}.")
-    results, failed = [], []
+    results, left_out = {}, {}
     for seed, folder in runs.items():
         try:
             for result in _results(flags, folder.path):
-                results.append({"seed": seed, **result})
-                yield results[-1]
+                results[seed] = {"seed": seed, **result}
+                yield results[seed]
         except UserError as error:
-            failed.append(f"\n  seed {seed}: {error}")
+            left_out[seed] = str(error)
     if results and flags.checkpoint.lower() != "all":
-        yield across_seeds(results)
-    if failed:
-        raise UserError(f"{len(failed)} of {len(runs)} seeds could not be scored.{''.join(failed)}")
+        scored = {seed: runs[seed] for seed in results}
+        comparability.require_one_experiment(list(scored.values()))
+        # At a step count, all are scored equally far into training.
+        at_their_ends = not flags.checkpoint.isdecimal()
+        left_out.update(comparability.unfinished(scored) if at_their_ends else {})
+        yield across_seeds([result for seed, result in results.items() if seed not in left_out])
+    if left_out:
+        causes = "".join(f"\n  seed {seed}: {cause}" for seed, cause in sorted(left_out.items()))
+        raise UserError(f"{len(left_out)} of {len(runs)} seeds are left out.{causes}")
 
 
 def _sentences(result: Dict[str, Any]) -> str:

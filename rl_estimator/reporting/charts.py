@@ -7,7 +7,7 @@ from typing import Any, List, NamedTuple, Optional, Sequence, Tuple
 import numpy as np
 
 from rl_estimator.importing import import_extra
-from rl_estimator.reporting.runs import Group, combine, thinned
+from rl_estimator.reporting.curves import Group, combine, thinned
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, then some more.
 _COLOURS = "#0072b2 #d55e00 #009e73 #cc79a7 #e69f00 #56b4e9 #332288 #882255 #999933 #444444".split()
@@ -109,7 +109,9 @@ def _draw_seeds(axes: Any, curves: Sequence[Any], color: str, style: str) -> Non
             plot(*curve, linewidth=0.6, alpha=0.35)
     band = combine(curves)
     if band is not None:
+        limits = axes.dataLim.frozen()
         axes.fill_between(band.x, band.low, band.high, color=color, alpha=0.15, linewidth=0)
+        axes.dataLim.set(limits)  # The band of two or three seeds would dwarf the curves.
         plot(band.x, band.middle, linewidth=1.8)
 
 

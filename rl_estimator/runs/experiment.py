@@ -23,9 +23,8 @@ from rl_estimator.networks.keras_torso import TorsoFn
 from rl_estimator.plans.evaluation import for_evaluation, for_reading
 from rl_estimator.process_setup import without_noise
 from rl_estimator.replay.episodes import Episode
-from rl_estimator.runs.comparing import Baseline, play_baseline, rule_for
 from rl_estimator.runs.publishing import BestPublisher
-from rl_estimator.runs.scoring import evaluate_greedy, evaluate_logged
+from rl_estimator.runs.scoring import Baseline, evaluate_greedy, evaluate_logged, play_baseline, rule_for
 from rl_estimator.runs.training import SupervisedParts, Supervision
 from rl_estimator.storage.checkpoints import Checkpoints, Which, require_room_beside
 from rl_estimator.storage.run_folder import PathLike, RunFolder, checked_path
@@ -99,7 +98,9 @@ class Experiment:
             if self._checkpoints.all():
                 with interrupts.at_once():
                     self._parts.plan_again()
-            publisher = BestPublisher(self.model_dir, self.config.checkpoint.export_best_to, self.export)
+            requested, setting = self._parts._planner.requested, self.config.checkpoint.export_best_to
+            is_named = requested is not None and requested._names_export_folder
+            publisher = BestPublisher(self.model_dir, setting, self.export, is_named)
             publisher.catch_up()
             result = self._parts.train(Supervision(interrupts, publisher, callback), hooks or [])
             for warning in result["warnings"]:

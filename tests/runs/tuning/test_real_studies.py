@@ -14,6 +14,7 @@ from rl_estimator.storage.checkpoints import Checkpoints
 from rl_estimator.storage.study_folder import Study, StudyFolder, Trial
 from tests.cli.environments import named
 from tests.cli.waiting import started, tiny_flags, wait_until
+from tests.runs.outages import SERVED
 from tests.support import checkpoint_values, run_script, tiny, tiny_settings
 
 ENV = named("NameTheBit")
@@ -21,7 +22,7 @@ ENV = named("NameTheBit")
 
 @pytest.mark.long
 def test_a_lagging_trial_stops_at_its_evaluation_and_stays_stopped(tmp_path):
-    from rl_estimator.runs.tuning.attempt import train_and_score
+    from rl_estimator.runs.tuning.trial import train_and_score
 
     def attempt(name, rivals_reach):
         trials = 5 * [Trial(changes={}, state="finished", score=0, curve=[(40, rivals_reach)])]
@@ -70,7 +71,7 @@ def test_a_study_survives_a_failed_trial_and_a_kill_and_its_best_yaml_repeats_th
     assert max(Checkpoints(cut).steps()) < 640
 
     done = run_script("tune", f"--model_dir={study}", "--json")
-    assert done.returncode == 0 and "tries" not in done.stderr, done.stderr
+    assert done.returncode == 0 and " tries " not in done.stderr, done.stderr
     result = json.loads(done.stdout)
     (failed,) = [trial for trial in result["trials"] if trial["state"] == "failed"]
     assert "replay.capacity cannot hold" in failed["failure"] and "train.log" in failed["failure"]
@@ -81,6 +82,22 @@ def test_a_study_survives_a_failed_trial_and_a_kill_and_its_best_yaml_repeats_th
         alone = tmp_path / folder.parent.name
         rle.Experiment(rle.load_config(config, {"seed": 1101}), alone).train()
         np.testing.assert_equal(checkpoint_values(folder), checkpoint_values(alone))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("cause", ["server", "disk"])
+def test_an_outage_after_the_first_trial_stops_the_study_and_spends_nothing(tmp_path, cause):
+    study, down = tmp_path / "study", tmp_path / "down"
+    flags = [f"--model_dir={study}", "--trials=2", "--reruns=2", "--parallel=1", "--json"]
+    flags += tiny_flags(SERVED, {"env.kwargs.down": down})
+    with started("tune", *flags) as parent:
+        next(line for line in parent.stderr if line.startswith("Trial 0 scores"))
+        down.write_text(cause)
+        assert "No trial is lost" in parent.stderr.read() and parent.wait(60) == 1
+    assert not (study / "best.yaml").exists()
+    down.unlink()
+    done = run_script("tune", *flags)
+    assert [trial["state"] for trial in json.loads(done.stdout)["trials"]] == ["finished"] * 2
 
 
 @pytest.mark.long
