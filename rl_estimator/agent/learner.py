@@ -7,10 +7,11 @@ from rl_estimator.agent.agent import Agent, BatchLoss
 from rl_estimator.compat import Tensor, Tensors, tf
 from rl_estimator.errors import UserError, suggest
 from rl_estimator.heads.base import Objective
-from rl_estimator.ops.loops import repeat
+from rl_estimator.networks.torsos import SideEffects
+from rl_estimator.ops.loops import every, move_towards, repeat
 from rl_estimator.ops.losses import require_rows, weighted_mean
 from rl_estimator.ops.optimizers import OPTIMIZERS
-from rl_estimator.ops.updates import every, move_towards
+from rl_estimator.replay.samplers import MINIBATCHES
 
 _UPDATES_THAT_REPAY_COMPILING = 3000
 
@@ -118,3 +119,22 @@ def _require_sound(first: Objective, later: List[Objective]) -> None:
     for name in (objective.optimizer for objective in (first, *later)):
         if name is not None and name not in OPTIMIZERS:
             raise UserError(f"{name} is not an optimiser.{suggest(name, OPTIMIZERS)}")
+
+
+class Rollout:
+    """Learning from one fresh rollout: prepare it once, go through it in minibatches, and then look back."""
+
+    def __init__(self, agent: Agent, features: Tensors) -> None:
+        """`features` are [items, T, ...] in order, beside the items' indices for each update."""
+        self._agent = agent
+        self._whole = agent.prepared({name: x for name, x in features.items() if name != MINIBATCHES})
+        self.batches = {name: tf.gather(x, features[MINIBATCHES]) for name, x in self._whole.items()}
+
+    def review(self) -> Tensors:
+        """The head's metrics. They wait for a torso's BatchNormalization to take in the rollout."""
+        agent, effects = self._agent, SideEffects(training=True)
+        metrics = agent.online.head.review(agent.rows(self._whole, training=False))
+        with tf.control_dependencies(list(metrics.values())):
+            agent.features(agent.online, self._whole, effects)
+        with tf.control_dependencies(effects.updates):
+            return {name: tf.identity(value) for name, value in metrics.items()}

@@ -1,11 +1,11 @@
-"""DDPG (Lillicrap et al., 2016) and TD3 (Fujimoto et al., 2018), which adds three settings to it."""
+"""Deterministic actors that climb a critic: DDPG, TD3 and TD3+BC."""
 
 from typing import List, Optional
 
 from rl_estimator.compat import Tensor, Tensors, tf
 from rl_estimator.config.schema import Config
 from rl_estimator.heads.base import Head, Loss, NoiseShapes, Objective, Rows
-from rl_estimator.heads.critics import Critics, actor_objective
+from rl_estimator.heads.values import Critics, actor_objective
 from rl_estimator.networks.layers import Named
 from rl_estimator.networks.weights import Weights
 from rl_estimator.ops import losses
@@ -13,6 +13,8 @@ from rl_estimator.specs import Actions
 
 
 class DeterministicHead(Head):
+    """DDPG (Lillicrap et al., 2016) and TD3 (Fujimoto et al., 2018), which adds three settings to it."""
+
     def __init__(self, weights: Weights, config: Config, actions: Actions, features: int) -> None:
         super().__init__(weights, config, actions, features)
         self._dimensions = actions.dimensions
@@ -51,3 +53,21 @@ class DeterministicHead(Head):
 
     def noise_shapes(self) -> NoiseShapes:
         return {"smoothing": (None, self._dimensions)} if self.agent.target_noise else {}
+
+
+class Td3BcHead(DeterministicHead):
+    """TD3+BC (Fujimoto and Gu, 2021): TD3 whose actor is also drawn towards the logged actions."""
+
+    def actor_loss(self, rows: Rows, target: DeterministicHead) -> Tensor:
+        """The critic's pull is scaled to `agent.departure` times the log's, so no unit of reward matters."""
+        raw = self._actor(rows.features)
+        action = tf.tanh(raw)
+        held = tf.stop_gradient(action)
+        (slope,) = tf.gradients(self.critics.first(rows.features, held), held)
+
+        def size(x: Tensor) -> Tensor:
+            return tf.sqrt(losses.weighted_mean(tf.reduce_sum(tf.square(x), axis=1), rows.valid) + 1e-20)
+
+        pull = slope * (self.agent.departure * size(held - rows.action) / size(slope))
+        loss = tf.reduce_sum(losses.squared(action - tf.stop_gradient(rows.action + pull)), axis=1)
+        return loss + self.agent.saturation_penalty * losses.saturation(raw)

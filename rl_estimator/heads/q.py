@@ -1,25 +1,32 @@
-"""DQN (Mnih et al., 2015), with double Q, dueling, noisy layers, distributions and Munchausen targets."""
+"""Q-learning: DQN, and CQL for logs."""
 
 from typing import Optional
 
 from rl_estimator.compat import Tensor, Tensors, tf
 from rl_estimator.config.schema import Config
+from rl_estimator.heads.actions import Choices
 from rl_estimator.heads.base import Head, Loss, NoiseShapes, Rows
-from rl_estimator.heads.choices import Choices
 from rl_estimator.heads.values import REPRESENTATIONS
 from rl_estimator.networks.layers import Mlp, Named
 from rl_estimator.networks.weights import Weights
 from rl_estimator.ops import losses
 from rl_estimator.specs import Actions
 
+# Normalised values of neighbouring actions differ by little, and a softmax over them would see no difference.
+_TEMPERATURE = 0.1
+
 
 class QHead(Head):
+    """DQN (Mnih et al., 2015), with double Q, dueling, noisy layers, distributions and Munchausen targets."""
+
     def __init__(self, weights: Weights, config: Config, actions: Actions, features: int) -> None:
         super().__init__(weights, config, actions, features)
         self._choices = Choices(actions, self.agent.factored)
         self._values = REPRESENTATIONS[self.agent.distribution](self.agent)
         noisy_scale = config.exploration.noisy_scale if config.exploration.kind == "noisy_net" else 0
-        outputs = (self._choices.utilities + self.agent.dueling) * (self._values.shape or (1,))[0]
+        self._scores = self._choices.utilities + (1 if self.agent.dueling else 0)  # First the state's value.
+        atoms = self.agent.atoms if self._values.shape else 1
+        outputs = self._scores * atoms
         self._network = Mlp(weights.within("q"), config.network, features, outputs, noisy_scale=noisy_scale)
 
     def act(
@@ -34,9 +41,7 @@ class QHead(Head):
         """[N, scores], or [N, scores, Z] for a distribution. An action's value is the sum of its scores."""
         outputs = self._network(features, noise, named)
         if self._values.shape:
-            outputs = tf.reshape(
-                outputs, [-1, self._choices.utilities + self.agent.dueling, *self._values.shape]
-            )
+            outputs = tf.reshape(outputs, [-1, self._scores, *self._values.shape])
         return self._choices.dueling(outputs) if self.agent.dueling else self._choices.scores(outputs)
 
     def loss(self, rows: Rows, target: "QHead") -> Loss:
@@ -71,3 +76,15 @@ class QHead(Head):
 
     def _mix(self, policy: Tensor, by_action: Tensor) -> Tensor:
         return tf.reduce_sum((policy[:, :, None] if self._values.shape else policy) * by_action, axis=1)
+
+
+class CqlHead(QHead):
+    """Conservative Q-learning for discrete actions (Kumar et al., 2020)."""
+
+    def loss(self, rows: Rows, target: QHead) -> Loss:
+        """The penalty is logsumexp(Q) - Q(logged action), at that temperature."""
+        learned = super().loss(rows, target)
+        values = losses.masked(self._values.mean(self.outputs(rows.features, None)), rows.action_mask)
+        taken = self._choices.one_hot(rows.action)
+        penalty = _TEMPERATURE * losses.cross_entropy(values / _TEMPERATURE, taken, self._choices.sizes)
+        return learned._replace(loss=learned.loss + self.agent.conservatism * penalty)

@@ -1,7 +1,7 @@
 """Soft actor-critic, with a learned temperature (Haarnoja et al., 2018).
 
 Discrete choices are averaged over exactly (Christodoulou, 2019), and have a temperature of their own
-(Delalleau et al., 2019). Given the observation, the choices and the numbers are independent.
+(Delalleau et al., 2019). Given the observation, the discrete and continuous dimensions are independent.
 """
 
 import math
@@ -9,9 +9,9 @@ from typing import Dict, List, NamedTuple, Optional, Tuple
 
 from rl_estimator.compat import Tensor, Tensors, tf
 from rl_estimator.config.schema import Config
+from rl_estimator.heads.actions import Choices, join_action, other_seed
 from rl_estimator.heads.base import Head, Loss, NoiseShapes, Objective, Rows
-from rl_estimator.heads.choices import Choices, join_action, other_seed
-from rl_estimator.heads.critics import Critics, actor_objective
+from rl_estimator.heads.values import Critics, actor_objective
 from rl_estimator.networks.layers import Named
 from rl_estimator.networks.weights import Weights
 from rl_estimator.ops import factors, losses
@@ -20,12 +20,12 @@ from rl_estimator.specs import Actions
 
 _LOG_DEVIATION_RANGE = (-20.0, 2.0)
 _SHARE_OF_FULL_ENTROPY = 0.25  # What choices aim at. A large share would force nearly random ones.
-_NUMBERS, _CHOICES = "temperature", "discrete_temperature"
+_CONTINUOUS, _CHOICES = "temperature", "discrete_temperature"
 
 
 class _Draw(NamedTuple):
-    numbers: Tensor
-    chances: Tensor
+    continuous: Tensor
+    probabilities: Tensor
     log_probabilities: Dict[str, Tensor]  # By temperature. Of the choices, its mean.
 
 
@@ -37,7 +37,7 @@ class SacHead(Head):
         self._actor = self.mlp("actor", features, self._choices.utilities + 2 * self._dimensions, 0.1)
         self._log_temperatures = {
             name: self.variable(f"actor/log_{name}", math.log(self.agent.initial_temperature))
-            for name, is_used in ((_NUMBERS, self._dimensions), (_CHOICES, self._choices.sizes))
+            for name, is_used in ((_CONTINUOUS, self._dimensions), (_CHOICES, self._choices.sizes))
             if is_used
         }
         self.critics = Critics(weights, config, actions, features)
@@ -46,30 +46,30 @@ class SacHead(Head):
         self, features: Tensor, action_mask: Tensor, seed: Optional[Tensor] = None, named: Named = None
     ) -> Tensors:
         logits, mean, log_deviation = self._policy(features, action_mask, named)
-        numbers = choices = taken = None
+        continuous = choices = taken = None
         outputs = {}
         if mean is not None and seed is None:
-            numbers = tf.tanh(mean)
+            continuous = tf.tanh(mean)
         elif mean is not None:
             noise = tf.random.stateless_normal(tf.shape(mean), seed)
-            numbers, _ = squashed_gaussian_sample(mean, log_deviation, noise)
+            continuous, _ = squashed_gaussian_sample(mean, log_deviation, noise)
         if logits is not None:
             draw = self._choices
             choices = draw.best(logits, None) if seed is None else draw.sample(logits, other_seed(seed))
             taken, outputs["probabilities"] = draw.one_hot(choices), factors.softmax(logits, draw.sizes)
-        value = self.critics.lowest(features, numbers, taken)
-        return {"action": join_action(choices, numbers), "value": value, **outputs}
+        value = self.critics.lowest(features, continuous, taken)
+        return {"action": join_action(choices, continuous), "value": value, **outputs}
 
     def loss(self, rows: Rows, target: "SacHead") -> Loss:
         draw = self._draw(rows.next_features, rows.next_action_mask, rows.noise.get("next_action"))
-        next_value = target.critics.lowest(rows.target_next_features, draw.numbers, draw.chances)
+        next_value = target.critics.lowest(rows.target_next_features, draw.continuous, draw.probabilities)
         for name, log_probability in draw.log_probabilities.items():
             next_value -= tf.exp(self._log_temperatures[name]) * log_probability
         return self.critics.loss(rows, next_value)
 
     def actor_loss(self, rows: Rows, target: "SacHead") -> Tensor:
         draw = self._draw(rows.features, rows.action_mask, rows.noise.get("action"))
-        loss = -self.critics.lowest(rows.features, draw.numbers, draw.chances)
+        loss = -self.critics.lowest(rows.features, draw.continuous, draw.probabilities)
         for name, log_probability in draw.log_probabilities.items():
             log_temperature = tf.convert_to_tensor(self._log_temperatures[name])
             loss += tf.stop_gradient(tf.exp(log_temperature)) * log_probability
@@ -99,17 +99,17 @@ class SacHead(Head):
 
     def _draw(self, features: Tensor, mask: Tensor, noise: Tensor) -> _Draw:
         logits, mean, log_deviation = self._policy(features, mask)
-        numbers, chances, log_probabilities = None, None, {}
+        continuous, probabilities, log_probabilities = None, None, {}
         if mean is not None:
-            numbers, log_probabilities[_NUMBERS] = squashed_gaussian_sample(mean, log_deviation, noise)
+            continuous, log_probabilities[_CONTINUOUS] = squashed_gaussian_sample(mean, log_deviation, noise)
         if logits is not None:
-            chances = factors.softmax(logits, self._choices.sizes)
+            probabilities = factors.softmax(logits, self._choices.sizes)
             log_probabilities[_CHOICES] = -losses.categorical_entropy(logits, self._choices.sizes)
-        return _Draw(numbers, chances, log_probabilities)
+        return _Draw(continuous, probabilities, log_probabilities)
 
     def _target_entropy(self, name: str, rows: Rows) -> Tensor:
         chosen, sizes = self.agent.target_entropy, self._choices.sizes
-        if name == _NUMBERS:
+        if name == _CONTINUOUS:
             return -self._dimensions if chosen is None else chosen
         if rows.action_mask is None:
             full = sum(map(math.log, sizes))

@@ -1,12 +1,18 @@
-"""Ways to represent an action's value: one number, or a distribution over Z atoms or quantiles."""
+"""Action values: as one number or a distribution over Z atoms or quantiles, and the critics of actors."""
 
-from typing import Tuple
+import functools
+from typing import Any, Callable, List, Optional, Tuple
 
 import numpy as np
 
 from rl_estimator.compat import Tensor, tf
-from rl_estimator.config.schema import AgentConfig
+from rl_estimator.config.schema import AgentConfig, Config
+from rl_estimator.heads.actions import Choices, split_action
+from rl_estimator.heads.base import Loss, Objective, Rows
+from rl_estimator.networks.layers import Mlp
+from rl_estimator.networks.weights import Weights
 from rl_estimator.ops import losses
+from rl_estimator.specs import Actions
 
 
 class Scalar:
@@ -67,3 +73,49 @@ class Quantiles(Scalar):
 
 
 REPRESENTATIONS = {"none": Scalar, "c51": Categorical, "quantile": Quantiles}
+
+
+class Critics:
+    """One or two. They take an action's continuous dimensions as inputs, and score each of its choices."""
+
+    def __init__(self, weights: Weights, config: Config, actions: Actions, features: int) -> None:
+        self._actions = actions
+        self._choices = Choices(actions, config.agent.factored)
+        self._values = Scalar(config.agent)
+        shape = features + actions.dimensions, 1 + self._choices.utilities
+        count = 2 if config.agent.twin_critics else 1
+        self._networks = [Mlp(weights.within(f"critic_{i}"), config.network, *shape) for i in range(count)]
+
+    def first(self, features: Tensor, continuous: Tensor, probabilities: Optional[Tensor] = None) -> Tensor:
+        return self._values.mean(self._outputs(features, continuous, probabilities, count=1)[0])
+
+    def lowest(self, features: Tensor, continuous: Tensor, probabilities: Optional[Tensor] = None) -> Tensor:
+        return self._values.mean(
+            functools.reduce(tf.minimum, self._outputs(features, continuous, probabilities))
+        )
+
+    def loss(self, rows: Rows, next_value: Tensor) -> Loss:
+        """Each critic learns the same target. Their losses add, and their errors are averaged."""
+        choices, continuous = split_action(self._actions, rows.action)
+        outputs = self._outputs(
+            rows.features, continuous, None if choices is None else self._choices.one_hot(choices)
+        )
+        losses, errors = zip(
+            *(self._values.loss(output, rows.reward, rows.discount, next_value) for output in outputs)
+        )
+        return Loss(tf.add_n(losses), tf.add_n(errors) / len(errors), self._values.mean(outputs[0]))
+
+    def _outputs(
+        self, features: Tensor, continuous: Tensor, probabilities: Tensor, count: int = 2
+    ) -> List[Tensor]:
+        inputs = features if continuous is None else tf.concat([features, continuous], axis=1)
+        outputs = [network(inputs) for network in self._networks[:count]]
+        if probabilities is None:
+            return [tf.reshape(output, [-1]) for output in outputs]
+        return [tf.reduce_sum(probabilities * self._choices.dueling(output), axis=1) for output in outputs]
+
+
+def actor_objective(
+    loss: Callable[[Rows, Any], Tensor], variables: List[Any], agent: AgentConfig
+) -> Objective:
+    return Objective("actor", loss, variables, agent.actor_every_updates, agent.actor_learning_rate)

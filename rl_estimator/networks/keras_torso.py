@@ -2,26 +2,44 @@
 
 import contextlib
 import itertools
+import logging
 import random
-from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
+from typing import Any, Callable, Dict, Iterable, Iterator, List, Optional, Set, Tuple
 
 import numpy as np
 
 from rl_estimator import randomness
 from rl_estimator.compat import Tensor, Tensors, tf
 from rl_estimator.config.schema import Config
+from rl_estimator.config.situation import normalized_inputs
 from rl_estimator.errors import UserError
-from rl_estimator.networks.embeddings import require_whole_ids
 from rl_estimator.networks.layers import Named
 from rl_estimator.networks.torsos import SideEffects, flatten, join
 from rl_estimator.networks.weights import Weight, Weights
 from rl_estimator.session_setup import session_config
 from rl_estimator.specs import EnvSpec
+from rl_estimator.specs.inputs import dotted
 
 TorsoFn = Callable[..., Any]
 
 _RANDOM_OPS = ("Random", "TruncatedNormal", "Multinomial")
 _SLOW_OR_MISSING_IN_XLA = ("Conv", "Depthwise", "PyFunc", "EagerPyFunc")
+# Ops that rearrange values, and leave them as they are.
+_MOVES = {
+    "Cast",
+    "ConcatV2",
+    "ExpandDims",
+    "Identity",
+    "Pack",
+    "Reshape",
+    "Slice",
+    "Squeeze",
+    "StridedSlice",
+    "Transpose",
+    "Unpack",
+}
+
+logger = logging.getLogger(__name__)
 
 
 def require_factory(torso_fn: Any) -> None:
@@ -197,3 +215,28 @@ def _keep_to_stored_statistics(layer: Any) -> None:
     """TensorFlow 1's frozen BatchNormalization would learn from other features than it acts on."""
     call = layer.call
     layer.call = lambda inputs, training=None, **kwargs: call(inputs, training=False, **kwargs)
+
+
+def require_whole_ids(ops: Iterable[Any], encoded: Tensors, config: Config, spec: EnvSpec) -> None:
+    """A torso that looks up scaled ids would learn nothing. `ops` are those of one call on `encoded`."""
+    standardised = normalized_inputs(config, spec)
+    for lookup in (op for op in ops if op.type == "ResourceGather"):
+        names = _sources(lookup.inputs[1], {tensor.name: name for name, tensor in encoded.items()})
+        parts = [field for field in spec.observations if field.name in names]
+        if parts and all(f in standardised or f.kind == "categorical" or f.scale != 1 for f in parts):
+            keys = ", ".join(f'"{dotted(field.path)}"' for field in parts)
+            message = (
+                f"The torso embeds {' and '.join(field.name for field in parts)}, whose values are scaled or "
+                f"one-hot coded before it sees them. Pass the ids as they are with "
+                f"--set='env.unscaled=[{keys}]'."
+            )
+            if config.defaults_version > 1:
+                raise UserError(message)
+            logger.warning(message)  # A run of release 0.1.0 must still open.
+
+
+def _sources(tensor: Any, names: Any) -> Set[str]:
+    if tensor.name in names:
+        return {names[tensor.name]}
+    moved = tensor.op.inputs if tensor.op.type in _MOVES else []
+    return {name for source in moved for name in _sources(source, names)}

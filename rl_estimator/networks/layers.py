@@ -1,25 +1,27 @@
 """Layers over [N, width] tensors. They make their variables when constructed, never inside a loop."""
 
-from typing import Dict, List, Optional, Sequence
+from typing import Any, Dict, List, Optional, Sequence, Tuple
+
+import numpy as np
 
 from rl_estimator.compat import Tensor, tf
 from rl_estimator.config.schema import NetworkConfig
 from rl_estimator.networks.weights import Weights, constant, uniform
-from rl_estimator.ops.products import matmul
 
 Named = Optional[Dict[str, Tensor]]  # Where given, it collects layers' outputs by name.
+_LARGE = 100_000
 
 
 class _Noise:
     """Hands a vector of standard normal numbers out to noisy layers, piece by piece."""
 
-    def __init__(self, numbers: Tensor) -> None:
-        self._numbers = numbers
+    def __init__(self, normals: Tensor) -> None:
+        self._normals = normals
         self._used = 0
 
     def take(self, count: int) -> Tensor:
         start, self._used = self._used, self._used + count
-        return tf.slice(self._numbers, [start], [count])
+        return tf.slice(self._normals, [start], [count])
 
 
 class Dense:
@@ -49,8 +51,8 @@ class Dense:
     def __call__(self, x: Tensor, noise: Optional[_Noise] = None) -> Tensor:
         kernel, bias = self._kernel, self._bias
         if self.noise_size and noise is not None:
-            numbers = noise.take(self.noise_size)
-            by_input, by_output = tf.split(tf.sign(numbers) * tf.sqrt(tf.abs(numbers)), self._shape)
+            normals = noise.take(self.noise_size)
+            by_input, by_output = tf.split(tf.sign(normals) * tf.sqrt(tf.abs(normals)), self._shape)
             kernel = kernel + self._kernel_deviation * (by_input[:, None] * by_output)
             bias = bias + self._bias_deviation * by_output
         y = matmul(x, kernel)
@@ -132,9 +134,9 @@ class Mlp:
         self.variables = weights.trainable
         self.noise_size = sum(layer.noise_size for layer in (*self._layers, self._output) if layer)
 
-    def __call__(self, x: Tensor, numbers: Optional[Tensor] = None, named: Named = None) -> Tensor:
-        """Noisy layers are noisy only with `numbers`: `noise_size` standard normal ones."""
-        noise = None if numbers is None else _Noise(numbers)
+    def __call__(self, x: Tensor, normals: Optional[Tensor] = None, named: Named = None) -> Tensor:
+        """Noisy layers are noisy only with `normals`: `noise_size` standard normal numbers."""
+        noise = None if normals is None else _Noise(normals)
         for index, layer in enumerate(self._layers):
             x = layer(x, noise)
             if named is not None:
@@ -142,3 +144,41 @@ class Mlp:
         if self._norm:
             x = self._norm(x)
         return self._output(x, noise) if self._output else x
+
+
+def matmul(x: Tensor, kernel: Any) -> Tensor:
+    """Kernels read a transposed operand slowly, so a large product's gradient transposes the small side."""
+    rows = tf.TensorShape(x.shape).as_list()[0]
+    inputs, outputs = kernel.shape.as_list()
+    if rows is None or inputs * max(rows, outputs) < _LARGE:
+        return tf.matmul(x, kernel)
+
+    @tf.custom_gradient
+    def product(x: Tensor, kernel: Tensor) -> Tuple[Tensor, Any]:
+        def gradients(upstream: Tensor) -> Tuple[Tensor, Tensor]:
+            flipped = tf.transpose(upstream)
+            if rows < outputs:
+                return tf.transpose(tf.matmul(kernel, flipped)), tf.matmul(tf.transpose(x), upstream)
+            return tf.matmul(upstream, kernel, transpose_b=True), tf.transpose(tf.matmul(flipped, x))
+
+        return tf.matmul(x, kernel), gradients
+
+    return product(x, tf.convert_to_tensor(kernel))
+
+
+def convolve_input(images: Tensor, kernel: Any, stride: int) -> Tensor:
+    """An unpadded convolution of images that need no gradient, as one product of their patches.
+
+    With few channels, as in a first layer, that learns several times faster than the stock op.
+    """
+    _, height, width, channels = images.shape.as_list()
+    size, _, _, filters = kernel.shape.as_list()
+    group = stride if width % stride == size % stride == 0 else 1  # Neighbouring pixels fetched as one piece.
+    tops, lefts = np.arange(0, height - size + 1, stride), np.arange(0, width - size + 1, stride)
+    corners = (tops[:, None] * width + lefts).reshape(-1, 1)
+    offsets = (np.arange(size)[:, None] * width + np.arange(0, size, group)).reshape(1, -1)
+    pieces = tf.reshape(images, [-1, height * width // group, group * channels])
+    patches = tf.gather(pieces, ((corners + offsets) // group).astype(np.int32).ravel(), axis=1)
+    depth = size * size * channels
+    outputs = matmul(tf.reshape(patches, [-1, depth]), tf.reshape(kernel, [depth, filters]))
+    return tf.reshape(outputs, [-1, len(tops), len(lefts), filters])

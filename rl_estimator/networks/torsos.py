@@ -7,9 +7,8 @@ import numpy as np
 from rl_estimator.compat import Tensor, Tensors, tf
 from rl_estimator.config.schema import NetworkConfig
 from rl_estimator.errors import UserError
-from rl_estimator.networks.layers import Dense, Named
+from rl_estimator.networks.layers import Dense, Named, convolve_input
 from rl_estimator.networks.weights import Weights, uniform
-from rl_estimator.ops.products import convolve_input
 from rl_estimator.specs import EnvSpec
 
 # Filters, size and stride of each convolution, then the width of a dense layer.

@@ -1,4 +1,4 @@
-"""Many updates as one op, compiled or not."""
+"""Many updates as one op, compiled or not, and the ops that change variables inside it."""
 
 from typing import Any, Callable, List, Optional, Sequence, Tuple
 
@@ -15,9 +15,9 @@ def repeat(
     kept_shape: Optional[Any],
     compiled_over: Optional[Sequence[Any]],
 ) -> Tuple[List[Tensor], Optional[Tensor]]:
-    """Calls `update(batch, shared, index)` for each batch in turn. It gives `metrics` numbers, and a tensor.
+    """Calls `update(batch, shared, index)` for each batch in turn. It gives `metrics` scalars, and a tensor.
 
-    Returns the means of the numbers and, if there is a `kept_shape`, the tensors stacked. To have XLA
+    Returns the means of the scalars and, if there is a `kept_shape`, the tensors stacked. To have XLA
     compile the loop, name the variables that it changes in `compiled_over`.
     """
     given = {**batches, **shared}
@@ -32,10 +32,10 @@ def repeat(
             with tf.control_dependencies([index]):  # Variables are read anew in each turn.
                 batch = {name: tf.gather(inner[name], index) for name in batches}
                 unused = _keep_old_values(compiled_over or [])
-                numbers, result = update(batch, {name: inner[name] for name in shared}, index)
-                numbers = tf.stack([*numbers, unused])
-            with tf.control_dependencies([numbers]):
-                return [index + 1, totals + numbers, *(array.write(index, result) for array in kept)]
+                scalars, result = update(batch, {name: inner[name] for name in shared}, index)
+                scalars = tf.stack([*scalars, unused])
+            with tf.control_dependencies([scalars]):
+                return [index + 1, totals + scalars, *(array.write(index, result) for array in kept)]
 
         with tf.control_dependencies([inner[name] for name in shared]):
             carried = [tf.identity(0), tf.zeros(metrics + 1)]
@@ -60,3 +60,26 @@ def _keep_old_values(variables: Sequence[Any]) -> Tensor:
     """
     large = [v for v in variables if IS_TF1 and v.dtype == tf.float32 and v.shape.num_elements() >= 1024]
     return tf.add_n([0.0, *(tf.reshape(variable, [-1])[0] for variable in large)])
+
+
+def move_towards(pairs: Sequence[Tuple[Any, Any]], rate: float) -> Any:
+    """target += rate * (source - target), pair by pair. A rate of 1 copies exactly."""
+    return tf.group(
+        [
+            target.assign(source, read_value=False)
+            if rate == 1 or not target.dtype.is_floating
+            else target.assign_add(rate * (source - target), read_value=False)
+            for target, source in pairs
+        ]
+    )
+
+
+def every(period: int, count: Tensor, build: Callable[[], List[Any]]) -> Tensor:
+    """When `period` divides `count`, runs what `build` returns and gives its first item, a float; else 0."""
+
+    def run() -> Tensor:
+        value, *ops = build()
+        with tf.control_dependencies(ops):
+            return tf.identity(value)
+
+    return run() if period == 1 else tf.cond(tf.equal(count % period, 0), run, lambda: 0.0)

@@ -50,7 +50,7 @@ def test_dueling_centres_each_dimension_on_its_own():
 
 
 def discrete_sac(**settings):
-    """It chooses with chances 1/4 and 3/4, between actions that are worth 2 and 6."""
+    """It chooses with probabilities 1/4 and 3/4, between actions that are worth 2 and 6."""
     weights = {
         "actor/output/bias": [0, math.log(3)],
         "actor/log_discrete_temperature": math.log(0.5),

@@ -9,7 +9,7 @@ import rl_estimator as rle
 from rl_estimator.compat import tf
 from rl_estimator.config.resolving import resolve
 from rl_estimator.envs.registries import import_gym
-from rl_estimator.heads.ppo import PpoHead
+from rl_estimator.heads.on_policy import PpoHead
 from rl_estimator.memory.episodic import EpisodicContents
 from rl_estimator.ops import policy_gradients
 from tests.heads.linear import LinearHeads, discrete, floats, rows

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from rl_estimator.agent.reward_units import RewardNormalizer
 from rl_estimator.compat import tf
-from rl_estimator.networks.reward_normalizer import RewardNormalizer
 from tests.ops.tensors import new_session
 
 

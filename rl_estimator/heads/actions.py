@@ -1,4 +1,4 @@
-"""The discrete dimensions of an action, for every head that has some.
+"""Actions inside the graph: their discrete and continuous dimensions, and the environment's form of them.
 
 A score, like a mask, is [N, `width`]: one for each combination, or else for each choice of each dimension.
 """
@@ -7,9 +7,9 @@ from typing import Optional, Tuple
 
 import numpy as np
 
-from rl_estimator.compat import Tensor, tf
+from rl_estimator.compat import Tensor, Tensors, tf
 from rl_estimator.ops import factors, losses
-from rl_estimator.specs import Actions
+from rl_estimator.specs import Actions, BoxActions
 
 
 class Choices:
@@ -21,11 +21,11 @@ class Choices:
         self.utilities = self.width if self._matrix is None else len(self._matrix)  # What a network gives.
 
     def apart(self, outputs: Tensor) -> Tuple[Tensor, Tensor]:
-        """An actor's outputs as the utilities and the rest, for the numbers. Either may be None."""
+        """An actor's outputs as the utilities, and those for continuous dimensions. Either may be None."""
         rest = int(outputs.shape[1]) - self.utilities
         if self.utilities and rest:
-            utilities, numbers = tf.split(outputs, [self.utilities, rest], axis=1)
-            return utilities, numbers
+            utilities, continuous = tf.split(outputs, [self.utilities, rest], axis=1)
+            return utilities, continuous
         return (None, outputs) if rest else (outputs, None)
 
     def scores(self, utilities: Tensor) -> Tensor:
@@ -43,7 +43,9 @@ class Choices:
         if len(self.sizes) == 1:
             return value + (scores - tf.reduce_mean(scores, axis=1, keepdims=True))
         # Only the sum of the dimensions' means matters, and it costs less than a mean for each.
-        shares = np.repeat(1 / np.float32(self.sizes), self.sizes).reshape(-1, *[1] * (len(scores.shape) - 2))
+        shares = np.repeat(1 / np.float32(self.sizes), self.sizes)
+        if len(scores.shape) == 3:  # A distribution.
+            shares = shares[:, None]
         return scores + (value - tf.reduce_sum(shares * scores, axis=1, keepdims=True)) / len(self.sizes)
 
     def best(self, scores: Tensor, mask: Optional[Tensor]) -> Tensor:
@@ -73,21 +75,52 @@ class Choices:
 
 
 def split_action(actions: Actions, action: Tensor) -> Tuple[Optional[Tensor], Optional[Tensor]]:
-    """The choices and the numbers in a batch of the agent's actions."""
+    """The discrete and the continuous dimensions of a batch of the agent's actions."""
     if actions.kind != "mixed":
         return (None, action) if actions.dimensions else (action, None)
-    choices, numbers = tf.split(action, [len(actions.factors), actions.dimensions], axis=1)
-    return tf.cast(choices, tf.int32), numbers
+    choices, continuous = tf.split(action, [len(actions.factors), actions.dimensions], axis=1)
+    return tf.cast(choices, tf.int32), continuous
 
 
-def join_action(choices: Optional[Tensor], numbers: Optional[Tensor]) -> Tensor:
-    if choices is None or numbers is None:
-        return numbers if choices is None else choices
+def join_action(choices: Optional[Tensor], continuous: Optional[Tensor]) -> Tensor:
+    if choices is None or continuous is None:
+        return continuous if choices is None else choices
     return tf.concat(
-        [tf.cast(choices if len(choices.shape) == 2 else choices[:, None], tf.float32), numbers], 1
+        [tf.cast(choices if len(choices.shape) == 2 else choices[:, None], tf.float32), continuous], 1
     )
 
 
 def other_seed(seed: Tensor) -> Tensor:
     """For a second draw, which must not follow the first."""
     return seed + tf.constant([0, 1], seed.dtype)
+
+
+def env_actions(actions: Actions, action: Tensor) -> Tensors:
+    """By the names of the action's parts."""
+    choices, continuous = split_action(actions, action)
+    if actions.kind == "discrete":
+        choices = tf.gather(actions.combinations(), choices)
+    outputs = {}
+    for name, _, space, own_choices, own_continuous in actions.parts:
+        if space.sizes and space.labels:
+            starts = np.cumsum((0, *space.sizes[:-1]), dtype=np.int32)
+            labels = tf.constant([label for own in space.labels for label in own], space.dtype)
+            values = tf.gather(labels, _columns(choices, own_choices) + starts)
+        elif space.sizes:
+            values = tf.cast(_columns(choices, own_choices), tf.int64) + np.int64(space.start)
+        else:
+            values = _within_bounds(_columns(continuous, own_continuous), space)
+        outputs[name] = tf.reshape(tf.cast(values, space.dtype), [-1, *space.shape])
+    return outputs
+
+
+def _columns(x: Tensor, columns: slice) -> Tensor:
+    return x if columns == slice(0, x.shape.as_list()[1]) else x[:, columns]
+
+
+def _within_bounds(continuous: Tensor, space: BoxActions) -> Tensor:
+    low, high = np.array(space.low), np.array(space.high)
+    # In float64 and in the order of BoxActions.to_env, so that both round alike.
+    scaled = (tf.cast(continuous, tf.float64) + 1) * (high - low) / 2 + low
+    scaled = tf.minimum(tf.maximum(scaled, low), high)
+    return scaled if space.dtype.startswith("float") else tf.round(scaled)
