@@ -21,7 +21,7 @@ _HOMES = {
     "Objective": "heads.base",
     "Policy": "acting.policy",
     "load_policy": "loading",
-    "RunningNormalization": "networks.normalizer",
+    "RunningNormalization": "networks.encoder",
     "Field": "storage.table",
     "ReplayMemory": "memory.sampled",
     "IndexedMemory": "memory.indexed",

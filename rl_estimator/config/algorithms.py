@@ -56,17 +56,17 @@ ALGORITHMS = {
     "td3": _DETERMINISTIC,
     "sac": Algorithm("rl_estimator.heads.sac:SacHead", _ANY, ("policy",), _SAC),
     "reinforce": Algorithm(
-        "rl_estimator.heads.reinforce:ReinforceHead", _ANY, ("policy",), _REINFORCE, "episodes"
+        "rl_estimator.heads.on_policy:ReinforceHead", _ANY, ("policy",), _REINFORCE, "episodes"
     ),
-    "ppo": Algorithm("rl_estimator.heads.ppo:PpoHead", _ANY, ("policy",), _PPO, "rollouts"),
-    "bc": Algorithm("rl_estimator.heads.cloning:CloningHead", _ANY, ("policy",), ("train.batch_size",)),
+    "ppo": Algorithm("rl_estimator.heads.on_policy:PpoHead", _ANY, ("policy",), _PPO, "rollouts"),
+    "bc": Algorithm("rl_estimator.heads.imitation:CloningHead", _ANY, ("policy",), ("train.batch_size",)),
     "cql": Algorithm(
-        "rl_estimator.heads.cql:CqlHead", _DISCRETE, ("epsilon_greedy",), (*_DQN, "agent.conservatism")
+        "rl_estimator.heads.q:CqlHead", _DISCRETE, ("epsilon_greedy",), (*_DQN, "agent.conservatism")
     ),
     "td3_bc": Algorithm(
-        "rl_estimator.heads.td3_bc:Td3BcHead", _CONTINUOUS, ACTION_NOISE, (*_DDPG, "agent.departure")
+        "rl_estimator.heads.deterministic:Td3BcHead", _CONTINUOUS, ACTION_NOISE, (*_DDPG, "agent.departure")
     ),
-    "iql": Algorithm("rl_estimator.heads.iql:IqlHead", _ANY, ("policy",), _IQL),
+    "iql": Algorithm("rl_estimator.heads.imitation:IqlHead", _ANY, ("policy",), _IQL),
 }
 FOR_LOGS = ("bc", "cql", "td3_bc", "iql")
 SETTINGS_OF_SOME = tuple(sorted({key for known in ALGORITHMS.values() for key in known.settings}))

@@ -6,13 +6,11 @@ from typing import Any, Sequence
 
 from rl_estimator import randomness, schedules
 from rl_estimator.agent.agent import Agent
-from rl_estimator.agent.env_actions import env_actions
-from rl_estimator.agent.learner import Learner, xla_pays
+from rl_estimator.agent.learner import Learner, Rollout, xla_pays
 from rl_estimator.agent.noise import draw_noise
-from rl_estimator.agent.rollout import Rollout
 from rl_estimator.compat import Tensor, Tensors, tf
 from rl_estimator.errors import UserError, suggest
-from rl_estimator.heads.choices import split_action
+from rl_estimator.heads.actions import env_actions, split_action
 from rl_estimator.inference import named_tensors
 from rl_estimator.inference.graph_actor import build_acting, export_inputs, with_codes
 from rl_estimator.memory.base import INDEX
