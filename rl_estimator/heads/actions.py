@@ -73,6 +73,14 @@ class Choices:
         )
         return scores - own + tf.reduce_sum(highest, axis=1, keepdims=True)
 
+    def swapped_in(self, scores: Tensor, taken: Tensor) -> Tensor:
+        """For each choice, the value of the one-hot action `taken` with that choice in place of its own."""
+        chosen = taken * scores
+        own = factors.each(
+            lambda x: tf.zeros_like(x) + tf.reduce_sum(x, 1, keepdims=True), chosen, self.sizes
+        )
+        return scores - own + tf.reduce_sum(chosen, axis=1, keepdims=True)
+
 
 def split_action(actions: Actions, action: Tensor) -> Tuple[Optional[Tensor], Optional[Tensor]]:
     """The discrete and the continuous dimensions of a batch of the agent's actions."""

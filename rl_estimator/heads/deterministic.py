@@ -1,5 +1,6 @@
 """Deterministic actors that climb a critic: DDPG, TD3 and TD3+BC."""
 
+import math
 from typing import List, Optional
 
 from rl_estimator.compat import Tensor, Tensors, tf
@@ -59,7 +60,7 @@ class Td3BcHead(DeterministicHead):
     """TD3+BC (Fujimoto and Gu, 2021): TD3 whose actor is also drawn towards the logged actions."""
 
     def actor_loss(self, rows: Rows, target: DeterministicHead) -> Tensor:
-        """The critic's pull is scaled to `agent.departure` times the log's, so no unit of reward matters."""
+        """The critic's pull is scaled to `agent.departure` times the log's spread, in any unit of reward."""
         raw = self._actor(rows.features)
         action = tf.tanh(raw)
         held = tf.stop_gradient(action)
@@ -68,6 +69,8 @@ class Td3BcHead(DeterministicHead):
         def size(x: Tensor) -> Tensor:
             return tf.sqrt(losses.weighted_mean(tf.reduce_sum(tf.square(x), axis=1), rows.valid) + 1e-20)
 
-        pull = slope * (self.agent.departure * size(held - rows.action) / size(slope))
+        # The actor's distance from the log holds the spread and, at right angles to it, the departure itself.
+        spread = size(held - rows.action) / math.hypot(1, self.agent.departure)
+        pull = slope * (self.agent.departure * spread / size(slope))
         loss = tf.reduce_sum(losses.squared(action - tf.stop_gradient(rows.action + pull)), axis=1)
         return loss + self.agent.saturation_penalty * losses.saturation(raw)

@@ -25,7 +25,7 @@ _CONTINUOUS, _CHOICES = "temperature", "discrete_temperature"
 
 class _Draw(NamedTuple):
     continuous: Tensor
-    probabilities: Tensor
+    logits: Tensor
     log_probabilities: Dict[str, Tensor]  # By temperature. Of the choices, its mean.
 
 
@@ -62,14 +62,14 @@ class SacHead(Head):
 
     def loss(self, rows: Rows, target: "SacHead") -> Loss:
         draw = self._draw(rows.next_features, rows.next_action_mask, rows.noise.get("next_action"))
-        next_value = target.critics.lowest(rows.target_next_features, draw.continuous, draw.probabilities)
+        next_value = self._value(target.critics, rows.target_next_features, draw, rows)
         for name, log_probability in draw.log_probabilities.items():
             next_value -= tf.exp(self._log_temperatures[name]) * log_probability
         return self.critics.loss(rows, next_value)
 
     def actor_loss(self, rows: Rows, target: "SacHead") -> Tensor:
         draw = self._draw(rows.features, rows.action_mask, rows.noise.get("action"))
-        loss = -self.critics.lowest(rows.features, draw.continuous, draw.probabilities)
+        loss = -self._value(self.critics, rows.features, draw, rows)
         for name, log_probability in draw.log_probabilities.items():
             log_temperature = tf.convert_to_tensor(self._log_temperatures[name])
             loss += tf.stop_gradient(tf.exp(log_temperature)) * log_probability
@@ -83,7 +83,12 @@ class SacHead(Head):
         return [Objective("critic", self.loss), actor_objective(self.actor_loss, variables, self.agent)]
 
     def noise_shapes(self) -> NoiseShapes:
-        return {name: (None, self._dimensions) for name in ("next_action", "action") if self._dimensions}
+        shapes: NoiseShapes = {}
+        if self._dimensions:
+            shapes.update(next_action=(None, self._dimensions), action=(None, self._dimensions))
+        if self.critics.needs_a_draw:
+            shapes["choices"] = (None, self._choices.width, 2)
+        return shapes
 
     def gauges(self) -> Tensors:
         return {name: tf.exp(variable) for name, variable in self._log_temperatures.items()}
@@ -99,13 +104,22 @@ class SacHead(Head):
 
     def _draw(self, features: Tensor, mask: Tensor, noise: Tensor) -> _Draw:
         logits, mean, log_deviation = self._policy(features, mask)
-        continuous, probabilities, log_probabilities = None, None, {}
+        continuous, log_probabilities = None, {}
         if mean is not None:
             continuous, log_probabilities[_CONTINUOUS] = squashed_gaussian_sample(mean, log_deviation, noise)
         if logits is not None:
-            probabilities = factors.softmax(logits, self._choices.sizes)
             log_probabilities[_CHOICES] = -losses.categorical_entropy(logits, self._choices.sizes)
-        return _Draw(continuous, probabilities, log_probabilities)
+        return _Draw(continuous, logits, log_probabilities)
+
+    def _value(self, critics: Critics, features: Tensor, draw: _Draw, rows: Rows) -> Tensor:
+        if draw.logits is None:
+            return critics.lowest(features, draw.continuous)
+        drawn = None
+        if critics.needs_a_draw:  # Two squared normal numbers sum to an exponential one: the Gumbel trick.
+            gumbel = -tf.log(tf.reduce_sum(tf.square(rows.noise["choices"]), axis=2) + 1e-20)
+            drawn = self._choices.one_hot(self._choices.best(draw.logits + gumbel, None))
+        probabilities = factors.softmax(draw.logits, self._choices.sizes)
+        return critics.expected_lowest(features, draw.continuous, probabilities, drawn)
 
     def _target_entropy(self, name: str, rows: Rows) -> Tensor:
         chosen, sizes = self.agent.target_entropy, self._choices.sizes

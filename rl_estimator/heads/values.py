@@ -85,14 +85,31 @@ class Critics:
         shape = features + actions.dimensions, 1 + self._choices.utilities
         count = 2 if config.agent.twin_critics else 1
         self._networks = [Mlp(weights.within(f"critic_{i}"), config.network, *shape) for i in range(count)]
+        # A minimum of sums over dimensions is no sum over dimensions, and nor is an unscaled value.
+        self.needs_a_draw = len(self._choices.sizes) > 1 and (count > 1 or config.agent.value_rescaling)
 
-    def first(self, features: Tensor, continuous: Tensor, probabilities: Optional[Tensor] = None) -> Tensor:
-        return self._values.mean(self._outputs(features, continuous, probabilities, count=1)[0])
+    def first(self, features: Tensor, continuous: Tensor) -> Tensor:
+        return self._values.mean(self._outputs(features, continuous, None, count=1)[0])
 
-    def lowest(self, features: Tensor, continuous: Tensor, probabilities: Optional[Tensor] = None) -> Tensor:
-        return self._values.mean(
-            functools.reduce(tf.minimum, self._outputs(features, continuous, probabilities))
-        )
+    def lowest(self, features: Tensor, continuous: Tensor, taken: Optional[Tensor] = None) -> Tensor:
+        """The value of one action, whose choices are the one-hot `taken`."""
+        return self._lowest_of(self._outputs(features, continuous, taken))
+
+    def expected_lowest(
+        self, features: Tensor, continuous: Tensor, probabilities: Tensor, drawn: Optional[Tensor]
+    ) -> Tensor:
+        """The mean of `lowest` over a policy's choices. If `needs_a_draw`, `drawn` is one, as one-hot codes.
+
+        Then each dimension is averaged over exactly while the others stay as drawn, which has no bias.
+        """
+        scores = [self._choices.dueling(output) for output in self._networks_on(features, continuous)]
+        if drawn is None:
+            return tf.reduce_sum(probabilities * self._lowest_of(scores), axis=1)
+        values = self._lowest_of([self._choices.swapped_in(own, drawn) for own in scores])
+        held = tf.stop_gradient(probabilities)
+        # Each dimension gives an estimate of the whole value, but only its own part of the policy's gradient.
+        terms = held * values / len(self._choices.sizes) + (probabilities - held) * tf.stop_gradient(values)
+        return tf.reduce_sum(terms, axis=1)
 
     def loss(self, rows: Rows, next_value: Tensor) -> Loss:
         """Each critic learns the same target. Their losses add, and their errors are averaged."""
@@ -100,19 +117,23 @@ class Critics:
         outputs = self._outputs(
             rows.features, continuous, None if choices is None else self._choices.one_hot(choices)
         )
-        losses, errors = zip(
+        own_losses, errors = zip(
             *(self._values.loss(output, rows.reward, rows.discount, next_value) for output in outputs)
         )
-        return Loss(tf.add_n(losses), tf.add_n(errors) / len(errors), self._values.mean(outputs[0]))
+        return Loss(tf.add_n(own_losses), tf.add_n(errors) / len(errors), self._values.mean(outputs[0]))
 
-    def _outputs(
-        self, features: Tensor, continuous: Tensor, probabilities: Tensor, count: int = 2
-    ) -> List[Tensor]:
+    def _lowest_of(self, outputs: List[Tensor]) -> Tensor:
+        return self._values.mean(functools.reduce(tf.minimum, outputs))
+
+    def _networks_on(self, features: Tensor, continuous: Tensor, count: int = 2) -> List[Tensor]:
         inputs = features if continuous is None else tf.concat([features, continuous], axis=1)
-        outputs = [network(inputs) for network in self._networks[:count]]
-        if probabilities is None:
+        return [network(inputs) for network in self._networks[:count]]
+
+    def _outputs(self, features: Tensor, continuous: Tensor, taken: Tensor, count: int = 2) -> List[Tensor]:
+        outputs = self._networks_on(features, continuous, count)
+        if taken is None:
             return [tf.reshape(output, [-1]) for output in outputs]
-        return [tf.reduce_sum(probabilities * self._choices.dueling(output), axis=1) for output in outputs]
+        return [tf.reduce_sum(taken * self._choices.dueling(output), axis=1) for output in outputs]
 
 
 def actor_objective(

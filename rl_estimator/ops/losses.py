@@ -37,7 +37,7 @@ def squared(errors: Tensor) -> Tensor:
 
 
 def rescale(values: Tensor) -> Tensor:
-    """h(x) = sign(x) (sqrt(|x| + 1) - 1) + x / 1000 (Pohlen et al., 2018)."""
+    """h(x) = sign(x) (sqrt(|x| + 1) - 1) + x / 1000 (Pohlen et al., 2018, with R2D2's 1 / 1000)."""
     return values / (tf.sqrt(tf.abs(values) + 1) + 1) + _RESCALING_EPSILON * values
 
 

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 from rl_estimator.compat import tf
@@ -69,6 +70,43 @@ def test_discrete_sac_averages_over_its_next_choices_exactly():
     assert_allclose(free.error, [1 + 0.5 * (5 + 0.5 * ENTROPY) - 2], rtol=1e-6)
     forced = heads.loss(action=[1], reward=[1.0], discount=[0.5], next_action_mask=[[1, 0]], **FEATURES)
     assert_allclose(forced.error, [6 - (1 + 0.5 * 2)], rtol=1e-6)
+
+
+def test_discrete_sac_takes_the_lower_critic_for_each_action_before_the_mean():
+    weights = {
+        "critic_0/output/bias": [5, -5, 5],
+        "critic_1/output/bias": [5, 5, -5],
+        "actor/log_discrete_temperature": -50,
+    }
+    heads = LinearHeads("sac", {"agent.twin_critics": True}, discrete(2), 1, weights)
+    # The critics give (0, 10) and (10, 0), so the target is 0, and their errors on action 0 are 0 and 10.
+    assert_allclose(heads.loss(action=[0], reward=[0.0], discount=[1.0], **FEATURES).loss, [50])
+    loss = heads.run(heads.online.actor_loss(rows([0], features=[[0]]), heads.target))
+    assert_allclose(loss, [-50 * 0.75 * math.log(2)], rtol=1e-5)  # The temperature's loss alone.
+
+
+@pytest.mark.parametrize("rescaling", [False, True])
+def test_over_several_dimensions_that_mean_and_its_gradient_are_those_of_all_combinations(rescaling):
+    random, count = np.random.default_rng(0), 40_000
+    actions = NestedActions((DiscreteActions((2, 3), (0, 0), (2,)), BoxActions((-1.0,), (1.0,), (1,))))
+    weights = {f"critic_{i}/output/bias": random.normal(size=6) for i in range(2)}
+    weights.update({f"critic_{i}/output/kernel": random.normal(size=(2, 6)) for i in range(2)})
+    weights["actor/output/bias"] = [*random.normal(size=5), 0, 0]
+    settings = {"agent.twin_critics": True, "agent.value_rescaling": rescaling}
+    heads = LinearHeads("sac", settings, actions, 1, weights)
+    head, features = heads.online, floats(np.zeros((count, 1)))
+    noise = {"choices": random.normal(size=(count, 5, 2))}
+    draw = head._draw(features, None, features)
+    found = tf.reduce_mean(head._value(head.critics, features, draw, rows([0], noise)))
+    first, second = tf.nn.softmax(draw.logits[0, :2]), tf.nn.softmax(draw.logits[0, 2:])
+    exact = sum(
+        first[i] * second[j] * head.critics.lowest(features[:1], draw.continuous[:1], floats([taken]))[0]
+        for i in range(2)
+        for j in range(3)
+        for taken in [[*np.eye(2)[i], *np.eye(3)[j]]]
+    )
+    assert_allclose(*heads.run([found, exact]), atol=0.02)
+    assert_allclose(*(heads.gradients(x)["online/actor/output/bias"] for x in (found, exact)), atol=0.02)
 
 
 def test_the_discrete_temperature_follows_a_share_of_the_entropy_that_the_mask_allows():

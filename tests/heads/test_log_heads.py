@@ -3,6 +3,7 @@
 from math import atanh, exp, log, sqrt
 
 import numpy as np
+import pytest
 
 from tests.heads.linear import CONTINUOUS, LinearHeads, discrete, rows
 from tests.ops.tensors import assert_close
@@ -31,10 +32,20 @@ def test_cql_adds_a_soft_maximum_less_the_logged_actions_value():
 
 def test_td3_bc_aims_beside_the_logged_action_however_steep_the_critic_is():
     weights = {"critic_0/output/kernel": [[0], [1000]]}
-    heads = LinearHeads("td3_bc", {"agent.departure": 0.5}, CONTINUOUS, 1, weights)
+    heads = LinearHeads("td3_bc", {"agent.departure": 0.75}, CONTINUOUS, 1, weights)
     given = rows([[0.1], [-0.7]], features=[[0], [0]])
-    # The actor gives 0. The log lies 0.5 from that, as a root mean square, so the aims move by 0.25.
-    assert_close(heads.run(heads.online.actor_loss(given, heads.target)), [0.35**2 / 2, 0.45**2 / 2])
+    # The actor gives 0. The log lies 0.5 from that, which is 1.25 spreads of 0.4, so the aims move by 0.3.
+    assert_close(heads.run(heads.online.actor_loss(given, heads.target)), [0.4**2 / 2, 0.4**2 / 2])
+
+
+@pytest.mark.parametrize("departure", [0, 0.8, 1])
+def test_td3_bc_comes_to_rest_as_many_spreads_from_the_log_as_its_setting_says(departure):
+    mean, spread = -0.2, 0.1
+    weights = {"critic_0/output/kernel": [[0], [3]], "actor/output/bias": atanh(mean + departure * spread)}
+    heads = LinearHeads("td3_bc", {"agent.departure": departure}, CONTINUOUS, 1, weights)
+    given = rows([[mean - spread], [mean + spread]], features=[[0], [0]])
+    gradients = heads.gradients(heads.online.actor_loss(given, heads.target))
+    assert abs(gradients["online/actor/output/bias"]) < 1e-6
 
 
 def test_iql_takes_an_expectile_and_favours_the_better_action():
