@@ -108,6 +108,23 @@ class Agent:
         named: Named = None,
     ) -> Tensors:
         """One step, from the export's inputs. `action` is in the agent's units."""
+        features, states = self.observe(inputs, network, named)
+        head = (network or self.online).head
+        outputs = head.act(features, self.encoder.action_mask(inputs.get(ACTION_MASK)), seed, named)
+        for name in _VALUE_OUTPUTS:
+            if name in outputs:
+                outputs[name] = self.rewards.value(outputs[name])
+        return {**outputs, "next_state": tf.concat(states, axis=1)} if states else outputs
+
+    def placeholders(self) -> Tensors:
+        """Inputs for `act` and `observe`, without a mask."""
+        inputs = {f.name: tf.placeholder(f.dtype, [None, *f.shape]) for f in self.spec.observations}
+        return {**inputs, "state": tf.placeholder(tf.float32, [None, self.state_size])}
+
+    def observe(
+        self, inputs: Tensors, network: Optional[Network] = None, named: Named = None
+    ) -> Tuple[Tensor, List[Tensor]]:
+        """The head's features for one step, and the parts of the next state."""
         network = network or self.online
         observations, states = inputs, []
         if self.encoder.state_size:
@@ -125,11 +142,7 @@ class Agent:
             features = network.trunk.torso(encoded, named=named)
             if named is not None:
                 named.setdefault("torso", features)
-        outputs = network.head.act(features, self.encoder.action_mask(inputs.get(ACTION_MASK)), seed, named)
-        for name in _VALUE_OUTPUTS:
-            if name in outputs:
-                outputs[name] = self.rewards.value(outputs[name])
-        return {**outputs, "next_state": tf.concat(states, axis=1)} if states else outputs
+        return features, states
 
     def prepared(self, batch: Tensors) -> Tensors:
         """The batch, with what the head works out for each row before it learns from any."""

@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import operator
+from typing import Optional, Type
 
 from rl_estimator.config.algorithms import algorithm
 from rl_estimator.config.schema import Config
@@ -12,12 +13,16 @@ from rl_estimator.networks.weights import Weights
 from rl_estimator.specs import Actions
 
 
+def head_class(algo: Optional[str]) -> Type[Head]:
+    module, _, name = algorithm(algo or "").head.partition(":")
+    return operator.attrgetter(name)(importlib.import_module(module))
+
+
 def make_head(weights: Weights, config: Config, actions: Actions, features: int) -> Head:
-    module, _, name = algorithm(config.agent.algo or "").head.partition(":")
-    head_class = operator.attrgetter(name)(importlib.import_module(module))
+    head = head_class(config.agent.algo)
     arguments = (weights, config, actions, features)
     try:
-        inspect.signature(head_class).bind(*arguments, **config.agent.head_kwargs)
+        inspect.signature(head).bind(*arguments, **config.agent.head_kwargs)
     except TypeError as error:
         raise UserError(f"agent.head_kwargs does not fit {config.agent.algo}: {error}.") from None
-    return head_class(*arguments, **config.agent.head_kwargs)
+    return head(*arguments, **config.agent.head_kwargs)

@@ -65,6 +65,7 @@ class Head:
     sampling = "replay"
     defaults: Mapping[str, Any] = {}  # By dotted key. The user's settings win.
     has_target = True
+    policy_kind: Optional[str] = None  # Of ours. Heads of one kind can start from each other's weights.
 
     def __init__(self, weights: Weights, config: Config, actions: Actions, features: int) -> None:
         self.agent = config.agent

@@ -16,6 +16,8 @@ from rl_estimator.specs import Actions
 class DeterministicHead(Head):
     """DDPG (Lillicrap et al., 2016) and TD3 (Fujimoto et al., 2018), which adds three settings to it."""
 
+    policy_kind = "deterministic"
+
     def __init__(self, weights: Weights, config: Config, actions: Actions, features: int) -> None:
         super().__init__(weights, config, actions, features)
         self._dimensions = actions.dimensions

@@ -56,6 +56,7 @@ class CloningHead(Head):
     """Behaviour cloning: the log's actions, predicted from its observations."""
 
     has_target = False
+    policy_kind = "deterministic"
 
     def __init__(self, weights: Weights, config: Config, actions: Actions, features: int) -> None:
         super().__init__(weights, config, actions, features)
@@ -73,6 +74,8 @@ class CloningHead(Head):
 
 class IqlHead(Head):
     """Implicit Q-learning (Kostrikov et al., 2022), which values only the log's actions."""
+
+    policy_kind = "deterministic"
 
     def __init__(self, weights: Weights, config: Config, actions: Actions, features: int) -> None:
         super().__init__(weights, config, actions, features)

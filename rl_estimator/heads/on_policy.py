@@ -68,6 +68,7 @@ class ReinforceHead(Head):
     """REINFORCE (Williams, 1992) on the reward-to-go."""
 
     has_target = False
+    policy_kind = "stochastic"
 
     def __init__(self, weights: Weights, config: Config, actions: Actions, features: int) -> None:
         super().__init__(weights, config, actions, features)
@@ -111,6 +112,7 @@ class PpoHead(Head):
     """Proximal policy optimisation (Schulman et al., 2017), with a clipped objective and GAE."""
 
     has_target = False
+    policy_kind = "stochastic"
 
     def __init__(self, weights: Weights, config: Config, actions: Actions, features: int) -> None:
         super().__init__(weights, config, actions, features)

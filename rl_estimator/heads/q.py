@@ -19,6 +19,8 @@ _TEMPERATURE = 0.1
 class QHead(Head):
     """DQN (Mnih et al., 2015), with double Q, dueling, noisy layers, distributions and Munchausen targets."""
 
+    policy_kind = "greedy"
+
     def __init__(self, weights: Weights, config: Config, actions: Actions, features: int) -> None:
         super().__init__(weights, config, actions, features)
         self._choices = Choices(actions, self.agent.factored)

@@ -30,6 +30,8 @@ class _Draw(NamedTuple):
 
 
 class SacHead(Head):
+    policy_kind = "soft"
+
     def __init__(self, weights: Weights, config: Config, actions: Actions, features: int) -> None:
         super().__init__(weights, config, actions, features)
         self._dimensions = actions.dimensions

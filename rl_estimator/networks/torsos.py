@@ -79,10 +79,11 @@ class BuiltInTorso:
             if field.kind == "image"
         }
         self.suits_xla = not self._cnns
-        self.width = sum(
-            self._cnns[name].width if name in self._cnns else int(np.prod(x.shape.as_list()[1:]))
+        self.widths = {
+            name: self._cnns[name].width if name in self._cnns else int(np.prod(x.shape.as_list()[1:]))
             for name, x in example.items()
-        )
+        }
+        self.width = sum(self.widths.values())
 
     def __call__(
         self, encoded: Tensors, effects: Optional[SideEffects] = None, named: Named = None

@@ -1,17 +1,28 @@
-"""The settings that a new run takes from the run that it starts from."""
+"""The settings and the spaces that a new run takes from the run that it starts from."""
 
 import contextlib
-from typing import Iterator
+import dataclasses
+from typing import Any, Iterator, List, Sequence
 
+import numpy as np
+
+from rl_estimator.agent.matching import match_actions, match_inputs
+from rl_estimator.config.algorithms import ALGORITHMS
 from rl_estimator.config.loading import chosen_settings, load_config
 from rl_estimator.config.resolving import resolve
 from rl_estimator.config.schema import Config, is_fixed
 from rl_estimator.config.situation import Settings
+from rl_estimator.data.log import Log
+from rl_estimator.data.logged_actions import box_space, discrete_space
+from rl_estimator.data.reading import read_log
 from rl_estimator.errors import UserError
-from rl_estimator.specs import EnvSpec
+from rl_estimator.heads import head_class
+from rl_estimator.specs import Actions, EnvSpec, Input, NestedActions
+from rl_estimator.specs.labels import plain
 from rl_estimator.storage.run_folder import RunFolder
 
 _SECTIONS = ("agent.", "network.", "exploration.", "replay.")
+_SHAPING_INPUTS = ("env.frame_stack", "env.omit", "env.unscaled")
 _OF_THE_OLD_BUDGET_AND_DATA = (
     "agent.schedule_steps",
     "exploration.decay_steps",
@@ -34,38 +45,89 @@ def source_of(config: Config) -> Iterator[RunFolder]:
         raise UserError(f"train.warm_start_from: {error}") from None
 
 
+def with_old_inputs(requested: Config) -> Config:
+    """With the settings that must be known before the task is looked at."""
+    if requested.train.warm_start_from is None:
+        return requested
+    with source_of(requested) as folder:
+        return load_config(requested, input_settings(folder.config(), chosen_settings(requested)))
+
+
 def resolve_new(requested: Config, spec: EnvSpec) -> Config:
     """As `resolve`, with the user's choices laid over those of `train.warm_start_from` if that is set."""
     if requested.train.warm_start_from is None:
         return resolve(requested, spec)
     with source_of(requested) as folder:
-        old = folder.config()
+        old, old_spec = folder.config(), EnvSpec.from_json(folder.identity()["spaces"])
+        match_inputs(old_spec, spec)
+        actions = match_actions(old_spec.actions, spec.actions)
     own = chosen_settings(requested)
-    algo = own.get("agent.algo") or old.agent.algo
-    if algo == "bc" and not own.get("agent.algo") and not requested.learns_from_logs:
-        algo = "iql"  # It has the same actor, and can improve on it.
-    carried = _for_same_algorithm(old) if algo == old.agent.algo else _for_another_algorithm(old)
+    carried = carried_settings(old, own, actions.has_new_choices or actions.has_new_range)
+    require_same_policy(old, carried["agent.algo"], spec.actions, requested.learns_from_logs)
     try:
-        return resolve(load_config({**carried, **own, "agent.algo": algo}), spec)
+        return resolve(load_config({**carried, **own, "agent.algo": carried["agent.algo"]}), spec)
     except UserError as error:
         raise UserError(
             f"{error}\nThis run starts from one of {old.agent.algo} (train.warm_start_from), and takes the "
-            "settings that you did not give from there. It needs an algorithm with the same kind of policy."
+            "settings that you did not give from there."
         ) from None
 
 
+def input_settings(old: Config, own: Settings) -> Settings:
+    """What shapes the network's inputs, where the old run set it and the user's choices, `own`, do not."""
+    before, usual = old.flat(), Config().flat()
+    return {key: before[key] for key in _SHAPING_INPUTS if key not in own and before[key] != usual[key]}
+
+
+def carried_settings(old: Config, own: Settings, has_new_actions: bool) -> Settings:
+    """What lies under the user's choices, `own`. New actions are explored as in a cold run."""
+    algo = own.get("agent.algo") or old.agent.algo
+    if algo == "bc" and not own.get("agent.algo") and not own.get("data.files"):
+        algo = "iql"  # It has the same actor, and can improve on it.
+    if algo == old.agent.algo:
+        carried, exploration = _for_same_algorithm(old), _where_exploration_ended(old)
+    else:
+        carried, exploration = _for_another_algorithm(old), _GENTLE_EXPLORATION
+    if has_new_actions:
+        carried = {key: value for key, value in carried.items() if key not in _GENTLE_EXPLORATION}
+        exploration = {}
+    return {**input_settings(old, own), **carried, **exploration, "agent.algo": algo}
+
+
+def require_same_policy(old: Config, algo: str, actions: Actions, on_logs: bool) -> None:
+    """Of a user's head only the weights can tell."""
+    if algo not in ALGORITHMS or old.agent.algo not in ALGORITHMS:
+        return
+    kind = head_class(old.agent.algo).policy_kind
+    if head_class(algo).policy_kind != kind:
+        fitting = [
+            name
+            for name, known in ALGORITHMS.items()
+            if head_class(name).policy_kind == kind
+            and actions.kind in known.actions
+            and (on_logs or name != "bc")
+        ]
+        raise UserError(
+            f"This run starts from one of {old.agent.algo}, and {algo} has another kind of policy. "
+            f"Go on with --algo={' or '.join(fitting)}, or leave out train.warm_start_from."
+        )
+
+
 def _for_same_algorithm(old: Config) -> Settings:
-    """Exploration begins where the old run's schedule ends."""
-    carried = {
+    return {
         key: value
         for key, value in old.flat().items()
         if key.startswith(_SECTIONS) and key not in _OF_THE_OLD_BUDGET_AND_DATA
     }
+
+
+def _where_exploration_ended(old: Config) -> Settings:
+    settings = {}
     if old.exploration.kind == "epsilon_greedy":
-        carried["exploration.initial_epsilon"] = old.exploration.final_epsilon
+        settings["exploration.initial_epsilon"] = old.exploration.final_epsilon
     if old.exploration.final_noise_scale is not None:
-        carried["exploration.noise_scale"] = old.exploration.final_noise_scale
-    return carried
+        settings["exploration.noise_scale"] = old.exploration.final_noise_scale
+    return settings
 
 
 def _for_another_algorithm(old: Config) -> Settings:
@@ -77,4 +139,83 @@ def _for_another_algorithm(old: Config) -> Settings:
     }
     if old.agent.algo == "bc":  # It had no values.
         carried = {key: value for key, value in carried.items() if key not in _OF_VALUES}
-    return {**carried, **_GENTLE_EXPLORATION}
+    return carried
+
+
+def read_log_after(requested: Config, old: Config, spec: EnvSpec) -> Log:
+    """A log without an environment, in the old run's spaces, `spec`, grown to hold what the log adds."""
+    old_names, names = (list(map(plain, config.data.action)) for config in (old, requested))
+    if any(name in old_names and old_names.index(name) != place for place, name in enumerate(names)):
+        raise UserError(f"data.action has another order than in the old run. Give it as {old.data.action}.")
+    if len(spec.columns) == len(requested.data.observation):
+        as_spelled = {plain(name): name for name in spec.columns}
+        columns = tuple(as_spelled.get(plain(name), name) for name in requested.data.observation)
+        spec = dataclasses.replace(spec, columns=columns)
+    files = requested.data.files
+    try:
+        log = read_log(files, requested, spec, is_bounded=False)
+    except UserError as refusal:  # Perhaps for a label that the old run lacks.
+        try:
+            own = read_log(files, requested, None, is_bounded=False).spec
+        except UserError:
+            raise refusal from None
+        spec = _with_members_of(own, spec)
+        log = read_log(files, requested, spec, is_bounded=False)
+    continuous = spec.actions.numbers(log.actions[log.is_step()])
+    if not (np.abs(continuous) > 1.001).any():
+        return log
+    spec = dataclasses.replace(spec, actions=_widened(spec.actions, continuous))
+    del log, continuous
+    return read_log(files, requested, spec, is_bounded=False)
+
+
+def _with_members_of(own: EnvSpec, old: EnvSpec) -> EnvSpec:
+    """The old spaces, with the categories and choices that only `own` has."""
+    labels = {field.name: field.labels for field in own.inputs}
+
+    def grown(field: Input) -> Input:
+        joined = _union(field.labels, labels.get(field.name, ())) if field.labels else ()
+        return dataclasses.replace(field, labels=joined, sizes=(len(joined),)) if joined else field
+
+    own_choices = [
+        part.space.values_of(i) for part in own.actions.parts for i in range(len(part.space.sizes))
+    ]
+    spaces = [part.space for part in old.actions.parts]
+    for index, part in enumerate(old.actions.parts):
+        if part.space.sizes and len(own_choices) == len(old.actions.choice_counts):
+            choices = [_union(part.space.values_of(i), x) for i, x in enumerate(own_choices[part.choices])]
+            if tuple(map(len, choices)) != part.space.sizes:
+                spaces[index] = discrete_space(choices, part.space.shape)
+    return dataclasses.replace(
+        old, inputs=tuple(map(grown, old.inputs)), actions=_rebuilt(old.actions, spaces)
+    )
+
+
+def _union(old: Sequence[Any], new: Sequence[Any]) -> Any:
+    """Old labels keep their codes. Numbers are sorted, as the readers have them."""
+    if not new or isinstance(old[0], str) != isinstance(new[0], str):
+        return tuple(old)
+    if isinstance(old[0], str):
+        known = set(map(plain, old))
+        return (*old, *(label for label in new if plain(label) not in known))
+    return tuple(np.union1d(old, new).tolist())
+
+
+def _widened(actions: Actions, continuous: np.ndarray) -> Actions:
+    """With bounds that also hold these actions, which are on the ±1 scale of the old bounds."""
+    spaces = [part.space for part in actions.parts]
+    for index, part in enumerate(actions.parts):
+        if not part.space.sizes:
+            low, high, seen = np.array(part.space.low), np.array(part.space.high), continuous[:, part.numbers]
+            ends = np.array([seen.min(axis=0), seen.max(axis=0)], np.float64)
+            least, most = low + (ends + 1) / 2 * np.where(high > low, high - low, 1)
+            wider = box_space(list(zip(np.minimum(low, least), np.maximum(high, most))), part.space.shape)
+            spaces[index] = dataclasses.replace(wider, dtype=part.space.dtype)
+    return _rebuilt(actions, spaces)
+
+
+def _rebuilt(actions: Actions, spaces: List[Any]) -> Actions:
+    """The same structure around other parts, which it takes from the front of `spaces`."""
+    if isinstance(actions, NestedActions):
+        return dataclasses.replace(actions, members=tuple(_rebuilt(own, spaces) for own in actions.members))
+    return spaces.pop(0)

@@ -97,7 +97,7 @@ def test_over_several_dimensions_that_mean_and_its_gradient_are_those_of_all_com
     head, features = heads.online, floats(np.zeros((count, 1)))
     noise = {"choices": random.normal(size=(count, 5, 2))}
     draw = head._draw(features, None, features)
-    found = tf.reduce_mean(head._value(head.critics, features, draw, rows([0], noise)))
+    found = tf.reduce_mean(head._value(head.critics, features, draw, rows([0], noise, features=[[0]])))
     first, second = tf.nn.softmax(draw.logits[0, :2]), tf.nn.softmax(draw.logits[0, 2:])
     exact = sum(
         first[i] * second[j] * head.critics.lowest(features[:1], draw.continuous[:1], floats([taken]))[0]

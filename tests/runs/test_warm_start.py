@@ -8,7 +8,7 @@ import pytest
 import rl_estimator as rle
 from rl_estimator.compat import tf
 from rl_estimator.errors import UserError
-from tests.runs import shop
+from tests.runs import dosing, shop, tables
 from tests.runs.walks import AfterRound, checkpoints, everything, metrics, saved_steps
 from tests.support import checkpoint_values
 
@@ -118,7 +118,7 @@ def test_a_part_that_the_policy_does_not_need_may_start_anew(tmp_path, caplog):
     "overrides, words",
     [
         ({"network.hidden": [9]}, r"kernel: \[21, 8\] in the old run, \[21, 9\] in the new.*network.hidden"),
-        ({"env.kwargs.choices": 5}, r"output/bias: \[4\] in the old run, \[6\].*The spaces differ"),
+        ({"env.kwargs.choices": 0}, r"dimensions were \[action\], and are \[\].*old spaces"),
         ({"exploration.kind": "noisy_net"}, "deviation: absent in the old run.*exploration.kind"),
         ({"network.layer_norm": False}, "absent in the new.*network.layer_norm: True"),
         ({"network.normalize_observations": False}, "statistics/.*absent in the new"),
@@ -144,3 +144,79 @@ def test_a_seed_that_is_added_later_starts_warm_too(tmp_path, shop_run, command)
     assert command("train", f"--model_dir={tmp_path}", "--seeds=2").error is None
     first, second = (rle.Experiment(None, tmp_path / f"seed_{seed}").config for seed in (1, 2))
     assert second.network.hidden == [8] and {**first.flat(), "seed": 2} == second.flat()
+
+
+def dosing_run(folder, task, source=None, **settings):
+    task = {"env.id": dosing.DOSING, "env.kwargs": task, "train.warm_start_from": source, "train.xla": False}
+    run = rle.Experiment({**task, "train.env_steps": 4000, "eval.every_steps": 2000, **settings}, folder)
+    run.train()
+    return run
+
+
+def test_the_inputs_settings_come_along_and_a_change_of_algorithm_is_said(tmp_path, caplog):
+    source = trained(tmp_path / "old", {"env.frame_stack": 2, "env.omit": ["day"]}, "cql")
+    run = warm(tmp_path / "new", source, {"agent.algo": "dqn"})
+    run.train(callback=at_first_line)
+    assert (run.config.env.frame_stack, run.config.env.omit) == (2, ["day"])
+    assert "learned by cql, and this one goes on by dqn" in caplog.text
+
+
+def test_another_kind_of_policy_is_refused_with_the_algorithms_that_could_go_on(tmp_path):
+    log = tables.steering(tmp_path / "log.csv", tables.at_random)
+    rle.Experiment(tables.brief(log, **{"agent.algo": "bc"}), tmp_path / "old").train()
+    settings = {"agent.algo": "sac", "train.warm_start_from": tmp_path / "old"}
+    with pytest.raises(UserError, match="--algo=ddpg or td3 or bc or td3_bc or iql"):
+        rle.Experiment(tables.brief(log, **settings), tmp_path / "new")
+
+
+@pytest.mark.long
+def test_under_wider_bounds_it_gives_the_old_doses(tmp_path):
+    old = dosing_run(tmp_path / "old", {}, **{"train.env_steps": 2000})
+    frozen = {"agent.learning_rate": 1e-12, "train.env_steps": 1200}
+    new = dosing_run(tmp_path / "new", {"high": 100}, old.model_dir, **frozen)
+    readings = np.linspace(-1, 1, 9)
+    np.testing.assert_allclose(*(dosing.doses(run.policy(), readings) for run in (new, old)), atol=0.1)
+
+
+@pytest.fixture(scope="module")
+def whole_doses(tmp_path_factory):
+    return dosing_run(tmp_path_factory.mktemp("doses"), {"whole": True}).model_dir
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "task",
+    [{"pay": 0.001, "slope": -2}, {"zero": 273, "slope": -2}, {"high": 15, "best": 12, "wards": [1, 3]}],
+)
+def test_it_learns_a_task_in_other_units_or_with_new_choices(tmp_path, whole_doses, task):
+    run = dosing_run(tmp_path, {**task, "whole": True}, whole_doses)
+    assert (
+        dosing.miss(run.policy(), **task) < 0.75
+    )  # Whole doses miss by 0.25, and the old policy by 2 or more.
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("whole", [False, True])
+def test_a_log_of_higher_prices_and_new_towns_keeps_the_old_policy_and_then_finds_its_own_best(
+    tmp_path, whole
+):
+    def price(folder, log, **settings):
+        run = rle.Experiment({**log, "data.updates": 2000, "train.xla": False, **settings}, tmp_path / folder)
+        run.train()
+        return np.sum(run.policy().act({"town": "york", "age": 40, "size": 0.5})[0])
+
+    before = price("old", dosing.prices(tmp_path / "old.csv", 10, 20, 14, whole))
+    log = dosing.prices(tmp_path / "new.csv", 20, 30, 27, whole, ("bath", "york"), ("size", "town", "age"))
+    log["train.warm_start_from"] = tmp_path / "old"
+    frozen = {"agent.learning_rate": 1e-12, "data.updates": 10}
+    assert price("frozen", log, **frozen) == pytest.approx(before, abs=0.1)
+    assert price("new", log) == pytest.approx(27, abs=1 if whole else 0.5)  # As close as a cold run.
+
+
+def test_columns_of_actions_in_another_order_are_refused(tmp_path):
+    path = tables.falls(tmp_path / "log.csv", [9] * 9)["data"]["files"]
+    log = {"data.files": path, "data.observation": ["fell"], "data.action": ["place", "push"]}
+    rle.Experiment(tables.brief(log), tmp_path / "old").train()
+    log.update({"data.action": ["push", "place"], "train.warm_start_from": tmp_path / "old"})
+    with pytest.raises(UserError, match=r"Give it as \['place', 'push'\]"):
+        rle.Experiment(tables.brief(log), tmp_path / "new")

@@ -1,0 +1,199 @@
+"""Which part of an old run's spaces each part of a new run's is. Names and values decide, not places."""
+
+import logging
+from typing import Any, Dict, List, NamedTuple, Sequence, Tuple
+
+import numpy as np
+
+from rl_estimator.errors import UserError
+from rl_estimator.specs import Actions, EnvSpec, Input
+from rl_estimator.specs.inputs import dotted
+from rl_estimator.specs.labels import plain
+
+NEW = -1  # The place of a member that the old run lacked.
+_REMEDY = "Give the task the old spaces, or leave out train.warm_start_from."
+
+logger = logging.getLogger(__name__)
+
+
+class Members(NamedTuple):
+    """The categories or choices of one discrete dimension."""
+
+    dimension: int  # Among the old ones.
+    places: np.ndarray  # Of each new member among the old members, or NEW.
+
+
+class InputMatch(NamedTuple):
+    old: Input
+    new: Input
+    members: List[Members]  # If it is categorical.
+    elements: np.ndarray  # Otherwise: the old place of each element.
+
+    @property
+    def is_same(self) -> bool:
+        return _are_same(self.members, self.old.sizes) and _is_in_order(self.elements)
+
+
+class ActionMatch(NamedTuple):
+    old: Actions
+    new: Actions
+    members: List[Members]
+    dimensions: np.ndarray  # The old place of each continuous dimension.
+    # On the ±1 scale, an old action a is the new action a * scale + offset.
+    scale: np.ndarray
+    offset: np.ndarray
+
+    @property
+    def has_same_bounds(self) -> bool:
+        return bool((self.scale == 1).all() and not self.offset.any())
+
+    @property
+    def is_same(self) -> bool:
+        same_choices = _are_same(self.members, self.old.choice_counts)
+        return same_choices and _is_in_order(self.dimensions) and self.has_same_bounds
+
+    @property
+    def has_new_choices(self) -> bool:
+        return any(NEW in own.places for own in self.members)
+
+    @property
+    def known_share(self) -> float:
+        """Of the new range that the old one covers, in the dimension where that is least."""
+        covered = np.minimum(self.offset + self.scale, 1) - np.maximum(self.offset - self.scale, -1)
+        return float(covered.min(initial=2) / 2)
+
+    @property
+    def has_new_range(self) -> bool:
+        return self.known_share < 1 - 1e-6
+
+
+def match_inputs(old: EnvSpec, new: EnvSpec) -> List[InputMatch]:
+    """In the order of the new observation."""
+    names = ([dotted(field.path) for field in spec.observations] for spec in (old, new))
+    order = _order("observation's parts", *names)
+    return [_match_input(old.observations[i], field, old, new) for i, field in zip(order, new.observations)]
+
+
+def match_actions(old: Actions, new: Actions) -> ActionMatch:
+    old_choices, new_choices = _choices(old), _choices(new)
+    order = _order("action's discrete dimensions", list(old_choices), list(new_choices))
+    members = []
+    for dimension, (name, values) in zip(order, new_choices.items()):
+        before = list(old_choices.values())[dimension]
+        members.append(Members(dimension, _places(name, before, values)))
+        if (members[-1].places == NEW).all():
+            raise UserError(
+                f"{name} was one of {_listed(before)}, and is one of {_listed(values)}. {_REMEDY}"
+            )
+
+    old_bounds, new_bounds = _bounds(old), _bounds(new)
+    dimensions = np.array(_order("action's continuous dimensions", list(old_bounds), list(new_bounds)), int)
+    old_low, old_high = np.reshape(list(old_bounds.values()), (-1, 2))[dimensions].T
+    low, high = np.reshape(list(new_bounds.values()), (-1, 2)).T
+    for i in np.flatnonzero((old_high < low) | (old_low > high)):
+        raise UserError(
+            f"{list(new_bounds)[i]} ran from {old_low[i]:g} to {old_high[i]:g}, and runs from {low[i]:g} to "
+            f"{high[i]:g}, so no old action is possible. {_REMEDY}"
+        )
+    width = np.where(high > low, high - low, 1)
+    scale = np.where(high > low, (old_high - old_low) / width, 1)
+    offset = np.where(high > low, ((old_low - low) + (old_high - high)) / width, 0)
+    return ActionMatch(old, new, members, dimensions, scale, offset)
+
+
+def _match_input(old: Input, new: Input, old_spec: EnvSpec, new_spec: EnvSpec) -> InputMatch:
+    if (old.kind, old.shape) != (new.kind, new.shape):
+        raise UserError(
+            f"{new.name} was {old.kind} of shape {list(old.shape)}, and is {new.kind} of shape "
+            f"{list(new.shape)}. {_REMEDY}"
+        )
+    if new.kind == "categorical":
+        members = [
+            Members(i, _places(new.name, _categories(old, i), _categories(new, i)))
+            for i in range(len(new.sizes))
+        ]
+        return InputMatch(old, new, members, np.arange(0))
+    elements = np.arange(np.prod(new.shape, dtype=int))
+    if len(_numeric_columns(old_spec)) == len(_numeric_columns(new_spec)) == len(elements):
+        elements = np.array(_order("columns", _numeric_columns(old_spec), _numeric_columns(new_spec)))
+    return InputMatch(old, new, [], elements)
+
+
+def _order(what: str, old: Sequence[str], new: Sequence[str]) -> List[int]:
+    """The place of each new name among the old. Those that are in only one list pair off in order."""
+    if old == new:
+        return list(range(len(new)))
+    gone, added = [name for name in old if name not in new], [name for name in new if name not in old]
+    are_renamed = all(any(map(_is_named, names)) for names in (gone, added))
+    if len(old) != len(new) or (are_renamed and len(gone) > 1):
+        raise UserError(f"The {what} were {_listed(old)}, and are {_listed(new)}. {_REMEDY}")
+    if are_renamed:
+        logger.warning("The old policy's %s is taken to be %s now.", gone[0], added[0])
+    rest = iter(gone)
+    return [old.index(name if name in old else next(rest)) for name in new]
+
+
+def _is_named(name: str) -> bool:
+    """False for a mere place, in an array or a Tuple."""
+    last = name.partition("[")[0].rpartition(".")[2]
+    return not (last.isdigit() or last in ("observation", "action"))
+
+
+def _places(name: str, old: Sequence[Any], new: Sequence[Any]) -> np.ndarray:
+    by_value = {_key(value): place for place, value in enumerate(old)}
+    places = np.array([by_value.get(_key(value), NEW) for value in new])
+    if isinstance(old[0], str) == isinstance(new[0], str) or (places != NEW).any():
+        return places
+    if len(old) != len(new):
+        raise UserError(f"{name} was one of {_listed(old)}, and is one of {_listed(new)}. {_REMEDY}")
+    logger.warning("In %s, %s are taken to be %s now.", name, _listed(old), _listed(new))
+    return np.arange(len(new))
+
+
+def _key(value: Any) -> str:
+    return plain(value) if isinstance(value, str) else str(int(value) if value == int(value) else value)
+
+
+def _categories(field: Input, element: int) -> Sequence[Any]:
+    return field.labels or range(field.start[element], field.start[element] + field.sizes[element])
+
+
+def _numeric_columns(spec: EnvSpec) -> List[str]:
+    labelled = [field.path[0] for field in spec.inputs if field.labels and field.path]
+    return [name for name in spec.columns if name not in labelled]
+
+
+def _name(path: Tuple[Any, ...], index: int, count: int) -> str:
+    name = ".".join(map(str, ("action", *path)))
+    return name if count == 1 else f"{name}[{index}]"
+
+
+def _choices(actions: Actions) -> Dict[str, Sequence[Any]]:
+    return {
+        _name(part.path, i, len(part.space.sizes)): part.space.values_of(i)
+        for part in actions.parts
+        for i in range(len(part.space.sizes))
+    }
+
+
+def _bounds(actions: Actions) -> Dict[str, Tuple[float, float]]:
+    return {
+        _name(part.path, i, len(part.space.low)): bounds
+        for part in actions.parts
+        for i, bounds in enumerate(zip(part.space.low, part.space.high))
+    }
+
+
+def _are_same(members: List[Members], old_sizes: Sequence[int]) -> bool:
+    return all(
+        own.dimension == i and np.array_equal(own.places, np.arange(old_sizes[i]))
+        for i, own in enumerate(members)
+    )
+
+
+def _is_in_order(places: np.ndarray) -> bool:
+    return np.array_equal(places, np.arange(len(places)))
+
+
+def _listed(values: Sequence[Any]) -> str:
+    return f"[{', '.join(map(str, values[:12])):.300}{', ...' if len(values) > 12 else ''}]"
