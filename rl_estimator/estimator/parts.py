@@ -25,7 +25,7 @@ from rl_estimator.hooks.rounds import DivergenceHook, RoundHook
 from rl_estimator.hooks.saved import newest_replay
 from rl_estimator.hooks.stopping import StopHook
 from rl_estimator.hooks.variables import VariablesHook
-from rl_estimator.hooks.warm_start import WarmStartHook
+from rl_estimator.hooks.warm_start import WarmStartHook, read_old_run
 from rl_estimator.inference import named_tensors
 from rl_estimator.inference.graph_actor import build_own_acting, input_placeholders
 from rl_estimator.memory.base import INDEX
@@ -140,7 +140,8 @@ class EstimatorParts:
             return with_episodes(spec)
         call = self._call
         starts_warm = call.run.config.train.warm_start_from and not call.saved.weights
-        warm_start = [WarmStartHook(call.run)] if starts_warm else []
+        old = read_old_run(call.run.config) if starts_warm else None
+        warm_start = [WarmStartHook(call.run, old, call.saved.replay.store)] if old else []
         run_config = call.open(run_config)
         config, saved, counters, replay = call.run.config, call.saved, call.saved.counters, call.saved.replay
         tensors = named_tensors.lookup(tf.get_default_graph(), "round")
@@ -176,6 +177,12 @@ class EstimatorParts:
             lambda: call.run, run_config, saved, call.log, evaluate, call.supervisor.on_best
         )
         is_interrupted = stop.with_time_limit(call.supervisor.is_interrupted)
+
+        def settle() -> Config:
+            if old:  # Again, now that warm-up's rows are there.
+                WarmStartHook(call.run, old, replay.store).after_create_session(checkpoint._session, None)
+            return call.settle()
+
         collect: Any
         if call.run.log:
             collect = LogHook(config.train.env_steps, counters, should_stop, is_interrupted)
@@ -189,7 +196,7 @@ class EstimatorParts:
                 call.prefill,
                 should_stop,
                 is_interrupted,
-                call.settle,
+                settle,
             )
         collect.timed, collect.on_steps = [metrics, evaluate, checkpoint], call.progress.show
         checkpoint.stateful = {"collect": collect, "metrics": metrics, "evaluate": evaluate}

@@ -17,7 +17,7 @@ from rl_estimator.networks.keras_torso import TorsoFn, require_factory
 from rl_estimator.plans import logs
 from rl_estimator.plans.hindsight import with_hindsight
 from rl_estimator.plans.run_spec import RunSpec
-from rl_estimator.plans.warm_start import resolve_new, source_of
+from rl_estimator.plans.warm_start import read_log_after, resolve_new, source_of, with_old_inputs
 from rl_estimator.specs import EnvSpec
 from rl_estimator.specs.goals import Goals
 from rl_estimator.storage.checkpoints import Checkpoints
@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 def plan_new(requested: Config, env_fn: Optional[EnvFn] = None) -> RunSpec:
     """From a trial instance of the environment, from the logs, or from both."""
+    requested = with_old_inputs(requested)
     if requested.learns_from_logs:
         return _plan_on_logs(requested, env_fn)
     with on_trial(requested.env, env_fn) as env:
@@ -46,12 +47,14 @@ def _plan_on_logs(requested: Config, env_fn: Optional[EnvFn]) -> RunSpec:
     if has_environment:
         with on_trial(requested.env, env_fn) as env:
             spec, time_limit = env.spec, env.time_limit
-    elif requested.train.warm_start_from:  # The old weights know its codes and bounds.
-        with source_of(requested) as folder:
-            spec = EnvSpec.from_json(folder.identity()["spaces"])
     if requested.replay.hindsight == "true":
         raise UserError("A run on logs does not relabel goals. Leave out replay.hindsight.")
-    log = read_log(requested.data.files, requested, spec, has_environment)
+    if requested.train.warm_start_from and not has_environment:
+        with source_of(requested) as folder:
+            old, spec = folder.config(), EnvSpec.from_json(folder.identity()["spaces"])
+        log = read_log_after(requested, old, spec)
+    else:
+        log = read_log(requested.data.files, requested, spec, has_environment)
     config = resolve_new(logs.with_horizon_for(log, requested, time_limit), log.spec)
     source = logs.LogSource(log.digest(), has_environment, log)
     return RunSpec(config, log.spec, time_limit, env_fn, log=source)
