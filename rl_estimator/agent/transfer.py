@@ -6,7 +6,7 @@ All is exact but an actor under new bounds, whose squashing no linear change und
 
 import logging
 import re
-from typing import Any, Callable, List, NamedTuple, Optional, Sequence, Set, Tuple
+from typing import Any, List, NamedTuple, Optional, Sequence, Set, Tuple
 
 import numpy as np
 
@@ -252,7 +252,7 @@ class _Transfer:
                 of_state, scores, rest = np.split(columns, [values, values + utilities], axis=1)
                 handicap = _NEW_CHOICE_HANDICAP if name.endswith("bias") else 0
                 if utilities:
-                    rearranged: Callable[..., np.ndarray] = _by_combination if by_combination else _by_choice
+                    rearranged = _by_combination if by_combination else _by_choice
                     scores = rearranged(scores, actions.members, actions.old.choice_counts, 1, handicap)
                 if rest.size:
                     rest = rest.reshape(len(rest), -1, actions.old.dimensions)[:, :, actions.dimensions]
@@ -351,7 +351,7 @@ def _by_choice(
 
 
 def _by_combination(
-    x: np.ndarray, members: List[Members], sizes: Sequence[int], axis: int, handicap: float
+    x: np.ndarray, members: List[Members], sizes: Sequence[int], axis: int, handicap: float = 0
 ) -> np.ndarray:
     """For an axis that holds every combination of the dimensions' members."""
     before, after = x.shape[:axis], x.shape[axis + 1 :]
