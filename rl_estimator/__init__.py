@@ -22,6 +22,8 @@ _HOMES = {
     "Policy": "acting.policy",
     "load_policy": "runs.policy_loader",
     "RunningNormalization": "networks.normalizer",
+    "load_policy": "loading",
+    "RunningNormalization": "networks.encoder",
     "Field": "storage.table",
     "ReplayMemory": "memory.sampled",
     "IndexedMemory": "memory.indexed",

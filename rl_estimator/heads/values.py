@@ -1,12 +1,18 @@
-"""Ways to represent an action's value: one number, or a distribution over Z atoms or quantiles."""
+"""Action values: as one number or a distribution over Z atoms or quantiles, and the critics of actors."""
 
-from typing import Tuple
+import functools
+from typing import Any, Callable, List, Optional, Tuple
 
 import numpy as np
 
 from rl_estimator.compat import Tensor, tf
-from rl_estimator.config.schema import AgentConfig
+from rl_estimator.config.schema import AgentConfig, Config
+from rl_estimator.heads.actions import Choices, split_action
+from rl_estimator.heads.base import Loss, Objective, Rows
+from rl_estimator.networks.layers import Mlp
+from rl_estimator.networks.weights import Weights
 from rl_estimator.ops import losses
+from rl_estimator.specs import Actions
 
 
 class Scalar:
@@ -67,3 +73,70 @@ class Quantiles(Scalar):
 
 
 REPRESENTATIONS = {"none": Scalar, "c51": Categorical, "quantile": Quantiles}
+
+
+class Critics:
+    """One or two. They take an action's continuous dimensions as inputs, and score each of its choices."""
+
+    def __init__(self, weights: Weights, config: Config, actions: Actions, features: int) -> None:
+        self._actions = actions
+        self._choices = Choices(actions, config.agent.factored)
+        self._values = Scalar(config.agent)
+        shape = features + actions.dimensions, 1 + self._choices.utilities
+        count = 2 if config.agent.twin_critics else 1
+        self._networks = [Mlp(weights.within(f"critic_{i}"), config.network, *shape) for i in range(count)]
+        # A minimum of sums over dimensions is no sum over dimensions, and nor is an unscaled value.
+        self.needs_a_draw = len(self._choices.sizes) > 1 and (count > 1 or config.agent.value_rescaling)
+
+    def first(self, features: Tensor, continuous: Tensor) -> Tensor:
+        return self._values.mean(self._outputs(features, continuous, None, count=1)[0])
+
+    def lowest(self, features: Tensor, continuous: Tensor, taken: Optional[Tensor] = None) -> Tensor:
+        """The value of one action, whose choices are the one-hot `taken`."""
+        return self._lowest_of(self._outputs(features, continuous, taken))
+
+    def expected_lowest(
+        self, features: Tensor, continuous: Tensor, probabilities: Tensor, drawn: Optional[Tensor]
+    ) -> Tensor:
+        """The mean of `lowest` over a policy's choices. If `needs_a_draw`, `drawn` is one, as one-hot codes.
+
+        Then each dimension is averaged over exactly while the others stay as drawn, which has no bias.
+        """
+        scores = [self._choices.dueling(output) for output in self._networks_on(features, continuous)]
+        if drawn is None:
+            return tf.reduce_sum(probabilities * self._lowest_of(scores), axis=1)
+        values = self._lowest_of([self._choices.swapped_in(own, drawn) for own in scores])
+        held = tf.stop_gradient(probabilities)
+        # Each dimension gives an estimate of the whole value, but only its own part of the policy's gradient.
+        terms = held * values / len(self._choices.sizes) + (probabilities - held) * tf.stop_gradient(values)
+        return tf.reduce_sum(terms, axis=1)
+
+    def loss(self, rows: Rows, next_value: Tensor) -> Loss:
+        """Each critic learns the same target. Their losses add, and their errors are averaged."""
+        choices, continuous = split_action(self._actions, rows.action)
+        outputs = self._outputs(
+            rows.features, continuous, None if choices is None else self._choices.one_hot(choices)
+        )
+        own_losses, errors = zip(
+            *(self._values.loss(output, rows.reward, rows.discount, next_value) for output in outputs)
+        )
+        return Loss(tf.add_n(own_losses), tf.add_n(errors) / len(errors), self._values.mean(outputs[0]))
+
+    def _lowest_of(self, outputs: List[Tensor]) -> Tensor:
+        return self._values.mean(functools.reduce(tf.minimum, outputs))
+
+    def _networks_on(self, features: Tensor, continuous: Tensor, count: int = 2) -> List[Tensor]:
+        inputs = features if continuous is None else tf.concat([features, continuous], axis=1)
+        return [network(inputs) for network in self._networks[:count]]
+
+    def _outputs(self, features: Tensor, continuous: Tensor, taken: Tensor, count: int = 2) -> List[Tensor]:
+        outputs = self._networks_on(features, continuous, count)
+        if taken is None:
+            return [tf.reshape(output, [-1]) for output in outputs]
+        return [tf.reduce_sum(taken * self._choices.dueling(output), axis=1) for output in outputs]
+
+
+def actor_objective(
+    loss: Callable[[Rows, Any], Tensor], variables: List[Any], agent: AgentConfig
+) -> Objective:
+    return Objective("actor", loss, variables, agent.actor_every_updates, agent.actor_learning_rate)

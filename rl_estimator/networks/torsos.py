@@ -7,9 +7,8 @@ import numpy as np
 from rl_estimator.compat import Tensor, Tensors, tf
 from rl_estimator.config.schema import NetworkConfig
 from rl_estimator.errors import UserError
-from rl_estimator.networks.layers import Dense, Named
+from rl_estimator.networks.layers import Dense, Named, convolve_input
 from rl_estimator.networks.weights import Weights, uniform
-from rl_estimator.ops.products import convolve_input
 from rl_estimator.specs import EnvSpec
 
 # Filters, size and stride of each convolution, then the width of a dense layer.
@@ -80,10 +79,11 @@ class BuiltInTorso:
             if field.kind == "image"
         }
         self.suits_xla = not self._cnns
-        self.width = sum(
-            self._cnns[name].width if name in self._cnns else int(np.prod(x.shape.as_list()[1:]))
+        self.widths = {
+            name: self._cnns[name].width if name in self._cnns else int(np.prod(x.shape.as_list()[1:]))
             for name, x in example.items()
-        )
+        }
+        self.width = sum(self.widths.values())
 
     def __call__(
         self, encoded: Tensors, effects: Optional[SideEffects] = None, named: Named = None
