@@ -21,8 +21,6 @@ _HOMES = {
     "Objective": "heads.base",
     "Policy": "acting.policy",
     "load_policy": "runs.policy_loader",
-    "RunningNormalization": "networks.normalizer",
-    "load_policy": "loading",
     "RunningNormalization": "networks.encoder",
     "Field": "storage.table",
     "ReplayMemory": "memory.sampled",

@@ -11,16 +11,13 @@ from rl_estimator.config.resuming import preset_record, resume_with, with_preset
 from rl_estimator.config.schema import Config
 from rl_estimator.config.warmup import left_to_warmup
 from rl_estimator.data.log_files import read_log
-from rl_estimator.envs.factory import EnvFn, fitted_to, on_trial
-from rl_estimator.data.reading import read_log
 from rl_estimator.envs.factory import EnvFn, fitted_to, on_trial, require_resumable
 from rl_estimator.errors import UserError
 from rl_estimator.networks.keras_torso import TorsoFn, require_factory
 from rl_estimator.plans import logs
 from rl_estimator.plans.run_spec import RunSpec
-from rl_estimator.plans.warm_start import resolve_new, source_of
-from rl_estimator.replay.hindsight import with_hindsight
 from rl_estimator.plans.warm_start import read_log_after, resolve_new, source_of, with_old_inputs
+from rl_estimator.replay.hindsight import with_hindsight
 from rl_estimator.specs import EnvSpec
 from rl_estimator.specs.env_spec import Goals
 from rl_estimator.storage.checkpoints import Checkpoints

@@ -13,8 +13,8 @@ from rl_estimator.config.resolving import resolve
 from rl_estimator.config.schema import Config, is_fixed
 from rl_estimator.config.situation import Settings
 from rl_estimator.data.log import Log
-from rl_estimator.data.logged_actions import box_space, discrete_space
-from rl_estimator.data.reading import read_log
+from rl_estimator.data.log_files import read_log
+from rl_estimator.data.logged_spaces import box_space, discrete_space
 from rl_estimator.errors import UserError
 from rl_estimator.heads import head_class
 from rl_estimator.specs import Actions, EnvSpec, Input, NestedActions
@@ -161,7 +161,7 @@ def read_log_after(requested: Config, old: Config, spec: EnvSpec) -> Log:
             raise refusal from None
         spec = _with_members_of(own, spec)
         log = read_log(files, requested, spec, is_bounded=False)
-    continuous = spec.actions.numbers(log.actions[log.is_step()])
+    continuous = spec.actions.continuous(log.actions[log.is_step()])
     if not (np.abs(continuous) > 1.001).any():
         return log
     spec = dataclasses.replace(spec, actions=_widened(spec.actions, continuous))

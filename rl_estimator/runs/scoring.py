@@ -6,14 +6,12 @@ from pathlib import Path
 from typing import Any, Callable, Dict, Generator, List, Optional, Sequence, Union
 
 from rl_estimator import randomness
-from rl_estimator.acting.actor import Player
-from rl_estimator.acting.at_random import RandomPlayer
+from rl_estimator.acting.actor import Player, RandomPlayer
 from rl_estimator.acting.baselines import PolicyRule, RulePlayer, compare
 from rl_estimator.acting.policy import Policy
 from rl_estimator.acting.rollouts import Outcome, summarize, with_states
 from rl_estimator.compat import Tensors, tf
 from rl_estimator.data.log_files import read_as_episodes, read_log
-from rl_estimator.data.reading import read_as_episodes, read_log
 from rl_estimator.envs.factory import on_trial
 from rl_estimator.envs.info_metrics import warn_of_missing
 from rl_estimator.errors import UserError
