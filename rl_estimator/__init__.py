@@ -15,7 +15,7 @@ _HOMES = {
     "UserError": "errors",
     "Experiment": "runs.experiment",
     "tune": "runs.tuning.study",
-    "EstimatorParts": "estimator.parts",
+    "EstimatorParts": "runs.estimator_parts",
     "Head": "heads.base",
     "Loss": "heads.base",
     "Objective": "heads.base",

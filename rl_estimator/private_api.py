@@ -9,6 +9,7 @@ from rl_estimator.compat import tf
 saveable_object: Any = importlib.import_module("tensorflow.python.training.saving.saveable_object")
 
 _config_pb2: Any = importlib.import_module("tensorflow.core.protobuf.config_pb2")
+_ops: Any = importlib.import_module("tensorflow.python.framework.ops")
 _session_module: Any = importlib.import_module("tensorflow.python.client.session")
 
 
@@ -104,6 +105,39 @@ def _prebuilt(session: Any, fetches: Any) -> Optional[Callable[[], Any]]:
 def saving_listeners(saver_hook: Any) -> List[Any]:
     """The Estimator hands `train`'s listeners to a CheckpointSaverHook through this list."""
     return saver_hook._listeners
+
+
+def is_stock_evaluator(listener: Any) -> bool:
+    """Whether this is the listener through which `train_and_evaluate` evaluates and exports."""
+    return hasattr(getattr(listener, "_evaluator", None), "is_final_export_triggered")
+
+
+def make_next_export_final(listener: Any) -> None:
+    """By itself it waits for TrainSpec's `max_steps`, and skips a checkpoint that it has seen."""
+    evaluator = listener._evaluator
+    if not evaluator.is_final_export_triggered:
+        evaluator._max_training_steps, evaluator._previous_ckpt_path = -1, None
+        listener._timer.reset()
+
+
+def on_close(session: Any, then: Callable[[], None]) -> None:
+    plain_close = session.close
+
+    def close() -> None:
+        session.close = plain_close
+        plain_close()
+        then()
+
+    session.close = close
+
+
+def config_of(session: Any) -> Any:
+    return session._config
+
+
+def graphs_in_use() -> List[Any]:
+    """A live list of the graphs whose Estimator calls this thread is inside of."""
+    return _ops._default_graph_stack.stack
 
 
 def forget_graph(graph: Any) -> None:

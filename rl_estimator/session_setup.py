@@ -1,16 +1,46 @@
-"""How our sessions use the machine."""
+"""The Estimator that we make ourselves, and how its sessions use the machine."""
 
 import contextlib
 import functools
 import os
+from pathlib import Path
 from typing import Any, Iterator
 
+from rl_estimator import randomness
 from rl_estimator.compat import IS_TF1, tf
+from rl_estimator.config.schema import Config
 from rl_estimator.process_setup import without_lines
 
 # Without LLVM's loop unrolling a round compiles three to five times sooner, and runs as fast.
 _QUICK_COMPILING = "xla_llvm_disable_expensive_passes"
 _CHATTER = (b"before absl::InitializeLog", b"Compiled cluster using XLA", b"SetPriority unimplemented")
+
+
+@contextlib.contextmanager
+def _without_tf_config() -> Iterator[None]:
+    """Job schedulers set TF_CONFIG. RunConfig would obey it, and wait for a cluster that we never start."""
+    cluster = os.environ.pop("TF_CONFIG", None)
+    try:
+        yield
+    finally:
+        if cluster is not None:
+            os.environ["TF_CONFIG"] = cluster
+
+
+@_without_tf_config()
+def make_estimator(model_fn: Any, config: Config, model_dir: Path, device: str = "cpu") -> Any:
+    """Its runs repeat, and it leaves saving and logging to our hooks' own schedules."""
+    run_config = tf.estimator.RunConfig(
+        model_dir=str(model_dir),
+        tf_random_seed=randomness.derive_seed(config.seed, "graph"),
+        save_summary_steps=0,
+        save_checkpoints_steps=None,
+        save_checkpoints_secs=None,
+        keep_checkpoint_max=config.checkpoint.keep,
+        log_step_count_steps=None,
+        session_config=session_config(config.train.threads, device),
+    )
+    return tf.estimator.Estimator(model_fn, config=run_config)
 
 
 def session_config(threads: int, device: str = "cpu") -> Any:

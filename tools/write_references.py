@@ -5,11 +5,12 @@ import json
 import re
 from pathlib import Path
 
-import rl_estimator as rle
 from rl_estimator.config.defaults import LAYERS_BY_VERSION
+from rl_estimator.config.situation import Rule
+
+import rl_estimator as rle
 from rl_estimator.config.other_names import OUR_NAMES
 from rl_estimator.config.schema import KEYS, SECTIONS, Config, is_fixed
-from rl_estimator.config.situation import Rule
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 MARK = "<!-- tools/write_references.py writes the rest of this page. -->\n"

@@ -49,6 +49,9 @@ class Collector(Protocol):
     def reconfigure(self, config: Config) -> None:
         """Takes new limits on how long random actions are held."""
 
+    def hand_over(self, actor: Actor, states: Optional[np.ndarray]) -> None:
+        """The run's network acts from now on. If another has played so far, `states` are its own."""
+
     def collect(self, actor: Actor, request: Request) -> Collected: ...
 
     def metrics(self, env_steps: int) -> Dict[str, float]: ...
@@ -102,6 +105,11 @@ class LocalCollector:
 
     def reconfigure(self, config: Config) -> None:
         self._explorer.hold_as(config.exploration)
+
+    def hand_over(self, actor: Actor, states: Optional[np.ndarray]) -> None:
+        if states is not None:
+            self._states = states
+            self._explorer.hand_over(actor)
 
     def collect(self, actor: Actor, request: Request) -> Collected:
         count, everyone = self._envs.count, list(range(self._envs.count))

@@ -73,6 +73,9 @@ class Explorer:
         self._held = Held(envs, config.hold_steps, random)
         self._held_in_warmup = Held(envs, config.warmup_hold_steps, random)
 
+    def hand_over(self, actor: Actor) -> None:
+        """The episodes in progress go on with this actor."""
+
     def hold_as(self, config: ExplorationConfig) -> None:
         self._held.limit_to(config.hold_steps)
         self._held_in_warmup.limit_to(config.warmup_hold_steps)
@@ -234,9 +237,27 @@ class OrnsteinUhlenbeckNoise(GaussianNoise):
 class ParameterNoise(Explorer):
     """Each episode is played greedily by a noisy copy of the weights (Plappert et al., 2018)."""
 
+    def __init__(
+        self, config: ExplorationConfig, spec: EnvSpec, envs: int, random: np.random.Generator
+    ) -> None:
+        super().__init__(config, spec, envs, random)
+        self._seeds: Dict[int, int] = {}  # Of each environment's copy.
+
     def begin_episode(self, actor: Actor, env: int) -> None:
         super().begin_episode(actor, env)
-        actor.perturb(env, self._new_seed())
+        self._seeds[env] = self._new_seed()
+        actor.perturb(env, self._seeds[env])
+
+    def hand_over(self, actor: Actor) -> None:
+        for env, seed in self._seeds.items():
+            actor.perturb(env, seed)
+
+    def state(self) -> Dict[str, Any]:
+        return {**super().state(), "seeds": sorted(self._seeds.items())}
+
+    def restore(self, state: Dict[str, Any]) -> None:
+        super().restore(state)
+        self._seeds = dict(state.get("seeds", ()))
 
     def act(
         self,

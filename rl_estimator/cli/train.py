@@ -1,11 +1,12 @@
 """usage: rl-estimator train --model_dir=DIR [--config=PRESET|FILE] [--env=ID] [--data=LOG]...
-    [--set=section.key=VALUE]...
+    [--set=section.key=VALUE]... [--json]
 
 Trains an agent, in an environment or from logs.
 In a folder that holds a run, it resumes, and needs no other flag.
 Later sources win: the algorithm's defaults, --config, the named flags, --set.
 """
 
+import json
 import os
 from typing import Any, Dict, List, Optional
 
@@ -28,6 +29,7 @@ def define_flags(flags: Any) -> None:
     define_run_flags(flags)
     text = "Several seeds, such as 1,2,3, trained side by side in seed_N subfolders."
     absl_flags.DEFINE_string("seeds", None, text, flag_values=flags)
+    absl_flags.DEFINE_bool("json", False, "Print the result as one JSON object.", flag_values=flags)
 
 
 def define_run_flags(flags: Any) -> None:
@@ -78,7 +80,11 @@ def run(flags: Any, arguments: List[str]) -> None:
     from rl_estimator.runs.experiment import Experiment
 
     experiment = Experiment(config, model_dir)
-    _print_summary(experiment.train(), experiment.config, model_dir)
+    result = experiment.train()
+    if flags.json:
+        print(json.dumps(result))
+    else:
+        _print_summary(result, experiment.config, model_dir)
 
 
 def _parse_seeds(text: str) -> List[int]:

@@ -41,8 +41,7 @@ def define_flags(flags: Any) -> None:
 
 
 def run(flags: Any, arguments: List[str]) -> None:
-    from rl_estimator.config.loading import load_config
-    from rl_estimator.plans.notes import as_assignments
+    from rl_estimator.config.loading import as_assignments, load_config
     from rl_estimator.runs.tuning.study import tune
 
     model_dir = required(flags, "model_dir")

@@ -1,6 +1,6 @@
 """The settings that say how to read logged steps."""
 
-from typing import Any, Dict, List, Optional
+from typing import Any, List, Optional
 
 from pydantic import BeforeValidator
 from typing_extensions import Annotated
@@ -54,8 +54,3 @@ class DataConfig(Section):
     guess: bool = setting(
         False, "Where a log is unclear, take the likelier reading with a warning, and do not ask."
     )
-
-
-def settings_of_format_2(stored: Dict[str, Any]) -> Dict[str, Any]:
-    """The `data` section of a run of format 2 or older, with the settings that say how its logs were read."""
-    return {"last_row": "cut", "guess": True, **stored} if stored.get("files") else stored

@@ -1,21 +1,22 @@
-"""From presets, files and overrides to a validated Config."""
+"""From presets, files and overrides to the user's choices, checked and kept as they were given."""
 
 import json
 import os
 from pathlib import Path
-from typing import Any, Dict, List, Mapping, Optional, Tuple, Union
+from typing import Any, Collection, Dict, List, Mapping, Optional, Tuple, Union
 
 import pydantic
 
-from rl_estimator.config import reading
-from rl_estimator.config.defaults import defaults_for
+from rl_estimator.algorithms import ALGORITHMS
+from rl_estimator.algorithms.defaults import defaults_for
+from rl_estimator.algorithms.record import Settings, Situation
+from rl_estimator.config import migrations, yaml_text
 from rl_estimator.config.other_names import our_name_for
-from rl_estimator.config.presets import earlier_preset, find_config, preset_name
-from rl_estimator.config.schema import KEYS, SECTIONS, Config, Preset
-from rl_estimator.config.situation import Settings, Situation
+from rl_estimator.config.presets import find_config, preset_name
+from rl_estimator.config.schema import BASE, KEYS, SECTIONS, Config, Origin, nested
 from rl_estimator.errors import UserError, suggest
-from rl_estimator.specs import EnvSpec
 
+# Each holds a mapping, whose entries can also be set one by one.
 _OPEN_KEYS = (
     "env.kwargs",
     "env.reset_options",
@@ -26,6 +27,7 @@ _OPEN_KEYS = (
 )
 
 Source = Union[None, str, Path, Config, Mapping[str, Any]]
+Places = Dict[str, str]  # For each key, the file and line that an error begins with.
 
 
 def load_config(source: Source = None, overrides: Optional[Mapping[str, Any]] = None) -> Config:
@@ -33,71 +35,41 @@ def load_config(source: Source = None, overrides: Optional[Mapping[str, Any]] = 
 
     Keys may be dotted (`"train.env_steps"`) or nested.
     """
-    chosen: Settings = {}
-    places: Dict[str, str] = {}
-    preset = None
-    if isinstance(source, Config):
-        chosen, preset = chosen_settings(source), source._preset
-    elif isinstance(source, Mapping):
-        _merge(chosen, source, "", places)
-    elif source is not None:
-        path = find_config(source)
-        name = preset_name(path)
-        if name is not None:
-            path = earlier_preset(name, (overrides or {}).get("defaults_version")) or path
-        chosen, places = _read(path)
-        preset = None if name is None else Preset(name, chosen_settings(build(chosen, places=places)), [])
+    chosen, places, origin = _read(source)
+    overrides, asks_for_first_defaults = migrations.without_version(overrides or {})
     changes: Settings = {key: chosen[key] for key in _OPEN_KEYS if key in chosen}
-    _merge(changes, overrides or {}, "", {})
-    places = {key: place for key, place in places.items() if key not in changes}
-    config = build({**chosen, **changes}, places=places)
-    _require_storable(config)
-    given = {**chosen, **changes} if isinstance(source, Mapping) else changes
-    was_named = isinstance(source, Config) and source._names_export_folder
-    config._names_export_folder = was_named or given.get("checkpoint.export_best_to") is not None
-    if preset is not None:
-        overridden = {*preset.overridden, *changes}.difference(_OPEN_KEYS)
-        config._preset = preset._replace(overridden=sorted(overridden))
+    _merge(changes, overrides, "", {})
+    chosen = _checked({**chosen, **changes}, {key: at for key, at in places.items() if key not in changes})
+    _require_storable(chosen)
+    # A user's head is asked only once the task is known, so that reading settings imports nothing.
+    algorithm = ALGORITHMS.get(chosen.get("agent.algo") or "")
+    run = Situation({**BASE, **chosen}, chosen, algorithm.sampling if algorithm else "replay")
+    config = make_config({**defaults_for(algorithm, run), **chosen}, given=chosen)
+    named = chosen if isinstance(source, Mapping) else changes
+    config._origin = origin._replace(
+        names_export_folder=origin.names_export_folder or bool(named.get("checkpoint.export_best_to")),
+        overridden=sorted({*origin.overridden, *changes}.difference(_OPEN_KEYS)) if origin.preset else [],
+        asks_for_first_defaults=origin.asks_for_first_defaults or asks_for_first_defaults,
+    )
     return config
 
 
-def load_stored(source: Union[Path, Mapping[str, Any]]) -> Config:
-    """Reads settings that a run wrote. Release 0.1.0 wrote no `defaults_version`."""
-    chosen, places = _read(source) if isinstance(source, Path) else (chosen_settings(load_config(source)), {})
-    return build({"defaults_version": 1, **chosen}, places=places)
+def make_config(settings: Settings, given: Collection[str] = KEYS) -> Config:
+    """With these values, and base values for the rest. Those of the `given` keys count as choices."""
+    config = _validated({**BASE, **settings}, {})
+    for key in set(KEYS).difference(given):
+        section, _, name = key.rpartition(".")
+        (getattr(config, section) if section else config).model_fields_set.remove(name)
+    return config
 
 
-def _read(path: Path) -> Tuple[Settings, Dict[str, str]]:
-    """A file's settings, and where each stands."""
-    values, lines = reading.read_file(path)
-    if not isinstance(values, (dict, type(None))):
-        raise UserError(f"{path} must hold sections and keys, such as 'train: {{env_steps: 50000}}'.")
-    places = {key: f"{path}, line {line}: " for key, line in lines.items()}
-    _refuse_two_spellings(values or {}, lines, path)
-    chosen: Settings = {}
-    _merge(chosen, values or {}, "", places)
-    return chosen, places
+def checked_settings(values: Mapping[str, Any]) -> Settings:
+    """Nested or dotted values, by dotted key and in the schema's types."""
+    return _checked(_read(values)[0], {})
 
 
-def chosen_settings(config: Config) -> Settings:
-    """The choices that give this Config again, also after `model_copy` or after `resolve`."""
-    chosen = _set_fields(config) if config._chosen is None else config._chosen
-    # A Config that was constructed directly holds the schema's defaults, and none that its choices imply.
-    expected = (Config() if config._chosen is None else build(chosen)).flat()
-    values = config.flat()
-    found = {key: value for key, value in values.items() if key in chosen or value != expected[key]}
-    if config._chosen is None or found.keys() == chosen.keys():
-        return found
-    # A value that now counts as a choice may imply other defaults than this Config has.
-    implied = build(found).flat()
-    return {key: value for key, value in values.items() if key in found or value != implied[key]}
-
-
-def _set_fields(config: Config) -> Settings:
-    """What was passed to a Config that was constructed directly."""
-    chosen: Settings = {}
-    _merge(chosen, config.model_dump(exclude_unset=True), "", {})
-    return chosen
+def read_settings(path: Path) -> Settings:
+    return _checked(*_read_file(path)[:2])
 
 
 def parse_assignments(assignments: List[str]) -> Settings:
@@ -111,44 +83,55 @@ def parse_assignments(assignments: List[str]) -> Settings:
         if joined:
             raise UserError(f"--set={key.strip()} also holds {joined}. Give each setting its own --set.")
         overrides.pop(key.strip(), None)  # The last mention also comes last.
-        overrides[key.strip()] = reading.parse(text, f"--set={key}")[0]
+        overrides[key.strip()] = yaml_text.parse(text, f"--set={key}")[0]
     return overrides
 
 
-def build(
-    chosen: Settings, spec: Optional[EnvSpec] = None, places: Optional[Dict[str, str]] = None
-) -> Config:
-    """The Config with these choices over the defaults that they imply."""
-    implied = defaults_for(Situation(_validate(chosen, places or {}), chosen, spec))
-    config = _validate({**implied, **chosen}, {})
-    values = config.flat()
-    config._chosen = {key: values[key] for key in chosen}
-    return config
+def as_assignments(settings: Settings) -> str:
+    return ", ".join(
+        f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in settings.items()
+    )
 
 
-def _refuse_two_spellings(values: Dict[str, Any], lines: reading.Lines, path: Path) -> None:
+def _read(source: Source) -> Tuple[Settings, Places, Origin]:
+    if isinstance(source, Config):
+        return source.choices(), {}, source._origin
+    if source is None or isinstance(source, Mapping):
+        return _dotted(source or {}, {})
+    retired = migrations.preset_of_first_release(Path(source))
+    path = find_config(retired or source)
+    chosen, places, origin = _read_file(path)
+    name = preset_name(path)
+    if name is not None:
+        origin = Origin(name, _checked(chosen, places), asks_for_first_defaults=bool(retired))
+    return chosen, places, origin
+
+
+def _read_file(path: Path) -> Tuple[Settings, Places, Origin]:
+    values, lines = yaml_text.read_file(path)
+    if not isinstance(values, (dict, type(None))):
+        raise UserError(f"{path} must hold sections and keys, such as 'train: {{env_steps: 50000}}'.")
+    values = values or {}
     for key in values:
         section, _, name = key.partition(".")
         if isinstance(values.get(section), dict) and name in values[section]:
             raise UserError(
                 f"{path}, line {lines.get(key, 1)}: {key} is set twice, dotted and nested. Keep one."
             )
+    return _dotted(values, {key: f"{path}, line {line}: " for key, line in lines.items()})
 
 
-def _require_storable(config: Config) -> None:
-    """A run whose config.yaml cannot be read could never be resumed or exported."""
-    values = config.flat()
-    if any(values[key] for key in (*_OPEN_KEYS, "env.wrappers", "replay.prefill")):
-        try:
-            reading.require_readable(config.model_dump(), "The run's config.yaml")
-        except UserError as error:
-            raise UserError(f"{error} Keep large data in a file, and pass its path.") from None
+def _dotted(values: Mapping[str, Any], places: Places) -> Tuple[Settings, Places, Origin]:
+    values, asks_for_first_defaults = migrations.without_version(values)
+    chosen: Settings = {}
+    _merge(chosen, values, "", places)
+    return chosen, places, Origin(asks_for_first_defaults=asks_for_first_defaults)
 
 
-def _merge(chosen: Settings, values: Mapping[str, Any], prefix: str, places: Dict[str, str]) -> None:
+def _merge(chosen: Settings, values: Mapping[str, Any], prefix: str, places: Places) -> None:
     for name, value in values.items():
         key = f"{prefix}{name}"
-        parent, _, argument = key.rpartition(".")
+        parent, path = ".".join(key.split(".")[:2]), key.split(".")[2:]
         place = places.get(key, "")
         if key in SECTIONS:
             if not isinstance(value, (Mapping, type(None))):
@@ -159,10 +142,22 @@ def _merge(chosen: Settings, values: Mapping[str, Any], prefix: str, places: Dic
             if key in _OPEN_KEYS and not isinstance(value, (Mapping, type(None))):
                 raise UserError(f"{place}{key} is {value!r:.80}. Write a mapping, such as {{name: value}}.")
             chosen[key] = _plain(value, place + key) if key in _OPEN_KEYS + ("env.wrappers",) else value
+        elif parent == "env.info_metrics":  # Its values are never mappings, so a dot is part of the name.
+            chosen[parent] = {**(chosen.get(parent) or {}), ".".join(path): value}
         elif parent in _OPEN_KEYS:
-            chosen[parent] = {**(chosen.get(parent) or {}), argument: _plain(value, place + key)}
+            chosen[parent] = _with_entry(chosen.get(parent), path, _plain(value, place + key), place + key)
         else:
             raise UserError(f"{place}{key} is not a setting.{_hint(key)}")
+
+
+def _with_entry(mapping: Any, path: List[str], value: Any, key: str) -> Dict[str, Any]:
+    """A copy with the entry at this path set, and all others kept."""
+    if not isinstance(mapping, (Mapping, type(None))):
+        raise UserError(f"{key} leads into {mapping!r:.80}, which is no mapping. Set that argument whole.")
+    if len(path) > yaml_text.MAX_DEPTH:
+        raise UserError(f"{key:.80} is nested deeper than the limit of {yaml_text.MAX_DEPTH} levels.")
+    entries, (name, *inner) = dict(mapping or {}), path
+    return {**entries, name: _with_entry(entries.get(name), inner, value, key) if inner else value}
 
 
 def _hint(key: str) -> str:
@@ -188,13 +183,22 @@ def _as_data(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value.tolist()
 
 
-def _validate(settings: Settings, places: Dict[str, str]) -> Config:
-    nested: Dict[str, Any] = {name: {} for name in SECTIONS}
-    for key, value in settings.items():
-        section, _, name = key.rpartition(".")
-        (nested[section] if section else nested)[name] = value
+def _require_storable(chosen: Settings) -> None:
+    """A run whose config.yaml cannot be read could never be resumed or exported."""
+    if any(chosen.get(key) for key in (*_OPEN_KEYS, "env.wrappers", "replay.prefill")):
+        try:
+            yaml_text.require_readable(nested({**BASE, **chosen}), "The run's config.yaml")
+        except UserError as error:
+            raise UserError(f"{error} Keep large data in a file, and pass its path.") from None
+
+
+def _checked(settings: Settings, places: Places) -> Settings:
+    return _validated(settings, places).choices()
+
+
+def _validated(settings: Settings, places: Places) -> Config:
     try:
-        return Config.model_validate(nested)
+        return Config.model_validate(nested(settings))
     except pydantic.ValidationError as error:
         problem = error.errors()[0]
         key = ".".join(str(part) for part in problem["loc"][:2])

@@ -1,4 +1,4 @@
-"""The presets that come with the package, as they are now and as they were under earlier defaults."""
+"""The presets that come with the package."""
 
 import os
 from pathlib import Path
@@ -27,11 +27,6 @@ def find_config(source: Union[str, Path]) -> Path:
 def preset_name(path: Path) -> Optional[str]:
     """None for a file of the user's own."""
     return path.stem if path.resolve().parent == _folder() else None
-
-
-def earlier_preset(name: str, defaults_version: object) -> Optional[Path]:
-    path = _folder() / f"version_{defaults_version}" / f"{name}.yaml"
-    return path if os.path.isfile(path) else None
 
 
 def _folder() -> Path:

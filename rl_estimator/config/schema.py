@@ -1,7 +1,8 @@
 """Every setting, with its type, base default and meaning. docs/reference/config.md is generated from this.
 
-A base default never changes, and a new key's is the value with which it does nothing. So settings that were
-stored before a key existed keep their meaning. Better defaults are a new version in defaults.py.
+A base value never changes, and a new key's is the value with which it does nothing, or else migrations.py
+gives it one. So settings that were stored before a key existed keep their meaning. Better defaults are in
+algorithms/.
 """
 
 from typing import Any, Dict, List, NamedTuple, Optional, Union
@@ -9,7 +10,8 @@ from typing import Any, Dict, List, NamedTuple, Optional, Union
 from pydantic import Field, PrivateAttr
 from typing_extensions import Annotated
 
-from rl_estimator.config.algorithms import ALGORITHMS
+from rl_estimator.algorithms import ALGORITHMS
+from rl_estimator.algorithms.record import Settings
 from rl_estimator.config.data_section import DataConfig
 from rl_estimator.config.types import (
     AS_LIST,
@@ -25,19 +27,20 @@ from rl_estimator.config.types import (
     Size,
     setting,
 )
-
-DEFAULTS_VERSION = 2
+from rl_estimator.specs import EnvSpec, Input
 
 Widths = Annotated[List[Size], AS_LIST]
 Texts = Annotated[List[str], AS_LIST]
 
 
-class Preset(NamedTuple):
-    """Where some of a Config's choices came from."""
+class Origin(NamedTuple):
+    """Where a Config's choices came from, which decides what they mean to a run that has begun."""
 
-    name: str
-    settings: Dict[str, Any]
-    overridden: List[str]  # The keys that the user set as well.
+    preset: Optional[str] = None
+    preset_settings: Settings = {}
+    overridden: List[str] = []  # The preset's keys that the user set as well.
+    asks_for_first_defaults: bool = False  # Those of release 0.1.0, which only stored runs still have.
+    names_export_folder: bool = False  # Directly, and not in a file, which may be another run's.
 
 
 class EnvConfig(Section):
@@ -71,7 +74,7 @@ class AgentConfig(Section):
     algo: Optional[str] = setting(
         None,
         "Ours, or your head as `module:Class`. Unset: `dqn` for discrete actions and `sac` for all "
-        "others, or `td3` where you set one of its keys. On logs: `cql` and `iql`.",
+        "others. On logs: `cql` and `iql`.",
         choices=" ".join(ALGORITHMS),
         or_path=True,
         fixed=True,
@@ -290,9 +293,6 @@ class Config(Section):
     """A run's settings. It is immutable: `load_config(config, {...})` makes a changed copy."""
 
     seed: Count = setting(0, "Seeds the weights, the environments, exploration and sampling.", fixed=True)
-    defaults_version: Annotated[Size, Field(le=DEFAULTS_VERSION)] = setting(
-        DEFAULTS_VERSION, "Which defaults and presets apply. 1 gives those of release 0.1.0.", fixed=True
-    )
     env: EnvConfig = Field(default_factory=EnvConfig)
     data: DataConfig = Field(default_factory=DataConfig)
     agent: AgentConfig = Field(default_factory=AgentConfig)
@@ -304,19 +304,18 @@ class Config(Section):
     checkpoint: CheckpointConfig = Field(default_factory=CheckpointConfig)
     distributed: DistributedConfig = Field(default_factory=DistributedConfig)
 
-    # What the user chose, by dotted key. Everything else is a default, and may follow later choices.
-    _chosen: Optional[Dict[str, Any]] = PrivateAttr(None)
-    _preset: Optional[Preset] = PrivateAttr(None)
-    # Whether checkpoint.export_best_to was given directly, and not by a file that may be another run's.
-    _names_export_folder: bool = PrivateAttr(False)
+    _origin: Origin = PrivateAttr(Origin())
 
     def flat(self) -> Dict[str, Any]:
         """Every value, by dotted key."""
-        values = self.model_dump()
-        return {
-            key: values[key] if "." not in key else values[key.split(".")[0]][key.split(".")[1]]
-            for key in KEYS
-        }
+        return _dotted(self.model_dump())
+
+    def choices(self) -> Settings:
+        """The values that were given, by dotted key. The rest are defaults, and may follow later choices."""
+        return _dotted(self.model_dump(exclude_unset=True))
+
+    def normalized_inputs(self, spec: EnvSpec) -> List[Input]:
+        return [field for field in spec.inputs if field.kind == "box" and self.network.normalize_observations]
 
     @property
     def has_memory(self) -> bool:
@@ -340,11 +339,33 @@ class Config(Section):
         return self.replay.sampling == "rollouts"
 
 
-TOP_KEYS = ["seed", "defaults_version"]
 SECTIONS: Dict[str, Any] = {
-    name: field.annotation for name, field in Config.model_fields.items() if name not in TOP_KEYS
+    name: field.annotation for name, field in Config.model_fields.items() if name != "seed"
 }
-KEYS = TOP_KEYS + [f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields]
+BASE: Settings = {
+    "seed": Config.model_fields["seed"].default,
+    **{
+        f"{name}.{key}": field.default
+        for name, section in SECTIONS.items()
+        for key, field in section.model_fields.items()
+    },
+}
+KEYS = list(BASE)
+
+
+def _dotted(sections: Dict[str, Any]) -> Settings:
+    settings = {"seed": sections.pop("seed")} if "seed" in sections else {}
+    settings.update({f"{name}.{key}": x for name, values in sections.items() for key, x in values.items()})
+    return settings
+
+
+def nested(settings: Settings) -> Dict[str, Any]:
+    """By section, in the schema's order."""
+    sections: Dict[str, Any] = {}
+    for key in (key for key in KEYS if key in settings):
+        section, _, name = key.rpartition(".")
+        (sections.setdefault(section, {}) if section else sections)[name] = settings[key]
+    return sections
 
 
 def is_fixed(key: str) -> bool:

@@ -3,10 +3,12 @@
 import json
 import os
 from pathlib import Path
-from typing import Any, Dict, Iterator, List, Mapping, NamedTuple, Tuple, Union
+from typing import Any, Dict, Iterator, List, Mapping, Tuple, Union
 
-from rl_estimator.config import reading
-from rl_estimator.config.loading import load_config
+from rl_estimator.algorithms import algorithm_named
+from rl_estimator.algorithms.record import Range, Space
+from rl_estimator.config import yaml_text
+from rl_estimator.config.loading import checked_settings
 from rl_estimator.config.resolving import ignored_settings
 from rl_estimator.config.schema import SECTIONS, Config
 from rl_estimator.config.types import truth
@@ -28,21 +30,24 @@ _DECIDE_WHAT_IS_READ = {"agent.algo", "agent.optimizer", "exploration.kind"}
 _FORMS = "Write a list of choices, such as [1, 3, 5], or a range, such as {low: 1e-4, high: 1e-2, log: true}."
 
 
-class Range(NamedTuple):
-    """Of whole numbers, if its ends are integers."""
-
-    low: Union[int, float]
-    high: Union[int, float]
-    log: bool = False
-
-    @property
-    def is_whole(self) -> bool:
-        return isinstance(self.low, int) and isinstance(self.high, int)
-
-
 Values = Union[Range, List[Any]]
-Space = Dict[str, Values]
 SpaceSource = Union[str, "os.PathLike[str]", Mapping[str, Any]]
+
+
+def default_space(config: Config) -> Space:
+    """What a study searches when the user gives no space. `config` is resolved."""
+    hidden = config.network.hidden
+    layers = {tuple(max(1, int(width * factor)) for width in hidden) for factor in (0.5, 1, 2)}
+    space: Space = {
+        "agent.learning_rate": Range(1e-4, 1e-2, log=True),
+        "agent.discount": [0.9, 0.95, 0.98, 0.99, 0.995],
+        "network.hidden": [list(widths) for widths in sorted(layers)],
+        **algorithm_named(config.agent.algo or "").search_space(config.flat()),
+    }
+    if config.train.warm_start_from:  # The old weights fix it.
+        del space["network.hidden"]
+    unread = _unread_keys(space, config)
+    return {key: values for key, values in space.items() if key not in unread and len(values) > 1}
 
 
 def load_space(source: SpaceSource, config: Config) -> Space:
@@ -50,7 +55,7 @@ def load_space(source: SpaceSource, config: Config) -> Space:
     origin, entries, places = "The space", source, {}
     if not isinstance(source, Mapping):
         origin = os.fspath(source)
-        entries, lines = reading.read_file(Path(origin).expanduser())
+        entries, lines = yaml_text.read_file(Path(origin).expanduser())
         places = {key: f"{origin}, line {line}: " for key, line in lines.items()}
     found = list(_dotted(entries, "")) if isinstance(entries, Mapping) else []
     if not found:
@@ -67,7 +72,7 @@ def load_space(source: SpaceSource, config: Config) -> Space:
             has_commas = isinstance(entry, list) and 0 in entry and all(type(x) is int for x in entry)
             hint = " Write decimals with a point, not a comma." if has_commas else ""
             raise UserError(f"{places.get(key, '')}{error}{hint}") from None
-    unread = [] if _DECIDE_WHAT_IS_READ & set(space) else unread_keys(space, config)
+    unread = [] if _DECIDE_WHAT_IS_READ & set(space) else _unread_keys(space, config)
     if unread:
         raise UserError(
             f"{places.get(unread[0], '')}A run of {config.agent.algo} with exploration.kind="
@@ -76,12 +81,12 @@ def load_space(source: SpaceSource, config: Config) -> Space:
     return space
 
 
-def unread_keys(space: Space, config: Config) -> List[str]:
+def _unread_keys(space: Space, config: Config) -> List[str]:
     """Those that a run of the resolved `config` would ignore."""
     return [
         key
         for key, values in space.items()
-        if any(ignored_settings(load_config({key: value}), config) for value in _extremes(values))
+        if any(ignored_settings(checked_settings({key: value}), config) for value in _extremes(values))
     ]
 
 
@@ -122,7 +127,7 @@ def _extremes(values: Values) -> List[Any]:
 
 def _values(key: str, entry: Any) -> Values:
     def checked(value: Any) -> Any:
-        return value_in(load_config({key: value}).flat(), key)
+        return value_in(checked_settings({key: value}), key)
 
     if key in SECTIONS:
         raise UserError(f"{key} is a section. Name its keys, each with its values.")

@@ -12,15 +12,12 @@ import numpy as np
 
 from rl_estimator import randomness
 from rl_estimator.acting.collector import Collected, LocalCollector, Request
-from rl_estimator.agent.agent import Agent
-from rl_estimator.compat import tf
 from rl_estimator.config.schema import Config
 from rl_estimator.distributed import cluster
 from rl_estimator.errors import UserError
-from rl_estimator.inference.graph_actor import CollectingActor, build_acting
-from rl_estimator.plans.run_spec import RunSpec
+from rl_estimator.inference.graph_actor import CollectingActor
 from rl_estimator.process_setup import set_up_process
-from rl_estimator.session_setup import session_config
+from rl_estimator.run_spec import RunSpec
 
 _CALLS_AHEAD = 2  # For each actor: one at work and one waiting. This bounds the queue.
 _FEWEST_STEPS_A_CALL = 32  # A call costs the learner about as much however short it is.
@@ -59,13 +56,10 @@ class RolloutWorker:
         set_up_process()
         if os.path.isdir(directory):
             os.chdir(directory)
-        config = run.config
-        self._collector = LocalCollector(config, run.spec, run.training_envs(run.simulators()))
-        with tf.Graph().as_default():
-            build_acting(Agent(config, run.spec, run.torso(), learns=False), explores=True)
-            session = tf.Session(config=session_config(1))
-            session.run(tf.global_variables_initializer())
-        self._actor = CollectingActor(session)
+        self._collector = LocalCollector(run.config, run.spec, run.training_envs(run.simulators()))
+        self._actor = CollectingActor(
+            run.with_settings({"train.threads": 1}).acting_session(None, explores=True)
+        )
 
     def collect(
         self, weights: Optional[List[np.ndarray]], env_steps: int, count: int, random_until: int
@@ -115,6 +109,7 @@ class RayCollector:
         self._remotes = [_Remote(index) for index in range(actors)]
         self._weights: Any = None
         self._refreshes = -1
+        self._is_warming_up = True
         self._connection = contextlib.ExitStack()
         self._ray = self._connection.enter_context(cluster.connected(config.distributed.address, actors))
         self._head = self._ray.get_runtime_context().gcs_address
@@ -125,6 +120,8 @@ class RayCollector:
 
     def collect(self, actor: Any, request: Request) -> Collected:
         """Its seconds are the learner's wait, split as the actors spent their time."""
+        if self._is_warming_up:  # Steps beyond it wait for the network.
+            request = request._replace(limit=min(request.limit, request.random_until))
         self._refresh_weights(actor, request)
         env_steps, waited, warned = request.env_steps, 0.0, False
         rows, episodes, acting, stepping = [], [], 0.0, 0.0
@@ -161,6 +158,9 @@ class RayCollector:
         for remote in self._remotes:
             if remote.handle is not None:
                 remote.handle.reconfigure.remote(config)
+
+    def hand_over(self, actor: Any, states: Optional[np.ndarray]) -> None:
+        self._is_warming_up, self._refreshes = False, -1
 
     def metrics(self, env_steps: int) -> Dict[str, float]:
         reports = [remote.gauges for remote in self._remotes if remote.gauges]

@@ -16,9 +16,8 @@ from rl_estimator.data.log import Log
 from rl_estimator.estimating import least_squares
 from rl_estimator.estimating.coverage import Comparison, Points, coverage
 from rl_estimator.estimating.fitted_q import fit_critic, span_of
-from rl_estimator.hooks.rescoring import restored_session
 from rl_estimator.inference.graph_actor import GraphActor
-from rl_estimator.plans.run_spec import RunSpec
+from rl_estimator.run_spec import RunSpec
 
 MOST_ROWS = 100_000
 UNTRUSTED = "The estimate cannot be trusted"
@@ -35,7 +34,7 @@ def estimate(run: RunSpec, checkpoint: str, whole: Log, seed: int) -> Dict[str, 
     log, discount = whole.spread_sample(MOST_ROWS), run.config.agent.discount
     if log is not whole:
         logger.info("The estimate takes %s steps from all over the log.", f"{log.steps:,}")
-    with restored_session(run, checkpoint) as session:
+    with run.acting_session(checkpoint) as session:
         actions = Comparison.of(run.spec.actions, log.actions, _policys_actions(GraphActor(session), log))
     states = Points.of(log, seed)
     critic = fit_critic(log, actions, run.config, seed)

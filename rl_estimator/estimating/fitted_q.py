@@ -16,24 +16,24 @@ from typing import Any, Dict, List, NamedTuple, Optional
 import numpy as np
 
 from rl_estimator.compat import Tensor, Tensors, tf
-from rl_estimator.config.loading import load_config
 from rl_estimator.config.resolving import resolve
 from rl_estimator.config.schema import Config
 from rl_estimator.data.log import Log
 from rl_estimator.estimating.coverage import Comparison
 from rl_estimator.estimating.least_squares import Pair
-from rl_estimator.estimator.parts import EstimatorParts
-from rl_estimator.estimator.run_config import make_estimator
 from rl_estimator.exporting.export import checkpoint_policy
 from rl_estimator.heads.base import Head, Loss, NoiseShapes, Rows
+from rl_estimator.interrupts import Interrupts
 from rl_estimator.networks.layers import Named
 from rl_estimator.networks.weights import Weights
 from rl_estimator.ops import factors, losses
-from rl_estimator.plans.logs import LogSource
-from rl_estimator.plans.planning import Planner
-from rl_estimator.plans.run_spec import RunSpec
+from rl_estimator.run_spec import LogRecord, RunSpec
+from rl_estimator.run_state import resumed
+from rl_estimator.session_setup import make_estimator
 from rl_estimator.specs import Actions, DiscreteActions, EnvSpec, Input
 from rl_estimator.storage.checkpoints import Checkpoints
+from rl_estimator.storage.run_folder import RunFolder
+from rl_estimator.trainer import Trainer
 
 _HORIZONS_SHOWN = 8
 _ROUND, _BATCH = 100, 256
@@ -158,20 +158,6 @@ class FrozenPolicyCritic(Head):
         return [one_hot, ranks, continuous] if self._continuous_size else [one_hot, ranks]
 
 
-class _Planned(Planner):
-    def __init__(self, run: RunSpec, folder: Path) -> None:
-        super().__init__(None, folder, None, None)
-        self._run = run
-
-    def plan(self) -> RunSpec:
-        return self._run
-
-
-class _Parts(EstimatorParts):
-    def __init__(self, run: RunSpec, folder: Path) -> None:
-        self._follow(_Planned(run, folder))
-
-
 class Critic(NamedTuple):
     """For each row."""
 
@@ -186,13 +172,12 @@ def fit_critic(log: Log, actions: Comparison, config: Config, seed: int) -> Crit
     both_actions = np.hstack([actions.logged, actions.own])
     fitted_log = _with_actions(log, both_actions)._replace(rewards=log.rewards / np.float32(unit))
     settings = {**_settings(log, config, float(rewards.mean()) / unit), "seed": seed}
-    source = LogSource("", False, fitted_log)
-    run = RunSpec(resolve(load_config(settings), fitted_log.spec), fitted_log.spec, None, log=source)
+    source = LogRecord("", False, fitted_log)
+    run = RunSpec(resolve(settings, fitted_log.spec), fitted_log.spec, None, log=source)
     with tempfile.TemporaryDirectory() as name, contextlib.redirect_stderr(io.StringIO()):
         folder = Path(name).resolve()
-        parts = _Parts(run, folder)
-        with contextlib.closing(parts):
-            make_estimator(parts.model_fn, run.config, folder).train(parts.train_input_fn)
+        with contextlib.closing(Trainer(*resumed(RunFolder(folder), run, keep=1), Interrupts())) as trainer:
+            make_estimator(trainer.model_fn, run.config, folder).train(trainer.input_fn)
         critic = checkpoint_policy(run, Checkpoints(folder).all()[-1])
     found = [
         critic.predict_inputs(

@@ -14,7 +14,6 @@ from rl_estimator.acting.policy import Policy, Predictor, holds_text, with_label
 from rl_estimator.arrays import Arrays
 from rl_estimator.compat import tf
 from rl_estimator.errors import UserError
-from rl_estimator.estimator.model import model_fn
 from rl_estimator.exporting.description import (
     DESCRIPTION,
     MAX_VERSION,
@@ -28,11 +27,12 @@ from rl_estimator.exporting.onnx_conversion import convert_to_onnx
 from rl_estimator.exporting.opening import open_onnx
 from rl_estimator.exporting.saved_model import placeholders, write_saved_model
 from rl_estimator.exporting.sessions import SessionPredictor, describe, open_saved_model
-from rl_estimator.plans.run_spec import RunSpec
+from rl_estimator.run_spec import RunSpec
 from rl_estimator.session_setup import session_config
 from rl_estimator.specs import ACTION_MASK, Actions, EnvSpec
 from rl_estimator.storage.checkpoints import OBSERVATIONS, Checkpoint
 from rl_estimator.storage.files import TEMPORARY, load_state, sync
+from rl_estimator.trainer import model_fn
 
 FORMATS = ("saved_model", "onnx")
 _TOLERANCE = 1e-4  # Relative to the largest value of an output, where that is above 1.

@@ -3,16 +3,16 @@
 from pathlib import Path
 from typing import Any, Iterable, Sequence, Set
 
+from rl_estimator.agent.inputs import state_size
 from rl_estimator.compat import Tensors, tf
 from rl_estimator.errors import UserError
-from rl_estimator.estimator.inputs import state_size
-from rl_estimator.estimator.model import model_fn
-from rl_estimator.estimator.run_config import make_estimator
 from rl_estimator.exporting.description import SAVED_MODEL
 from rl_estimator.exporting.sessions import widened
 from rl_estimator.inference.graph_actor import input_placeholders
-from rl_estimator.plans.run_spec import RunSpec
+from rl_estimator.run_spec import RunSpec
+from rl_estimator.session_setup import make_estimator
 from rl_estimator.storage.checkpoints import Checkpoint
+from rl_estimator.trainer import model_fn
 
 _VARIABLES = (tf.GraphKeys.GLOBAL_VARIABLES, tf.GraphKeys.TRAINABLE_VARIABLES)
 _FOR_LOADING = ("saved_model_main_op", "saved_model_assets", "asset_filepaths", "table_initializer")

@@ -1,11 +1,11 @@
-"""The algorithms. Each is a Head (see base.py), named in config/algorithms.py or by the user."""
+"""The algorithms. Each is a Head (see base.py), named in its record in algorithms/ or by the user."""
 
 import importlib
 import inspect
 import operator
 from typing import Optional, Type
 
-from rl_estimator.config.algorithms import algorithm
+from rl_estimator.algorithms import algorithm_named
 from rl_estimator.config.schema import Config
 from rl_estimator.errors import UserError
 from rl_estimator.heads.base import Head
@@ -14,7 +14,7 @@ from rl_estimator.specs import Actions
 
 
 def head_class(algo: Optional[str]) -> Type[Head]:
-    module, _, name = algorithm(algo or "").head.partition(":")
+    module, _, name = algorithm_named(algo or "").head.partition(":")
     return operator.attrgetter(name)(importlib.import_module(module))
 
 

@@ -2,25 +2,35 @@
 
 import math
 import time
-from typing import Any, Dict
+from typing import Any, Dict, List, Mapping
 
 import numpy as np
 
-from rl_estimator.compat import tf
+from rl_estimator.compat import Tensor, Tensors, tf
+from rl_estimator.config.schema import Config
 from rl_estimator.errors import UserError
-from rl_estimator.hooks.counters import Counters
+from rl_estimator.inference import named_tensors
+from rl_estimator.memory.base import INDEX, PRIORITY
+from rl_estimator.memory.write_back import WriteBackHook
 from rl_estimator.private_api import fast_callable, prebuild_steps
 from rl_estimator.process_setup import return_freed_memory
+from rl_estimator.run_state import Counters, RunState
+from rl_estimator.session_setup import start_xla
 
 DIVERGED = (
     "Training has diverged. Lower agent.learning_rate or agent.reward_scale. Earlier checkpoints are intact."
 )
 
 
+def _round_tensors() -> Dict[str, Any]:
+    return named_tensors.lookup(tf.get_default_graph(), "round")
+
+
 class DivergenceHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
     """A chief hook, since only those run before the Estimator's NaN guard, which names no step or remedy."""
 
-    def __init__(self, counters: Counters, tensors: Dict[str, Any]) -> None:
+    def __init__(self, counters: Counters) -> None:
+        tensors = _round_tensors()
         self.metrics: Dict[str, float] = {}  # Of the round just done.
         self._counters = counters
         self._places = tensors["places"]
@@ -37,13 +47,36 @@ class DivergenceHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
                 raise UserError(f"At step {self._counters.env_steps:,}, {name} is {value}. {DIVERGED}")
 
 
+class PriorityHook(WriteBackHook):
+    """A round's errors, back to the items that it drew."""
+
+    def __init__(self, state: RunState, index: Tensor, errors: Tensor) -> None:
+        counters, replay = state.counters, state.replay
+
+        def write(rows: np.ndarray, values: Mapping[str, Any]) -> None:
+            started = time.perf_counter()
+            replay.write(rows, values)
+            seconds = time.perf_counter() - started
+            counters.seconds["sampling"] += seconds
+            counters.round_began += seconds  # Or learning would count them too.
+
+        super().__init__(write, tf.reshape(index, [-1]), {PRIORITY: tf.reshape(errors, [-1])})
+
+    @classmethod
+    def if_needed(cls, config: Config, state: RunState, features: Tensors) -> List["PriorityHook"]:
+        errors = _round_tensors().get("priorities")
+        return (
+            [cls(state, features[INDEX], errors)] if config.replay.prioritized and errors is not None else []
+        )
+
+
 class RoundHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
-    def __init__(
-        self, counters: Counters, updates: int, tensors: Dict[str, Any], watch: DivergenceHook
-    ) -> None:
+    def __init__(self, updates: int, counters: Counters, watch: DivergenceHook, run_config: Any) -> None:
         self._counters = counters
         self._updates = updates
-        self._tensors = tensors
+        self._tensors = _round_tensors()
+        if self._tensors["compiled"]:
+            start_xla(run_config.session_config)
         self._watch = watch
         self._has_session = False
         self._set_global_step: Any = None
@@ -59,6 +92,11 @@ class RoundHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
             # After some errors the Estimator silently starts again from old weights, beside today's replay.
             raise RuntimeError("TensorFlow lost its session. Run the same command again to resume.")
         self._has_session = True
+        if session.run(tf.train.get_global_step(session.graph)) != self._counters.updates:
+            raise UserError(
+                "The Estimator has not restored the run's newest checkpoint. Give it the same model_dir as "
+                "the parts, with no ~ in it."
+            )
         prebuild_steps(session)
         if self._updates > 1 and "set_global_step" in self._tensors:
             step, done = self._tensors["set_global_step"]

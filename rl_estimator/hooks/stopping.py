@@ -1,58 +1,67 @@
-"""Hands each line of metrics to the user's callbacks, and decides when a run stops before its total."""
+"""How a run ends: when it stops before its total, what the user's callbacks say, and closing."""
 
 import copy
 import time
-from typing import Any, Callable, Dict, Optional, Sequence
+from typing import Any, Callable, Dict, Optional
 
 import numpy as np
 
 from rl_estimator.compat import tf
 from rl_estimator.config.schema import TrainConfig
-from rl_estimator.config.stopping import CALLBACK, TIME, early_end
 from rl_estimator.errors import exit_as_error
-from rl_estimator.hooks.base import State
+from rl_estimator.importing import import_callable
 from rl_estimator.interrupts import Stopped, waits_for
+from rl_estimator.private_api import on_close
+from rl_estimator.run_state import Scores
+from rl_estimator.storage.checkpoints import early_end
+from rl_estimator.wording import number
 
 Callback = Callable[[Dict[str, Any]], Any]
+
+TIME, CALLBACK = "time", "callback"  # Beside the reasons of `early_end`.
 
 
 class StopHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
     """It only sets `reason`. Collecting stops for that as for a signal, so the run resumes exactly."""
 
     def __init__(
-        self, train: TrainConfig, callbacks: Sequence[Callback], standing: Callable[[], State]
+        self,
+        train: TrainConfig,
+        scores: Scores,
+        is_signalled: Callable[[], bool],
+        callback: Optional[Callback],
     ) -> None:
-        self.reason = early_end(train, standing())
+        self.reason = early_end(train, vars(scores))
+        self.is_asked_by_listener = False
+        # The part of `should_stop` that can change between two steps. It is asked before each.
+        self.is_interrupted = is_signalled if train.max_seconds is None else self._is_signalled_or_late
         self._train = train
-        self._callbacks = callbacks
-        self._standing = standing
+        self._scores = scores
+        self._is_signalled = is_signalled
+        self._callbacks = [import_callable(path, "train.callbacks") for path in train.callbacks]
+        self._callbacks += [] if callback is None else [callback]
         self._deadline: Optional[float] = None
         self._failure: Optional[Exception] = None
 
+    def should_stop(self) -> bool:
+        return bool(self.reason) or self.is_asked_by_listener or self._is_signalled()
+
     def on_line(self, record: Dict[str, Any]) -> None:
         answers = [self._asks_to_stop(callback, record) for callback in self._callbacks]
-        self.reason = early_end(self._train, self._standing()) or (CALLBACK if any(answers) else None)
+        self.reason = early_end(self._train, vars(self._scores)) or (CALLBACK if any(answers) else None)
 
-    def with_time_limit(self, is_interrupted: Callable[[], bool]) -> Callable[[], bool]:
-        """For before each training step. The clock starts at the first, so every call gets somewhere."""
-        seconds = self._train.max_seconds
-        if seconds is None:
-            return is_interrupted
-
-        def must_stop() -> bool:
-            now = time.monotonic()
-            self._deadline = self._deadline or now + seconds
-            if now > self._deadline:
-                self.reason = TIME
-            return self.reason == TIME or is_interrupted()
-
-        return must_stop
+    def _is_signalled_or_late(self) -> bool:
+        """The clock starts at the first step, so every call gets somewhere."""
+        now = time.monotonic()
+        self._deadline = self._deadline or now + (self._train.max_seconds or 0)
+        if now > self._deadline:
+            self.reason = TIME
+        return self.reason == TIME or self._is_signalled()
 
     def end(self, session: Any) -> None:
         """It stands last in the list, so a callback's error comes once the run is saved."""
-        if isinstance(
-            self._failure, (StopIteration, tf.errors.OpError)
-        ):  # "Done" or "retry" to the Estimator.
+        # The Estimator would take these for "done" or "retry".
+        if isinstance(self._failure, (StopIteration, tf.errors.OpError)):
             raise RuntimeError(f"A callback raised {type(self._failure).__name__}.") from self._failure
         if self._failure is not None:
             raise self._failure
@@ -70,3 +79,33 @@ class StopHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
         except Exception as error:
             self._failure = self._failure or error
         return True
+
+
+class ClosingHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
+    """The Estimator calls no `end` after an error, but it does close the session."""
+
+    def __init__(self, close: Callable[[], None]) -> None:
+        self._close = close
+
+    def after_create_session(self, session: Any, coord: Any) -> None:
+        on_close(session, self._close)
+
+    def end(self, session: Any) -> None:
+        self._close()
+
+
+def explain_stop(reason: str, train: TrainConfig, env_steps: int) -> str:
+    stopped = f"Stopped at step {env_steps:,}"
+    if reason == "return":
+        return (
+            f"{stopped}: an evaluation reached train.stop_at_return={number(train.stop_at_return or 0)}. "
+            "To train on, raise that or set it to null."
+        )
+    if reason == "patience":
+        return (
+            f"{stopped}: the best return has not risen for train.patience_evaluations="
+            f"{train.patience_evaluations} evaluations. To train on, raise that or set it to null."
+        )
+    if reason == TIME:
+        return f"{stopped}, after train.max_seconds={train.max_seconds:g}. The same command trains on."
+    return f"{stopped}, as a callback asked. The same command trains on."

@@ -88,8 +88,6 @@ def build_acting(agent: Agent, explores: bool) -> Optional[ParameterNoise]:
             "seed": seed,
             "greedy": decisions(greedy),
             "core_size": agent.core_state_size,
-            # A run of release 0.1.0 goes on with the very draws that it would have had.
-            "draws_in_graph": agent.config.defaults_version == 1,
         }
         if "q_values" in greedy:
             mask = agent.encoder.action_mask(inputs.get(ACTION_MASK))
@@ -186,8 +184,10 @@ class CollectingActor(GraphActor):
     It reads the weights once for many steps: call `forget_weights` when something else has changed them.
     """
 
-    def __init__(self, session: Any) -> None:
+    def __init__(self, session: Any, samples_in_graph: bool = False) -> None:
+        """With `samples_in_graph`, a run of release 0.1.0 goes on with the draws that it would have had."""
         self._runners: List[RowRunner] = []
+        self._samples_in_graph = samples_in_graph
         super().__init__(session)
 
     def forget_weights(self) -> None:
@@ -204,35 +204,10 @@ class CollectingActor(GraphActor):
 
     def _callables(self, feeds: List[Any], fetches: List[Any]) -> Tuple[Run, Run]:
         run, _ = super()._callables(feeds, fetches)
-        if self._tensors.get("draws_in_graph") and fetches is self._tensors.get("sample"):
+        if self._samples_in_graph and fetches is self._tensors.get("sample"):
             return run, run
         runner = RowRunner.if_possible(self._session, feeds, fetches)
         if runner is None:
             return run, run
         self._runners.append(runner)
         return run, runner.run
-
-
-class Snapshot:
-    """A copy of the acting weights in a session of its own, which holds still while the live ones learn."""
-
-    def __init__(self, live: Any, session_config: Any, weights: Optional[List[np.ndarray]]) -> None:
-        """It starts with `weights`, or else with those of the `live` session."""
-        self._session = tf.Session(graph=live.graph, config=session_config)
-        self.actor = CollectingActor(self._session)
-        variables = self.actor.variables()
-        setters = [variable.initializer for variable in variables]
-        self._read = fast_callable(live, [], [live.graph.as_graph_element(each) for each in variables])
-        self._write = fast_callable(self._session, [setter.inputs[1] for setter in setters], setters)
-        self._hold(weights or self._read([]))
-
-    def take(self) -> None:
-        self._hold(self._read([]))
-
-    def close(self) -> None:
-        self._session.close()
-
-    def _hold(self, weights: List[np.ndarray]) -> None:
-        self.weights = [np.asarray(weight) for weight in weights]
-        self._write(self.weights)
-        self.actor.forget_weights()

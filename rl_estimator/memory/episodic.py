@@ -7,10 +7,8 @@ from typing import Any, Callable, Dict, Iterable, Mapping, Optional
 import numpy as np
 
 from rl_estimator import randomness
-from rl_estimator.agent.network import core_state_size
 from rl_estimator.arrays import Arrays
 from rl_estimator.config.schema import Config
-from rl_estimator.config.situation import normalized_inputs
 from rl_estimator.envs.goals import ACHIEVED, DESIRED, RewardFunction
 from rl_estimator.errors import UserError
 from rl_estimator.memory.base import PRIORITY, Contents, Memory
@@ -32,15 +30,14 @@ logger = logging.getLogger(__name__)
 class EpisodicContents(Contents):
     """An item is a step, or with a core a sequence. Its index is its number * streams + its stream."""
 
-    def __init__(self, config: Config, spec: EnvSpec) -> None:
+    def __init__(self, config: Config, spec: EnvSpec, state_size: int) -> None:
+        """`state_size` is the core's."""
         streams = config.env.num_envs * max(1, config.distributed.actors)
-        self._allocate(config, spec, config.replay.capacity, streams)
+        self._allocate(config, spec, state_size, config.replay.capacity, streams)
 
-    def _allocate(self, config: Config, spec: EnvSpec, capacity: int, streams: int) -> None:
+    def _allocate(self, config: Config, spec: EnvSpec, state_size: int, capacity: int, streams: int) -> None:
         train = config.train
-        self._windows = windows = make_windows(
-            config, spec, core_state_size(config), capacity, streams, for_training=True
-        )
+        self._windows = windows = make_windows(config, spec, state_size, capacity, streams, for_training=True)
         item_bytes = sum(field.nbytes for field in windows.fields().values())
         remedy = "Lower train.updates, train.batch_size or replay.sequence_length."
         require_ram(2 * item_bytes * train.updates * train.batch_size, "The batches of one round", remedy)
@@ -50,7 +47,7 @@ class EpisodicContents(Contents):
         if spec.goals and config.replay.hindsight != "false":
             windows.hindsight = Hindsight(config, spec, self.store, random)
         self._spec = spec
-        self._normalized = normalized_inputs(config, spec)
+        self._normalized = config.normalized_inputs(spec)
         self._counted = np.zeros(streams, np.int64)  # Rows that the running statistics have taken in.
 
     def __len__(self) -> int:
@@ -109,10 +106,11 @@ class EpisodicContents(Contents):
         fresh = {field.name: Field((None, *field.shape), field.dtype) for field in self._normalized}
         if self._windows.agent.normalize_rewards:
             fresh.update(reward=Field((None,)), discount=Field((None,)))
-        return {**self._sampler.fields(), **{FRESH + name: field for name, field in fresh.items()}}
+        fields = {FRESH + name: field for name, field in fresh.items()}
+        return {**self._sampler.fields(), **fields, "env_steps": Field((), np.int64)}
 
     def next_round(self, env_steps: int) -> Arrays:
-        arrays = self._sampler.sample(env_steps)
+        arrays = {**self._sampler.sample(env_steps), "env_steps": np.int64(env_steps)}
         if self._normalized or self._windows.agent.normalize_rewards:
             arrays.update({FRESH + name: array for name, array in self._fresh().items()})
             self._counted = self.store.written.copy()

@@ -5,7 +5,6 @@ from typing import Any, Dict
 
 import numpy as np
 
-from rl_estimator.agent.network import core_state_size
 from rl_estimator.config.schema import Config
 from rl_estimator.data.log import Log
 from rl_estimator.errors import UserError
@@ -18,12 +17,10 @@ _ROWS_FOR_STATISTICS = 200_000
 class LoggedContents(EpisodicContents):
     """A checkpoint holds none of the rows, which a resume reads again. A core's stored states are zeros."""
 
-    def __init__(self, config: Config, log: Log) -> None:
-        self._allocate(config, log.spec, log.steps + log.episodes, 1)
+    def __init__(self, config: Config, log: Log, state_size: int) -> None:
+        self._allocate(config, log.spec, state_size, log.steps + log.episodes, 1)
         for piece in log.pieces(np.arange(log.episodes), _ROWS_AT_ONCE):
-            rows = piece.store_rows()
-            states = np.broadcast_to(np.float32(0), (len(rows["age"]), core_state_size(config)))
-            self.store.write(0, {**rows, "state": states})
+            self.store.write(0, piece.store_rows())
         if not self.is_ready():
             raise UserError(
                 f"The log's {log.steps:,} steps are too few for one sequence. Lower replay.sequence_length, "

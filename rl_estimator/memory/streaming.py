@@ -3,7 +3,7 @@
 from typing import Any, Callable, Iterable, Iterator, Mapping, Optional
 
 from rl_estimator.arrays import Arrays
-from rl_estimator.compat import plain_dataset_options, tf
+from rl_estimator.compat import Tensors, plain_dataset_options, tf
 from rl_estimator.storage.table import Field
 
 
@@ -18,24 +18,26 @@ class Stream(tf.train.SessionRunHook):  # type: ignore[name-defined]
         self._generate = generate
         self._fields = fields
         self._error: Optional[BaseException] = None
+        # Given shapes too, the dataset would check each array in Python at every step. Ours fit by design.
+        self.types = tuple(tf.as_dtype(field.dtype) for field in fields.values())
 
-    def input_fn(self) -> Any:
-        names = list(self._fields)
+    def input_fn(self) -> Tensors:
+        return self.features(tf.data.Dataset.from_generator(self.tuples, self.types))
 
-        def tuples() -> Iterator[Any]:
-            try:
-                for arrays in self._generate():
-                    yield tuple(arrays[name] for name in names)
-            except GeneratorExit:
-                raise
-            except BaseException as error:
-                # TensorFlow would turn it into text. Ending the data instead lets it be raised whole.
-                self._error = error
+    def tuples(self) -> Iterator[Any]:
+        try:
+            for arrays in self._generate():
+                yield tuple(arrays[name] for name in self._fields)
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            # TensorFlow would turn it into text. Ending the data instead lets it be raised whole.
+            self._error = error
 
-        # Given shapes, the dataset would check each array in Python at every step. Ours fit by design.
-        types = tuple(tf.as_dtype(self._fields[name].dtype) for name in names)
-        dataset = tf.data.Dataset.from_generator(tuples, types).with_options(plain_dataset_options())
-        features = dict(zip(names, tf.data.make_one_shot_iterator(dataset).get_next()))
+    def features(self, dataset: Any) -> Tensors:
+        """The next of its tuples, by name."""
+        iterator = tf.data.make_one_shot_iterator(dataset.with_options(plain_dataset_options()))
+        features = dict(zip(self._fields, iterator.get_next()))
         for name, tensor in features.items():
             tensor.set_shape(self._fields[name].shape)
         return features

@@ -6,7 +6,6 @@ import numpy as np
 
 from rl_estimator.compat import Tensor, Tensors, tf
 from rl_estimator.config.schema import Config
-from rl_estimator.config.situation import normalized_inputs
 from rl_estimator.specs import EnvSpec, Input
 
 _MIN_VARIANCE = 1e-8
@@ -100,7 +99,7 @@ class Encoder:
         self._stack = config.env.frame_stack
         self._channels = config.network.image_channels
         self.normalizers: Dict[str, Any] = {}
-        for field in normalized_inputs(config, spec):
+        for field in config.normalized_inputs(spec):
             with tf.name_scope(f"statistics/{field.name}/"):
                 self.normalizers[field.name] = RunningNormalization(config.network.observation_clip)
                 self.normalizers[field.name].build((None, *field.shape))

@@ -11,7 +11,6 @@ import numpy as np
 from rl_estimator import randomness
 from rl_estimator.compat import Tensor, Tensors, tf
 from rl_estimator.config.schema import Config
-from rl_estimator.config.situation import normalized_inputs
 from rl_estimator.errors import UserError
 from rl_estimator.networks.layers import Named
 from rl_estimator.networks.torsos import SideEffects, flatten, join
@@ -76,7 +75,7 @@ class KerasTorso:
         ops_before = len(graph.get_operations())
         self(example, SideEffects(training=True))
         ops = graph.get_operations()[ops_before:]
-        require_whole_ids(ops, example, config, spec)
+        self.fault = scaled_ids(ops, example, config, spec)
         kinds = {op.type for op in ops}
         self.is_stateful = any(kind.startswith(_RANDOM_OPS) for kind in kinds)
         self.suits_xla = not self.is_stateful and not any(
@@ -217,22 +216,20 @@ def _keep_to_stored_statistics(layer: Any) -> None:
     layer.call = lambda inputs, training=None, **kwargs: call(inputs, training=False, **kwargs)
 
 
-def require_whole_ids(ops: Iterable[Any], encoded: Tensors, config: Config, spec: EnvSpec) -> None:
+def scaled_ids(ops: Iterable[Any], encoded: Tensors, config: Config, spec: EnvSpec) -> Optional[str]:
     """A torso that looks up scaled ids would learn nothing. `ops` are those of one call on `encoded`."""
-    standardised = normalized_inputs(config, spec)
+    standardised = config.normalized_inputs(spec)
     for lookup in (op for op in ops if op.type == "ResourceGather"):
         names = _sources(lookup.inputs[1], {tensor.name: name for name, tensor in encoded.items()})
         parts = [field for field in spec.observations if field.name in names]
         if parts and all(f in standardised or f.kind == "categorical" or f.scale != 1 for f in parts):
             keys = ", ".join(f'"{dotted(field.path)}"' for field in parts)
-            message = (
+            return (
                 f"The torso embeds {' and '.join(field.name for field in parts)}, whose values are scaled or "
                 f"one-hot coded before it sees them. Pass the ids as they are with "
                 f"--set='env.unscaled=[{keys}]'."
             )
-            if config.defaults_version > 1:
-                raise UserError(message)
-            logger.warning(message)  # A run of release 0.1.0 must still open.
+    return None
 
 
 def _sources(tensor: Any, names: Any) -> Set[str]:

@@ -71,6 +71,7 @@ class _Cnn:
 
 class BuiltInTorso:
     is_stateful = False
+    fault = None
 
     def __init__(self, weights: Weights, network: NetworkConfig, spec: EnvSpec, example: Tensors) -> None:
         self._cnns = {

@@ -1,6 +1,6 @@
 """Owns a network's variables, under names that are the same in every copy of it."""
 
-from typing import Any, Callable, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -91,3 +91,11 @@ def assign_values(session: Any, variables: Sequence[Any], values: Sequence[Any])
     """Sets variables through their initialisers, which works in a finalised graph."""
     feeds = {variable.initializer.inputs[1]: value for variable, value in zip(variables, values)}
     session.run([variable.initializer for variable in variables], feeds)
+
+
+def assign_by_name(session: Any, values: Dict[str, np.ndarray]) -> None:
+    """Values for which the session's graph has no variable are left out."""
+    variables = [
+        v for v in session.graph.get_collection(tf.GraphKeys.GLOBAL_VARIABLES) if v.op.name in values
+    ]
+    assign_values(session, variables, [values[variable.op.name] for variable in variables])

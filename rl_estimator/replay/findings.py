@@ -1,15 +1,16 @@
 """What the steps in replay show of a task. Each finding is the same in any units of reward."""
 
-from typing import Optional
+from typing import Any, Optional
 
 import numpy as np
 
-from rl_estimator.config.warmup import Findings
+from rl_estimator.algorithms.record import Findings
 from rl_estimator.replay.store import Store
 
 _FEWEST_STEPS = 200  # Fewer say too little about what is absent.
 _FEWEST_STEPS_AN_EPISODE = 20  # In shorter episodes, single random steps get everywhere.
 _FAR_MORE = 5
+_LOGGED_ROWS_EXAMINED = 20_000
 _UNEXPLAINED_SHARE = 1e-6  # Of the rewards' variance. Rounding leaves less.
 
 
@@ -38,6 +39,15 @@ def findings(store: Store, time_limit: Optional[int]) -> Findings:
         and _follow_from_actions(rewards, store.columns["action"][slots[is_step]])
     )
     return Findings(episode_steps, ends_early, bool(pays_at_the_end), bool(pays_often), bool(shows_nothing))
+
+
+def findings_in_log(log: Any, time_limit: Optional[int]) -> Findings:
+    """The log stands in for warm-up."""
+    rows = log.spread_sample(_LOGGED_ROWS_EXAMINED).store_rows()
+    store = Store(log.spec, len(rows["age"]), 1)
+    store.write(0, rows)
+    longest = None if log.terminated.all() else int(log.lengths()[~log.terminated].max())
+    return findings(store, time_limit or longest)._replace(mean_episode_steps=float(log.lengths().mean()))
 
 
 def _follow_from_actions(rewards: np.ndarray, actions: np.ndarray) -> bool:

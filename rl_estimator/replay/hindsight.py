@@ -6,10 +6,11 @@ docs/guides/goals.md explains the rules.
 import dataclasses
 import logging
 import re
-from typing import Any, Callable, Dict, NamedTuple, Optional, Tuple
+from typing import Any, Dict, NamedTuple, Optional, Tuple
 
 import numpy as np
 
+from rl_estimator.algorithms import algorithm_named
 from rl_estimator.arrays import Arrays
 from rl_estimator.config.schema import Config
 from rl_estimator.envs.adapter import Env
@@ -41,11 +42,11 @@ _OF_THE_GOAL = re.compile(
 logger = logging.getLogger(__name__)
 
 
-def with_hindsight(env: Env, resolve: Callable[[EnvSpec], Config]) -> EnvSpec:
+def with_hindsight(env: Env, config: Config) -> EnvSpec:
     """The spaces of a trial instance, with `goals` if a new run is to relabel them. Warm-up may object."""
-    config, parts = resolve(env.spec), getattr(env.observation_space, "spaces", None)
+    parts = getattr(env.observation_space, "spaces", None)
     has_keys = hasattr(parts, "keys") and {ACHIEVED_KEY, DESIRED_KEY} <= set(parts.keys())  # type: ignore[union-attr]
-    is_offered = config.replay.hindsight == "auto" and config.defaults_version > 1 and has_keys
+    is_offered = config.replay.hindsight == "auto" and has_keys
     if not (is_offered or config.replay.hindsight == "true"):
         return env.spec
     try:
@@ -58,8 +59,8 @@ def with_hindsight(env: Env, resolve: Callable[[EnvSpec], Config]) -> EnvSpec:
 
 
 def _goals(env: Env, config: Config) -> Goals:
-    if config.on_policy:
-        raise Unfit(f"{config.agent.algo} has no replay to relabel, as dqn and sac have")
+    if config.agent.algo and algorithm_named(config.agent.algo).sampling != "replay":
+        raise Unfit(f"{config.agent.algo} has no replay to relabel")
     forms = [(f.shape, f.sizes, f.start) for f in env.spec.inputs if f.name in (ACHIEVED, DESIRED)]
     if len(forms) != 2 or forms[0] != forms[1]:
         raise Unfit(f"{ACHIEVED_KEY} and {DESIRED_KEY} are not two arrays of one space, or one is omitted")

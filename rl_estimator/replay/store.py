@@ -65,7 +65,7 @@ class Store:
         return slots if self.streams == 1 else slots + streams * self.length
 
     def write(self, stream: int, rows: Arrays) -> None:
-        """Appends rows. With a core they also carry `state`: the core's, before it saw the row."""
+        """Appends rows. They may also carry `state`: the core's, before it saw the row."""
         position, count = int(self.written[stream]), len(rows["age"])
         done = 0
         while done < count:  # A piece for each time that the ring comes round.
@@ -75,11 +75,16 @@ class Store:
             piece = {name: rows[name][done : done + size] for name in self.columns}
             self._rows.write(slice(slot, slot + size), piece)
             done += size
-        if self._states_kept:
-            kept = np.arange(max(0, count - self.length), count)
-            kept = kept[(position + kept + self._state_lead) % self._state_every == 0]
-            self._states.write(self._state_slots(stream, position + kept), {"state": rows["state"][kept]})
+        if self._states_kept and "state" in rows:
+            last = np.arange(max(0, count - self.length), count)
+            self.write_states(np.full(len(last), stream), position + last, rows["state"][last])
         self.written[stream] = position + count
+
+    def write_states(self, streams: np.ndarray, positions: np.ndarray, states: np.ndarray) -> None:
+        """Keeps those at which a sequence begins."""
+        if self._states_kept:
+            kept = (positions + self._state_lead) % self._state_every == 0
+            self._states.write(self._state_slots(streams[kept], positions[kept]), {"state": states[kept]})
 
     def grow(self, length: int) -> None:
         """Makes each ring longer, and keeps what it holds."""

@@ -13,7 +13,6 @@ from rl_estimator.acting.simulators import Instances, Simulators, probe, random_
 from rl_estimator.arrays import Arrays
 from rl_estimator.config.resolving import resolve
 from rl_estimator.config.schema import Config
-from rl_estimator.config.situation import normalized_inputs
 from rl_estimator.envs.factory import fitted_to, on_trial
 from rl_estimator.envs.failures import Failures
 from rl_estimator.envs.groups import EnvGroup
@@ -81,7 +80,7 @@ def examine(requested: Config) -> Iterator[Remark]:
         spec, space, is_vector = env.spec, env.observation_space, bool(env.width)
         time_limit, requested = env.time_limit, fitted_to(requested, env)
     seconds_to_make = time.monotonic() - started
-    config = resolve(requested, spec)
+    config = resolve(requested.choices(), spec)
     yield from _spaces(config, spec)
     if is_vector:
         yield Remark(
@@ -117,7 +116,7 @@ def examine(requested: Config) -> Iterator[Remark]:
 
 
 def _spaces(config: Config, spec: EnvSpec) -> Iterator[Remark]:
-    standardised = normalized_inputs(config, spec)
+    standardised = config.normalized_inputs(spec)
     for field in spec.inputs:
         encoding = _encoding(field, field in standardised)
         yield Remark("Observation", f"{field.name}, {field.dtype} {list(field.shape)}: {encoding}.")

@@ -14,7 +14,7 @@ _SECONDS_BETWEEN_LINES = 10
 class Progress:
     def __init__(self, total: int, done: int, unit: str = "step") -> None:
         self._unit = unit
-        self._total = total
+        self._total, self._done = total, done
         self._start = (time.monotonic(), done)
         self._last_line = time.monotonic()
         self._scores: Dict[str, float] = {}
@@ -24,17 +24,19 @@ class Progress:
                 total=total, initial=done, unit=unit, unit_scale=True, dynamic_ncols=True, smoothing=0.05
             )
 
-    def show(self, env_steps: int, record: Optional[Dict[str, Any]] = None) -> None:
-        """`record` is a line of metrics, when one was just written."""
-        if record is None or "return_mean" not in record:
-            self.show_scores(env_steps, {})
-        elif record["kind"] == "eval":
-            self.show_scores(env_steps, {"evaluation": record["return_mean"]}, at_once=True)
-        else:
-            self.show_scores(env_steps, {"return": record["return_mean"]})
+    def show(self, env_steps: int) -> None:
+        self.show_scores(env_steps, {})
+
+    def show_line(self, record: Dict[str, Any]) -> None:
+        """`record` is a line of metrics."""
+        is_evaluation = record["kind"] == "eval"
+        if "return_mean" in record:
+            scores = {"evaluation" if is_evaluation else "return": record["return_mean"]}
+            self.show_scores(max(record["env_steps"], self._done), scores, at_once=is_evaluation)
 
     def show_scores(self, env_steps: int, scores: Dict[str, float], at_once: bool = False) -> None:
         """Each score stays on show until another of its name comes."""
+        self._done = env_steps
         self._scores.update(scores)
         now = time.monotonic()
         if self._bar is not None:

@@ -3,6 +3,7 @@
 import math
 from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence
 
+from rl_estimator.algorithms import ALGORITHMS
 from rl_estimator.wording import number
 
 Record = Dict[str, Any]
@@ -147,13 +148,14 @@ class _Run:
         share = self._evaluations[-1].get("action_saturation", 0) if self._evaluations else 0
         if share < (_OFTEN_STUCK if failed else _STUCK):
             return None
-        is_deterministic = self._settings["agent.algo"] in ("ddpg", "td3")
+        algorithm = ALGORITHMS.get(self._settings["agent.algo"])
+        has_penalty = algorithm is not None and "agent.saturation_penalty" in algorithm.settings
         return (
             f"The actor is saturated: its actions sit at one and the same bound in {share:.0%} of the steps. "
             "Unless that is the best policy, "
             + (
                 "raise agent.saturation_penalty, or start anew with --algo=sac."
-                if is_deterministic
+                if has_penalty
                 else "lower agent.learning_rate."
             )
         )

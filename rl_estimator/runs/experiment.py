@@ -3,31 +3,38 @@
 import contextlib
 import functools
 import logging
+import textwrap
 from pathlib import Path
 from typing import Any, Callable, Dict, List, Mapping, Optional, Sequence, Union
 
 from rl_estimator.acting.policy import Policy
+from rl_estimator.agent.inputs import array_input_fn
+from rl_estimator.compat import Tensors, cause_of, tf
 from rl_estimator.config.loading import Source
 from rl_estimator.config.schema import Config
 from rl_estimator.data.episode_files import write_episodes
 from rl_estimator.envs.factory import EnvFn
 from rl_estimator.errors import UserError, suggest
-from rl_estimator.estimator.inputs import array_input_fn
-from rl_estimator.estimator.run_config import make_estimator
 from rl_estimator.exporting import export as exporting
 from rl_estimator.exporting.opening import open_export, version_folder
-from rl_estimator.hooks.stopping import Callback
-from rl_estimator.hooks.writing import writing_to
+from rl_estimator.hooks.stopping import CALLBACK, TIME, Callback, explain_stop
 from rl_estimator.interrupts import Interrupts
 from rl_estimator.networks.keras_torso import TorsoFn
-from rl_estimator.plans.evaluation import for_evaluation, for_reading
 from rl_estimator.process_setup import without_noise
 from rl_estimator.replay.episodes import Episode
+from rl_estimator.reporting.verdict import judge
+from rl_estimator.run_spec import RunSpec, for_evaluation, for_reading
+from rl_estimator.run_state import RunState
+from rl_estimator.runs.estimator_parts import NOT_OUR_INPUT, close_abandoned_call
+from rl_estimator.runs.planning import Planner, say_what_was_chosen, say_where_it_stands
 from rl_estimator.runs.publishing import BestPublisher
 from rl_estimator.runs.scoring import Baseline, evaluate_greedy, evaluate_logged, play_baseline, rule_for
-from rl_estimator.runs.training import SupervisedParts, Supervision
+from rl_estimator.session_setup import make_estimator
 from rl_estimator.storage.checkpoints import Checkpoints, Which, require_room_beside
+from rl_estimator.storage.files import writing_to
+from rl_estimator.storage.metrics_file import MetricsReader
 from rl_estimator.storage.run_folder import PathLike, RunFolder, checked_path
+from rl_estimator.trainer import Modes, Trainer, model_fn
 
 _SUMMARY_BYTES = 8 << 20  # `Estimator.evaluate` writes its whole graph into an event file.
 
@@ -48,15 +55,17 @@ class Experiment:
         env_fn: Optional[EnvFn] = None,
         torso_fn: Optional[TorsoFn] = None,
     ) -> None:
-        self._parts = SupervisedParts(config, model_dir, env_fn, torso_fn)
-        self._folder = RunFolder(model_dir)
+        self._planner = Planner(config, model_dir, env_fn, torso_fn)
+        self._folder = self._planner.folder
+        self._known = self._planner.planned
+        self._trainer: Optional[Trainer] = None
         self._checkpoints = Checkpoints(self._folder.path)
         self._estimator = None
 
     @property
     def config(self) -> Config:
         """With every default filled in. Those that wait for warm-up change when it ends."""
-        return self._parts.config
+        return self._run.config
 
     @property
     def model_dir(self) -> Path:
@@ -67,7 +76,7 @@ class Experiment:
     def estimator(self) -> Any:
         """The `tf.estimator.Estimator`, for `evaluate` and `predict` on the latest checkpoint."""
         if self._estimator is None:
-            self._estimator = make_estimator(self._parts.model_fn, self.config, self.model_dir)
+            self._estimator = make_estimator(self._model_fn, self.config, self.model_dir)
         return self._estimator
 
     def input_fn(self, arrays: Mapping[str, Any], batch_size: int = 256) -> Callable[[str], Any]:
@@ -76,7 +85,7 @@ class Experiment:
         PREDICT needs `observation`, and takes `state`. EVAL needs `action`, `reward`, `next_observation` and
         `terminated` too. A mask from `info` goes in `action_mask` and `next_action_mask`.
         """
-        return array_input_fn(self.config, self._parts.run.spec, arrays, batch_size)
+        return array_input_fn(self.config, self._run.spec, arrays, batch_size)
 
     @without_noise()
     def train(
@@ -93,16 +102,11 @@ class Experiment:
         if self.config.checkpoint.export_best_to is not None:
             checked_path(self.config.checkpoint.export_best_to)
         with Interrupts() as interrupts, contextlib.ExitStack() as stack:
+            close_abandoned_call(self.model_dir)
             with writing_to(self.model_dir):
                 stack.enter_context(self._folder.locked())
-            if self._checkpoints.all():
-                with interrupts.at_once():
-                    self._parts.plan_again()
-            requested, setting = self._parts._planner.requested, self.config.checkpoint.export_best_to
-            is_named = requested is not None and requested._names_export_folder
-            publisher = BestPublisher(self.model_dir, setting, self.export, is_named)
-            publisher.catch_up()
-            result = self._parts.train(Supervision(interrupts, publisher, callback), hooks or [])
+            train = functools.partial(self._train, interrupts, list(hooks or []), callback)
+            result: Any = train(may_compile=self._known.may_compile) or train(may_compile=False)
             for warning in result["warnings"]:
                 logger.warning("%s", warning)
             if interrupts.pending():
@@ -144,11 +148,11 @@ class Experiment:
             paths = list(data) if isinstance(data, (list, tuple)) else [data]
             with self._checkpoints.borrow(checkpoint) as borrowed:
                 require_room_beside(borrowed, _SUMMARY_BYTES)
-                run = for_reading(self._parts.run, overrides or {})
+                run = for_reading(self._run, overrides or {})
                 return evaluate_logged(run, borrowed, paths, seed if estimate else None)
         if estimate:
             raise UserError("An estimate is made from a log. Name one with --data.")
-        run = for_evaluation(self._parts.run, overrides)
+        run = for_evaluation(self._run, overrides)
         rival = None
         if baseline is not None:
             # One episode at a time, since a rule may keep state, and a vector seeds only whole batches.
@@ -186,13 +190,81 @@ class Experiment:
             raise UserError(f"{format} is not an export format.{suggest(format, exporting.FORMATS)}")
         folder = checked_path(export_dir)
         with self._checkpoints.borrow(checkpoint, stand_in=False) as borrowed, writing_to(folder):
-            return str(exporting.export(self._parts.run, borrowed, folder, format, layers))
+            return str(exporting.export(self._run, borrowed, folder, format, layers))
 
     @without_noise()
     def policy(self, checkpoint: Which = "best") -> Policy:
         """The policy of a checkpoint, with no export needed."""
         with self._checkpoints.borrow(checkpoint) as borrowed:
-            return exporting.checkpoint_policy(self._parts.run, borrowed)
+            return exporting.checkpoint_policy(self._run, borrowed)
+
+    @property
+    def _run(self) -> RunSpec:
+        return self._trainer.run if self._trainer else self._known
+
+    def _model_fn(self, features: Tensors, mode: str) -> Any:
+        if mode == Modes.TRAIN:
+            raise UserError(NOT_OUR_INPUT)
+        return model_fn(self._run, features, mode)
+
+    def _train(
+        self, interrupts: Interrupts, hooks: List[Any], callback: Optional[Callback], may_compile: bool
+    ) -> Optional[Dict[str, Any]]:
+        """Returns where the run stands, or None if XLA could not compile its first round."""
+        with interrupts.at_once():
+            run, state = self._planner.resume(self.config.checkpoint.keep)
+        self._known = run = run._replace(may_compile=may_compile)
+        with contextlib.closing(state.replay):  # The graph would hold it until a full collection.
+            is_named = self._planner.requested._origin.names_export_folder
+            publisher = BestPublisher(
+                self.model_dir, run.config.checkpoint.export_best_to, self.export, is_named
+            )
+            publisher.catch_up()
+            if state.early_end(run.config):
+                return self._result(state, state.early_end(run.config))
+            if state.is_finished(run.config):
+                reached, key = f"{state.counters.env_steps:,}", "data.updates" if run.log else "--env_steps"
+                logger.info("The run is already at step %s. A higher %s trains on.", reached, key)
+                return self._result(state, None)
+            say_where_it_stands(run, state)
+            self._trainer = trainer = Trainer(
+                run, state, interrupts, callback, publisher.offer, publisher.rescored
+            )
+            try:
+                say_what_was_chosen(self._planner, state)
+                estimator = make_estimator(
+                    trainer.model_fn, run.config, self.model_dir, run.config.train.device
+                )
+                estimator.train(trainer.input_fn, hooks=hooks)
+            except tf.errors.OpError as error:
+                if not (trainer.rounds and trainer.rounds.was_compiling):
+                    raise
+                cause = textwrap.shorten(cause_of(error), 200, placeholder=" ...")
+                logger.warning("XLA cannot compile this network, so it trains without. (%s)", cause)
+                return None
+            finally:
+                self._known, self._trainer = trainer.run, None
+                trainer.close()
+            return self._result(state, trainer.stop.reason)
+
+    def _result(self, state: RunState, stopped_by: Optional[str]) -> Dict[str, Any]:
+        run, counters, train = self._run, state.counters, self.config.train
+        records = list(MetricsReader(self.model_dir).stream())
+        verdict = judge(records, self.config.flat(), run.time_limit, bool(stopped_by))
+        if stopped_by:
+            level = logging.WARNING if stopped_by == TIME else logging.INFO
+            logger.log(level, "%s", explain_stop(stopped_by, train, counters.env_steps))
+        is_judged = counters.env_steps >= train.env_steps or stopped_by not in (None, CALLBACK)
+        return {
+            **counters.position(),
+            "episodes": counters.episodes,
+            "best": state.scores.best,
+            "random_return": verdict.random_return,
+            "learned": verdict.learned if is_judged else None,
+            "warnings": verdict.warnings if is_judged else [],
+            "stopped_by": stopped_by,
+            **({"log_rows": run.log.file_rows} if run.log else {}),
+        }
 
 
 def _load_policy(path: PathLike) -> Policy:

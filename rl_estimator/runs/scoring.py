@@ -16,14 +16,14 @@ from rl_estimator.envs.factory import on_trial
 from rl_estimator.envs.info_metrics import warn_of_missing
 from rl_estimator.errors import UserError
 from rl_estimator.estimating.estimate import MOST_ROWS, estimate
-from rl_estimator.estimator.episodes_input import EpisodeSource, episodes_input, with_episodes
-from rl_estimator.estimator.model import model_fn
-from rl_estimator.estimator.run_config import make_estimator
+from rl_estimator.hooks.episodes import EpisodeSource, episodes_input, with_episodes
 from rl_estimator.importing import import_callable
-from rl_estimator.plans.run_spec import RunSpec
 from rl_estimator.replay.episodes import Episode
+from rl_estimator.run_spec import RunSpec
+from rl_estimator.session_setup import make_estimator
 from rl_estimator.storage.checkpoints import Checkpoint
 from rl_estimator.storage.run_folder import PathLike
+from rl_estimator.trainer import model_fn
 
 _STEPS_TOGETHER = 1024  # A log may be a million episodes of one step.
 Rule = Callable[..., Any]

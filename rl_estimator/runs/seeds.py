@@ -7,18 +7,13 @@ import os
 from pathlib import Path
 from typing import Any, Callable, Dict, List, Optional
 
-from rl_estimator.config.loading import chosen_settings, load_config
-from rl_estimator.config.resolving import resolve
-from rl_estimator.config.resuming import preset_record, resume_with, with_preset_as_it_was
+from rl_estimator.algorithms.record import Settings
+from rl_estimator.config import resolving
+from rl_estimator.config.loading import load_config
 from rl_estimator.config.schema import Config
-from rl_estimator.config.situation import Settings
-from rl_estimator.config.stopping import CALLBACK, TIME
-from rl_estimator.config.warmup import left_to_warmup
-from rl_estimator.envs.factory import fitted_to, on_trial
 from rl_estimator.errors import UserError
+from rl_estimator.hooks.stopping import CALLBACK, TIME
 from rl_estimator.interrupts import SEEDS_AWAITED_FOR, Interrupts
-from rl_estimator.plans.logs import for_logs
-from rl_estimator.plans.planning import plan_new
 from rl_estimator.reporting.progress import Progress
 from rl_estimator.runs.jobs import (
     LOG,
@@ -30,7 +25,9 @@ from rl_estimator.runs.jobs import (
     last_lines,
     pool_for,
 )
+from rl_estimator.runs.planning import choices_on_logs, plan_new
 from rl_estimator.runs.publishing import ExportFolder
+from rl_estimator.specs import EnvSpec
 from rl_estimator.storage import comparability
 from rl_estimator.storage.checkpoints import Checkpoints
 from rl_estimator.storage.files import writing_to
@@ -54,14 +51,14 @@ def train_seeds(config: Config, model_dir: PathLike, seeds: Optional[List[int]])
     known, seeds = stored.seeds, seeds or stored.seeds
     shared = _shared(config, stored, folder)._replace(seeds=sorted({*known, *seeds}))
     shared = _comparable(shared, stored, folder, seeds)
-    is_named, config = config._names_export_folder, load_config(None, shared.settings)
+    is_named, config = config._origin.names_export_folder, load_config(None, shared.settings)
     with Interrupts(SEEDS_AWAITED_FOR) as interrupts, contextlib.ExitStack() as stack:
         with writing_to(folder.path):
             stack.enter_context(own.locked())
             setting = config.checkpoint.export_best_to
             exports = None if setting is None else ExportFolder(folder.path, setting, is_named).path
             folder.write(shared)
-        defaults = shared.defaults if _started(folder, known) else {}
+        defaults = _siblings_values(folder, known)
         jobs = {seed: _job(folder.run(seed).path, seed, shared.settings, defaults, exports) for seed in seeds}
         with pool_for(config) as pool:
             futures = {seed: pool.submit(job) for seed, job in jobs.items()}
@@ -76,41 +73,41 @@ def _started(folder: SeedsFolder, seeds: List[int]) -> List[RunFolder]:
     return [run for run in map(folder.run, seeds) if Checkpoints(run.path).all()]
 
 
+def _siblings_values(folder: SeedsFolder, seeds: List[int]) -> Settings:
+    """What a seed that begins later takes from the first, whatever has become of the defaults."""
+    for run in _started(folder, seeds):
+        left_to_warmup = run.identity().get("undecided", {})
+        return {key: value for key, value in run.settings().items() if key not in left_to_warmup}
+    return {}
+
+
 def _shared(requested: Config, stored: Shared, folder: SeedsFolder) -> Shared:
     """Refuses here, once, what every seed would refuse."""
     started = _started(folder, stored.seeds)
-    if not started and (requested.env.id or requested.learns_from_logs):
-        # As in a single run, a corrected command may start anew.
-        stored = Shared(preset=preset_record(requested))
     if started:
-        first = started[0].config()
-        requested = with_preset_as_it_was(requested, stored.preset, first.defaults_version)
-    chosen = {key: value for key, value in chosen_settings(requested).items() if key != "seed"}
-    if started:
-        resume_with(first, load_config(None, chosen))
-    settings, defaults = {**stored.settings, **chosen}, stored.defaults if started else {}
-    config = load_config(None, {**defaults, **settings})
-    if started and config.learns_from_logs:
-        values, undecided = first.flat(), {}
-    elif started:
-        with on_trial(config.env) as env:
-            config = fitted_to(config, env)
-            resolved = resolve(config, env.spec)
-        values, undecided = resolved.flat(), left_to_warmup(config, resolved)
+        chosen = resolving.choices_on_resume(requested, stored.preset, started[0].has_first_defaults())
     else:
-        run = plan_new(config)
-        values, undecided = run.config.flat(), run.undecided
-    if config.learns_from_logs:
-        settings["data.files"] = for_logs(requested, True).data.files or values["data.files"]
+        resolving.require_todays_defaults(requested)
+        chosen = requested.choices()
+        if requested.env.id or requested.learns_from_logs:  # As in one run, a corrected command starts anew.
+            stored = Shared(preset=resolving.preset_record(requested))
+    chosen.pop("seed", None)
+    if chosen.get("data.files") or stored.settings.get("data.files"):
+        chosen = choices_on_logs(chosen, stored.preset, has_environment=True)
+    settings = {**stored.settings, **chosen}
+    if started:
+        spec = EnvSpec.from_json(started[0].identity()["spaces"])
+        config = resolving.resolve(resolving.resume_with(started[0].settings(), chosen), spec)
+    else:
+        config = plan_new(load_config(settings)).config
     # A seed that is added after the total was raised then follows the same schedules as the others.
-    settings.update({key: values[key] for key in ("agent.schedule_steps", "exploration.decay_steps")})
-    defaults = {key: value for key, value in values.items() if key not in ("seed", *settings, *undecided)}
-    return stored._replace(settings=settings, defaults=defaults)
+    settings.update({key: config.flat()[key] for key in ("agent.schedule_steps", "exploration.decay_steps")})
+    return stored._replace(settings=settings)
 
 
 def _comparable(shared: Shared, stored: Shared, folder: SeedsFolder, seeds: List[int]) -> Shared:
     """Refuses to train `seeds` as another experiment than the folder's others."""
-    config = load_config(None, {**shared.defaults, **shared.settings})
+    config = load_config({**_siblings_values(folder, shared.seeds), **shared.settings})
     started = [seed for seed in shared.seeds if _started(folder, [seed])]
     if not started:
         return shared._replace(sources=comparability.source_checksums(config))

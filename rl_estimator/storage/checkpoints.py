@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Set, TypeVar, Union
 
+from rl_estimator.config.schema import TrainConfig
 from rl_estimator.errors import UserError
 from rl_estimator.storage.files import (
     TEMPORARY,
@@ -23,12 +24,13 @@ from rl_estimator.storage.files import (
 )
 from rl_estimator.storage.table import delete_parts
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 WEIGHTS = "model.ckpt"
 OBSERVATIONS = "observations.npz"
 _MANIFEST = "manifest.json"
 _POINTER = "checkpoint"  # What tf.train.latest_checkpoint reads.
-_NAME = re.compile(r"(\d+)-(\d+)")
+_WARMUP = "-warmup"  # Ends the name of a checkpoint that was made before there were weights.
+_NAME = re.compile(rf"(\d+)-(\d+)({_WARMUP})?")
 _SKIPPED = ".skipped"
 _UNFINISHED = re.compile(r".*\d-\d.*" + re.escape(TEMPORARY))
 _MOST_MANIFEST_BYTES = 64 << 20
@@ -44,6 +46,10 @@ class Checkpoint(NamedTuple):
     serial: int  # Counts commits: a run that stops and resumes can save twice at one step.
     env_steps: int
     path: Path
+
+    @property
+    def has_weights(self) -> bool:
+        return not self.path.name.endswith(_WARMUP)
 
     @property
     def weights(self) -> str:
@@ -87,7 +93,8 @@ class Checkpoints:
         return sorted(filter(None, self._by_name.values()))
 
     def steps(self) -> List[int]:
-        return sorted({checkpoint.env_steps for checkpoint in self.all()})
+        """Of those that have weights."""
+        return sorted({checkpoint.env_steps for checkpoint in self.all() if checkpoint.has_weights})
 
     def newest_manifest(self) -> Optional[Dict[str, Any]]:
         """The newest that can be read."""
@@ -107,11 +114,18 @@ class Checkpoints:
                     _warn_of_skipping(checkpoint, error)
         return None
 
-    def commit(self, env_steps: int, write: Callable[[Path], None], facts: Dict[str, Any], keep: int) -> None:
+    def commit(
+        self,
+        env_steps: int,
+        write: Callable[[Path], None],
+        facts: Dict[str, Any],
+        keep: int,
+        has_weights: bool,
+    ) -> Checkpoint:
         """`write` fills the new folder. `facts` go into its manifest, and must give `best` and `parts`."""
         found = self.all()
         serial = found[-1].serial + 1 if found else 1
-        final = self._folder / f"{env_steps:010d}-{serial}"
+        final = self._folder / f"{env_steps:010d}-{serial}{'' if has_weights else _WARMUP}"
         partial = final.with_name(final.name + TEMPORARY)
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir(parents=True)
@@ -134,7 +148,9 @@ class Checkpoints:
         finally:
             shutil.rmtree(partial, ignore_errors=True)
         sync(self._folder)
-        self._prune([*found, Checkpoint(serial, env_steps, final)], keep, facts["best"])
+        made = Checkpoint(serial, env_steps, final)
+        self._prune([*found, made], keep, facts)
+        return made
 
     def resume(self, load: Callable[[Checkpoint], Loaded], keep: int) -> Optional[Loaded]:
         """Loads the newest whole checkpoint and makes it the newest. The caller holds the run's lock."""
@@ -152,7 +168,7 @@ class Checkpoints:
             for newer in found[found.index(checkpoint) + 1 :]:
                 self._set_aside(newer)
             self._last_need, self._needs_known_until = {}, 0
-            self._prune(self.all(), keep, checkpoint.manifest()["best"])
+            self._prune(self.all(), keep, checkpoint.manifest())
             return loaded
         if found or pointer.exists():
             raise DamagedError(
@@ -178,6 +194,9 @@ class Checkpoints:
                 damaged.add(original)
             yield copy
 
+    def _with_weights(self) -> List[Checkpoint]:
+        return [checkpoint for checkpoint in self.all() if checkpoint.has_weights]
+
     def _names(self) -> List[str]:
         return os.listdir(self._folder) if self._folder.is_dir() else []
 
@@ -186,8 +205,10 @@ class Checkpoints:
         return Checkpoint(int(match[2]), int(match[1]), self._folder / name) if match else None
 
     def _select(self, which: Which, damaged: Set[Checkpoint], stand_in: bool) -> Checkpoint:
-        listed = self.all()
+        listed = self._with_weights()
         found = [checkpoint for checkpoint in listed if checkpoint not in damaged]
+        if not listed and self.all():
+            raise UserError(f"{self._run} has not ended its warm-up, and has no policy yet. Train on first.")
         if not found:
             remedy = "Restore it from a copy" if listed else "Train there first, or wait for the first save"
             raise UserError(f"{self._run} has no whole checkpoint. {remedy}.")
@@ -214,7 +235,7 @@ class Checkpoints:
                 chosen = by_step[best["env_steps"]] if best else chosen
                 break
             lost = lost or f"The best checkpoint, at step {best['env_steps']:,},"
-        if lost and self.all() != listed:  # A live run has saved and pruned meanwhile.
+        if lost and self._with_weights() != listed:  # A live run has saved and pruned meanwhile.
             return self._select(which, damaged, stand_in)
         if lost and not stand_in:
             raise UserError(f"{lost} is damaged or missing. Choose another with --checkpoint: {choices}.")
@@ -229,19 +250,14 @@ class Checkpoints:
         checkpoint.path.rename(aside)
         logger.warning("A skipped checkpoint is kept as %s, which you may delete.", aside)
 
-    def _prune(self, found: List[Checkpoint], keep: int, best: Optional[Dict[str, Any]]) -> None:
+    def _prune(self, found: List[Checkpoint], keep: int, newest: Dict[str, Any]) -> None:
+        """`newest` is the manifest that names the steps which are kept beside the recent ones."""
         by_step = {old.env_steps: old for old in found}
         recent = sorted(by_step.values())[-keep:]
-        kept = sorted({*recent, by_step.get(best["env_steps"] if best else -1, recent[-1])})
-        folder = self._folder.name
-        names = [f'"{folder}/{checkpoint.path.name}/{WEIGHTS}"' for checkpoint in kept]
-        lines = [
-            f"model_checkpoint_path: {names[-1]}",
-            *(f"all_model_checkpoint_paths: {name}" for name in names),
-        ]
-        pointer, text = self._run / _POINTER, "\n".join([*lines, ""]).encode()
-        if _start_of(pointer, len(text) + 1) != text:  # On a full disk, a resume can still sweep.
-            write_atomically(pointer, text)
+        steps = [step for step, _ in newest.get("milestones", ())]
+        steps += [newest["best"]["env_steps"]] if newest["best"] else []
+        kept = sorted({*recent, *(by_step[step] for step in steps if step in by_step)})
+        self._point_to([checkpoint for checkpoint in kept if checkpoint.has_weights])
         for checkpoint in set(found) - set(kept):  # Renamed first, so that none is ever seen half deleted.
             checkpoint.path.rename(checkpoint.path.with_name(f"old-{checkpoint.path.name}{TEMPORARY}"))
         for name in self._names():
@@ -249,6 +265,18 @@ class Checkpoints:
                 # What a network disk holds on to goes next time.
                 shutil.rmtree(self._folder / name, ignore_errors=True)
         delete_parts(self.parts_folder, self._parts_needed(recent))
+
+    def _point_to(self, kept: List[Checkpoint]) -> None:
+        pointer = self._run / _POINTER
+        if not kept:
+            with contextlib.suppress(FileNotFoundError):
+                pointer.unlink()
+            return
+        names = [f'"{self._folder.name}/{checkpoint.path.name}/{WEIGHTS}"' for checkpoint in kept]
+        lines = [f"model_checkpoint_path: {names[-1]}", *(f"all_model_checkpoint_paths: {x}" for x in names)]
+        text = "\n".join([*lines, ""]).encode()
+        if _start_of(pointer, len(text) + 1) != text:  # On a full disk, a resume can still sweep.
+            write_atomically(pointer, text)
 
     def _parts_needed(self, recent: List[Checkpoint]) -> Set[str]:
         """An old best keeps its weights but not its replay, which bounds the disk used."""
@@ -259,6 +287,16 @@ class Checkpoints:
         self._needs_known_until, oldest = recent[-1].serial, recent[0].serial
         self._last_need = {part: serial for part, serial in self._last_need.items() if serial >= oldest}
         return set(self._last_need)
+
+
+def early_end(train: TrainConfig, scores: Optional[Dict[str, Any]]) -> Optional[str]:
+    """Why a run has ended before its total, if it has. `scores` may be a checkpoint's manifest."""
+    if not scores or not scores["best"]:
+        return None
+    if train.stop_at_return is not None and scores["best"]["return_mean"] >= train.stop_at_return:
+        return "return"
+    patience = train.patience_evaluations
+    return "patience" if patience and scores.get("evaluations_without_gain", 0) >= patience else None
 
 
 def require_room_beside(copy: Checkpoint, size: int) -> None:

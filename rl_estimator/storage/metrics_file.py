@@ -1,13 +1,15 @@
-"""Reads metrics.jsonl, a line at a time. A damaged line costs that line alone."""
+"""Writes and reads metrics.jsonl, a line at a time. A damaged line costs that line alone."""
 
+import json
 import logging
 import os
 import sys
+import time
 from pathlib import Path
-from typing import IO, Any, Dict, Iterator, List, Optional
+from typing import IO, Any, Callable, Dict, Iterator, List, Optional
 
 from rl_estimator.errors import UserError
-from rl_estimator.storage.files import parse_json, require_version
+from rl_estimator.storage.files import parse_json, require_version, writing_to
 
 METRICS = "metrics.jsonl"
 METRICS_VERSION = 1
@@ -17,6 +19,41 @@ MOST_BYTES_AT_ONCE = 1 << 30
 Record = Dict[str, Any]
 
 logger = logging.getLogger(__name__)
+
+
+class MetricsWriter:
+    """It cuts the log back to `size` bytes, so nothing is doubled. `followers` get each new line."""
+
+    def __init__(self, folder: Path, size: int, followers: List[Callable[[Record], None]]) -> None:
+        self.folder, self.followers = folder, followers
+        warn_if_cut(folder, size)
+        earlier = MetricsReader(folder)
+        for _ in earlier.stream(size):
+            pass
+        self.size = earlier.offset
+        with writing_to(folder):
+            self._lines = open(folder / METRICS, "ab", buffering=0)
+            self._lines.truncate(self.size)
+
+    def write(self, record: Record) -> None:
+        record = {**record, "time": round(time.time(), 3), "format_version": METRICS_VERSION}
+        line = json.dumps(record).encode() + b"\n"
+        self.size += len(line)
+        with writing_to(self.folder):
+            while line:  # A full disk takes part of a line before it refuses.
+                line = line[self._lines.write(line) :]
+        for follow in self.followers:
+            follow(record)
+
+    def commit(self) -> int:
+        """Flushes to the disk, and returns the size for a checkpoint to remember."""
+        with writing_to(self.folder):
+            os.fsync(self._lines.fileno())
+        return self.size
+
+    def close(self) -> None:
+        self.followers.clear()  # They are hooks, which would keep the graph alive.
+        self._lines.close()
 
 
 class MetricsReader:

@@ -8,9 +8,11 @@ import unicodedata
 from pathlib import Path
 from typing import Any, ContextManager, Dict, Union
 
-from rl_estimator.config import Config, reading
-from rl_estimator.config.loading import load_config, load_stored
-from rl_estimator.config.resuming import resume_with
+from rl_estimator.algorithms.record import Settings
+from rl_estimator.config import migrations, yaml_text
+from rl_estimator.config.loading import checked_settings, make_config, read_settings
+from rl_estimator.config.resolving import resume_with
+from rl_estimator.config.schema import Config
 from rl_estimator.errors import UserError
 from rl_estimator.specs import EnvSpec
 from rl_estimator.storage import lock
@@ -24,7 +26,7 @@ from rl_estimator.storage.files import (
     write_atomically,
 )
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SEEDS_MARKER = "seeds.json"
 STUDY_MARKER = "study.json"
 BEST_EXPORTS = "export_best_to.json"
@@ -114,17 +116,28 @@ class RunFolder:
         return identity
 
     def config(self) -> Config:
+        return make_config(self.settings())
+
+    def has_first_defaults(self) -> bool:
+        """Whether it began on the defaults of release 0.1.0. Formats 1 and 2 say so in their settings."""
+        identity, manifest = self.identity(), Checkpoints(self.path).newest_manifest()
+        if "has_first_defaults" in identity:
+            return identity["has_first_defaults"]
+        saved = manifest["config"] if manifest else yaml_text.read_file(self.path / "config.yaml")[0]
+        return migrations.had_first_defaults(saved)
+
+    def settings(self) -> Settings:
         """config.yaml may have been edited or lost, so it is laid over the newest checkpoint's settings."""
         self.identity()
         path, manifest = self.path / "config.yaml", Checkpoints(self.path).newest_manifest()
         if manifest is None:
-            return load_stored(path)
-        saved = load_stored(manifest["config"])
+            return migrations.completed(read_settings(path))
+        saved = migrations.completed(checked_settings(manifest["config"]))
         if not self.has_config():
             _warn_once(f"{path} is missing. Using the newest checkpoint's settings.")
             return saved
         try:
-            return resume_with(saved, load_config(path))
+            return resume_with(saved, read_settings(path))
         except UserError as error:
             raise UserError(
                 f"{error}\nThe fault is in the run's own config.yaml. Delete that file to go on with the "
@@ -132,10 +145,11 @@ class RunFolder:
             ) from None
 
     def write(self, config: Config, identity: Dict[str, Any]) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
         content = {**identity, "format_version": FORMAT_VERSION}
         text = json.dumps({**content, "checksum": json_checksum(json.loads(json.dumps(content)))})
         write_atomically(self.path / _MARKER, text.encode())
-        write_atomically(self.path / "config.yaml", reading.dump(config.model_dump()).encode())
+        write_atomically(self.path / "config.yaml", yaml_text.dump(config.model_dump()).encode())
 
     def require_ours_or_empty(self) -> None:
         if self.path.exists() and not self.path.is_dir():

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any, Dict, List, NamedTuple, Optional
 
+from rl_estimator.config import migrations
 from rl_estimator.storage.files import DamagedError, read_json, require_version, write_atomically
 from rl_estimator.storage.run_folder import SEEDS_MARKER, PathLike, RunFolder, checked_path
 
@@ -16,7 +17,6 @@ class Shared(NamedTuple):
 
     seeds: List[int] = []  # Begun or not.
     settings: Dict[str, Any] = {}  # What the user chose.
-    defaults: Dict[str, Any] = {}  # What the first seeds got beside that, for those that are added later.
     preset: Optional[Dict[str, Any]] = None
     # Versions 1 and 2 have neither.
     sources: Dict[str, int] = {}  # From `source_checksums`.
@@ -37,16 +37,16 @@ class SeedsFolder:
             stored = read_json(self._marker, _MOST_BYTES)
             require_version(stored["format_version"], FORMAT_VERSION, str(self._marker))
             numbers = [isinstance(seed, int) and seed >= 0 for seed in stored["seeds"]]
-            defaults = stored["defaults"] if stored["format_version"] > 1 else {"defaults_version": 1}
             sources, changed = stored.get("sources", {}), [*map(str, stored.get("changed", []))]
-            kinds = {type(stored["settings"]), type(defaults), type(sources)}
+            kinds = {type(stored["settings"]), type(sources)}
             if not numbers or not all(numbers) or kinds != {dict}:
                 raise TypeError
         except DamagedError as error:
             raise DamagedError(f"{error} {remedy}") from None
         except (KeyError, TypeError):
             raise DamagedError(f"{self._marker} is damaged. {remedy}") from None
-        return Shared(stored["seeds"], stored["settings"], defaults, stored.get("preset"), sources, changed)
+        settings, _ = migrations.without_version(stored["settings"])  # Each seed has its own values.
+        return Shared(stored["seeds"], settings, stored.get("preset"), sources, changed)
 
     def write(self, shared: Shared) -> None:
         stored = {"format_version": FORMAT_VERSION, **shared._asdict()}

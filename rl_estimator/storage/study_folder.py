@@ -8,6 +8,7 @@ import pydantic
 from pydantic import BaseModel, Field, FiniteFloat
 from typing_extensions import Literal
 
+from rl_estimator.config import migrations
 from rl_estimator.storage.files import DamagedError, read_json, require_version, write_atomically, writing_to
 from rl_estimator.storage.run_folder import STUDY_MARKER, PathLike, RunFolder, checked_path
 
@@ -118,7 +119,18 @@ class StudyFolder:
             raise DamagedError(f"{error} {remedy}") from None
         except (KeyError, TypeError, pydantic.ValidationError):
             raise DamagedError(f"{self._marker} is damaged. {remedy}") from None
+        if stored["format_version"] == 1:
+            study.settings = self._from_version_1(study.settings)
         return study
+
+    def _from_version_1(self, settings: Dict[str, Any]) -> Dict[str, Any]:
+        """The first defaults live on only in runs that had them, so the untuned trial gives their values."""
+        settings, has_first_defaults = migrations.without_version(settings)
+        untuned = RunFolder(self.trial(UNTUNED))
+        if has_first_defaults and untuned.exists():
+            values = {key: value for key, value in untuned.settings().items() if key != "seed"}
+            settings = {**values, **settings}
+        return migrations.with_reading_of_logs(settings)
 
     def write(self, study: Study) -> None:
         stored = {"format_version": FORMAT_VERSION, **study.model_dump()}

@@ -4,10 +4,9 @@ import logging
 import time
 from typing import Callable, Iterator, Optional, Set, TypeVar
 
-from rl_estimator.config.stopping import early_end
 from rl_estimator.errors import UserError
 from rl_estimator.interrupts import waits_for
-from rl_estimator.storage.checkpoints import Checkpoints
+from rl_estimator.storage.checkpoints import Checkpoints, early_end
 from rl_estimator.storage.run_folder import PathLike, RunFolder
 
 _POLL_SECONDS = 0.5

@@ -6,12 +6,12 @@ from rl_estimator.agent.agent import Agent
 from rl_estimator.agent.network import core_state_size
 from rl_estimator.compat import tf
 from rl_estimator.config.resolving import resolve
-from rl_estimator.estimator.model import model_fn
 from rl_estimator.inference import named_tensors
 from rl_estimator.inference.graph_actor import GraphActor, input_placeholders
-from rl_estimator.plans.run_spec import RunSpec
 from rl_estimator.replay.windows import make_windows
+from rl_estimator.run_spec import RunSpec
 from rl_estimator.specs import BoxActions, DiscreteActions, EnvSpec, Input
+from rl_estimator.trainer import model_fn
 from tests.agent.tasks import variable_values
 from tests.ops.tensors import new_session
 from tests.support import tiny

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rl_estimator import UserError, load_config
-from rl_estimator.config import reading
+from rl_estimator.config import yaml_text
 from rl_estimator.config.loading import parse_assignments
 from tests.replay.naive import seeded
 
@@ -189,4 +189,4 @@ LEAVES = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) 
 @seeded(120)
 @given(st.dictionaries(TEXT, LEAVES | st.lists(LEAVES, max_size=3), max_size=4))
 def test_what_a_run_saves_reads_back_the_same(value):
-    assert repr(reading.parse(reading.dump(value), "saved")[0]) == repr(value)
+    assert repr(yaml_text.parse(yaml_text.dump(value), "saved")[0]) == repr(value)

@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
+from rl_estimator.config.algorithms import ALGORITHMS
 
 import rl_estimator as rle
 from rl_estimator.config import resolving
-from rl_estimator.config.algorithms import ALGORITHMS
-from rl_estimator.config.resolving import resolve
-from rl_estimator.config.resuming import resume_with
+from rl_estimator.config.resolving import resolve, resume_with
 from rl_estimator.envs.spaces import describe
 from tests.envs.fakes import box, spaces
 from tests.support import tiny

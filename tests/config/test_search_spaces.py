@@ -3,9 +3,8 @@ import contextlib
 import pytest
 
 import rl_estimator as rle
-from rl_estimator.config.default_spaces import default_space
 from rl_estimator.config.resolving import ignored_settings, resolve
-from rl_estimator.config.search_space import Range, as_plain, load_space, stored_space
+from rl_estimator.config.search_space import Range, as_plain, default_space, load_space, stored_space
 from rl_estimator.envs.factory import make_env
 from rl_estimator.runs.tuning.proposals import Proposer
 from rl_estimator.storage.study_folder import Trial

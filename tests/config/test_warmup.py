@@ -4,10 +4,10 @@ import functools
 
 import numpy as np
 import pytest
+from rl_estimator.config.warmup import choices
 
 import rl_estimator as rle
 from rl_estimator.acting.exploration import Held
-from rl_estimator.config.warmup import choices
 from rl_estimator.replay.findings import findings
 from tests.envs.fakes import gym, spaces
 from tests.memory.filled import filled_replay

@@ -7,10 +7,10 @@ import pytest
 import rl_estimator as rle
 from rl_estimator.agent.agent import Agent
 from rl_estimator.compat import tf
-from rl_estimator.estimator.model import model_fn
 from rl_estimator.inference.graph_actor import input_placeholders
-from rl_estimator.plans.run_spec import RunSpec
+from rl_estimator.run_spec import RunSpec
 from rl_estimator.specs import EnvSpec, Input
+from rl_estimator.trainer import model_fn
 from tests.agent.graphs import Rounds, constants, plan, random_batch, updates
 from tests.agent.tasks import Noisy, box, gym, part, same
 from tests.ops.tensors import assert_close, new_session

@@ -8,10 +8,10 @@ import pytest
 from PIL import Image
 
 import rl_estimator as rle
-from rl_estimator.plans.run_spec import RunSpec
 from rl_estimator.reporting.curves import Curve, combine, thinned
 from rl_estimator.reporting.report import write_report
 from rl_estimator.reporting.statistics import across_seeds, interquartile_interval, interquartile_mean
+from rl_estimator.run_spec import RunSpec
 from rl_estimator.specs import DiscreteActions, EnvSpec, Input
 from rl_estimator.storage.metrics_file import MetricsReader
 from rl_estimator.storage.run_folder import RunFolder

@@ -9,7 +9,7 @@ import pytest
 import rl_estimator as rle
 from rl_estimator.envs.registries import import_gym
 from rl_estimator.errors import UserError
-from rl_estimator.plans.planning import Planner
+from rl_estimator.runs.planning import Planner
 from tests.replay import goal_tasks as tasks
 from tests.runs.walks import AfterRound, everything
 from tests.support import saved_store, tiny

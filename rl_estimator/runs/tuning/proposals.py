@@ -6,8 +6,8 @@ import warnings
 from typing import Any, Dict, Iterator, List, Optional
 
 from rl_estimator import randomness
+from rl_estimator.algorithms.record import Settings
 from rl_estimator.config.search_space import Range, Space, Values
-from rl_estimator.config.situation import Settings
 from rl_estimator.importing import import_extra
 from rl_estimator.storage.study_folder import Trial
 

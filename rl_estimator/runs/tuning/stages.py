@@ -11,11 +11,10 @@ import sys
 from pathlib import Path
 from typing import Callable, Dict, Iterator, List, NamedTuple, Optional
 
-from rl_estimator.config.loading import chosen_settings, load_config
+from rl_estimator.algorithms.record import Settings
+from rl_estimator.config.loading import as_assignments, load_config
 from rl_estimator.config.search_space import value_in
-from rl_estimator.config.situation import Settings
 from rl_estimator.errors import UserError
-from rl_estimator.plans.notes import as_assignments
 from rl_estimator.reporting import finals
 from rl_estimator.runs.jobs import POLL_SECONDS, Ending, Job, Pool, ending_of
 from rl_estimator.runs.tuning.proposals import Proposer
@@ -46,7 +45,7 @@ class _Work(NamedTuple):
 
 
 def settings_of(study: Study, trial: int) -> Settings:
-    return chosen_settings(load_config(study.settings, study.trials[trial].changes))
+    return load_config(study.settings, study.trials[trial].changes).choices()
 
 
 class Stages:

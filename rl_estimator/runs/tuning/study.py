@@ -7,20 +7,26 @@ import numbers
 import shutil
 from typing import Any, Dict, Optional
 
-from rl_estimator.config import reading
-from rl_estimator.config.default_spaces import default_space
-from rl_estimator.config.loading import Source, chosen_settings, load_config
-from rl_estimator.config.resolving import MAX_EVAL_EPISODES
-from rl_estimator.config.resuming import preset_record, with_preset_as_it_was
-from rl_estimator.config.schema import KEYS, Config
-from rl_estimator.config.search_space import SpaceSource, as_plain, in_words, load_space, stored_space
+from rl_estimator.config import yaml_text
+from rl_estimator.config.loading import Source, load_config
+from rl_estimator.config.refusals import MAX_EVAL_EPISODES
+from rl_estimator.config.resolving import choices_on_resume, preset_record
+from rl_estimator.config.schema import Config, nested
+from rl_estimator.config.search_space import (
+    SpaceSource,
+    as_plain,
+    default_space,
+    in_words,
+    load_space,
+    stored_space,
+)
 from rl_estimator.errors import UserError
 from rl_estimator.importing import import_extra
 from rl_estimator.interrupts import SEEDS_AWAITED_FOR, Interrupts
-from rl_estimator.plans.planning import plan_new
-from rl_estimator.plans.run_spec import RunSpec
 from rl_estimator.reporting import finals
+from rl_estimator.run_spec import RunSpec
 from rl_estimator.runs.jobs import pool_for
+from rl_estimator.runs.planning import plan_new
 from rl_estimator.runs.tuning.proposals import Proposer
 from rl_estimator.runs.tuning.stages import Interrupted, Stages, settings_of
 from rl_estimator.storage import comparability
@@ -131,12 +137,8 @@ def _write_best(study: Study, folder: StudyFolder, trial: int) -> None:
     settings.pop("distributed.parallel_seeds", None)  # That is where the study ran.
     if not settings.get("distributed.actors"):
         settings.pop("distributed.address", None)
-    nested: Dict[str, Any] = {}
-    for key in (key for key in KEYS if key in settings):
-        section, _, name = key.rpartition(".")
-        (nested.setdefault(section, {}) if section else nested)[name] = settings[key]
     origin = "The untuned settings" if trial == UNTUNED else f"The settings of trial {trial}"
-    text = f"# {origin}. Give this file as --config.\n{reading.dump(nested)}"
+    text = f"# {origin}. Give this file as --config.\n{yaml_text.dump(nested(settings))}"
     with writing_to(folder.best):
         write_atomically(folder.best, text.encode())
 
@@ -186,8 +188,8 @@ def _afresh(requested: Config, source: Optional[SpaceSource], options: Dict[str,
     space = default_space(config) if source is None else load_space(source, config)
     # All other defaults follow from these, for each trial and later for best.yaml, in the same way.
     budget = "data.updates" if config.learns_from_logs else "train.env_steps"
-    pinned = {key: config.flat()[key] for key in ("defaults_version", "agent.algo", budget)}
-    settings = {**chosen_settings(requested), **pinned}
+    pinned = {key: config.flat()[key] for key in ("agent.algo", budget)}
+    settings = {**requested.choices(), **pinned}
     study = Study(settings=settings, preset=preset_record(requested), space=as_plain(space), **options)
     study.sources = comparability.source_checksums(config)
     if study.prune and not 0 < config.eval.every_steps < config.train.env_steps:
@@ -199,7 +201,7 @@ def _resumed(
     stored: Study, config: Config, requested: Config, source: Optional[SpaceSource], options: Dict[str, Any]
 ) -> Study:
     before = {**config.flat(), **stored.settings, "episodes": stored.episodes}
-    chosen = chosen_settings(with_preset_as_it_was(requested, stored.preset, config.defaults_version))
+    chosen = choices_on_resume(requested, stored.preset, False)
     moved = {key: chosen.pop(key) for key in _WHERE_IT_RUNS if key in chosen}
     if chosen.get("agent.algo", "") is None:
         del chosen["agent.algo"]

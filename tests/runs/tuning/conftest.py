@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import rl_estimator as rle
-from rl_estimator.plans.planning import plan_new
 from rl_estimator.runs.jobs import Ending, Pool
+from rl_estimator.runs.planning import plan_new
 from rl_estimator.runs.tuning import study
 from rl_estimator.storage.run_folder import RunFolder
 from tests.reporting.test_report import make_run

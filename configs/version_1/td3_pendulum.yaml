@@ -1,4 +1,0 @@
-env: {id: Pendulum-v1}
-agent: {algo: td3, discount: 0.98, n_step: 3, learning_rate: 3e-3, reward_scale: 0.1, target_noise: 0.1}
-train: {env_steps: 10000, warmup_steps: 500, updates: 64, batch_size: 64}
-eval: {every_steps: 1000, episodes: 20, num_envs: 20}

@@ -1,1 +1,0 @@
-"""The `model_fn`, its inputs, and the parts that a stock Estimator takes. Start at parts.py."""

@@ -1,1 +1,0 @@
-"""From a command and a folder to all that a run needs."""

@@ -1,0 +1,249 @@
+"""The settings and the spaces that a new run takes from the run that it starts from."""
+
+import contextlib
+import dataclasses
+import logging
+from typing import Any, Iterator, List, Optional, Sequence, Tuple
+
+import numpy as np
+
+from rl_estimator.agent.matching import match_actions, match_inputs
+from rl_estimator.agent.transfer import OldRun
+from rl_estimator.algorithms import ALGORITHMS
+from rl_estimator.algorithms.record import Settings
+from rl_estimator.compat import tf
+from rl_estimator.config.loading import load_config
+from rl_estimator.config.resolving import resolve
+from rl_estimator.config.schema import BASE, Config, is_fixed
+from rl_estimator.data.log import Log
+from rl_estimator.data.log_files import read_log
+from rl_estimator.data.logged_spaces import box_space, discrete_space
+from rl_estimator.errors import UserError
+from rl_estimator.heads import head_class
+from rl_estimator.specs import Actions, EnvSpec, Input, NestedActions
+from rl_estimator.specs.labels import plain
+from rl_estimator.storage.checkpoints import Checkpoints
+from rl_estimator.storage.run_folder import RunFolder
+
+_SECTIONS = ("agent.", "network.", "exploration.", "replay.")
+_SHAPING_THE_SPACES = ("env.frame_stack", "env.omit", "env.unscaled", "replay.hindsight")
+_OF_THE_OLD_BUDGET_AND_DATA = (
+    "agent.schedule_steps",
+    "exploration.decay_steps",
+    "replay.capacity",
+    "replay.prefill",
+)
+_OF_VALUES = ("agent.normalize_rewards", "agent.reward_scale", "agent.twin_critics")
+_GENTLE_EXPLORATION = {"exploration.initial_epsilon": 0.1, "exploration.noise_scale": 0.2}
+
+logger = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def _source_of(config: Config) -> Iterator[RunFolder]:
+    """The old run. An error in reading it names the setting."""
+    try:
+        folder = RunFolder(config.train.warm_start_from or "")
+        if folder.identity()["needs"].get("model_fn"):
+            raise UserError("That run has a model_fn of your own. Use tf.estimator.WarmStartSettings.")
+        yield folder
+    except UserError as error:
+        raise UserError(f"train.warm_start_from: {error}") from None
+
+
+def old_task(requested: Config) -> Tuple[Config, EnvSpec]:
+    with _source_of(requested) as folder:
+        return folder.config(), EnvSpec.from_json(folder.identity()["spaces"])
+
+
+def read_old_run(config: Config) -> OldRun:
+    """The best checkpoint of `train.warm_start_from`."""
+    with _source_of(config) as folder, Checkpoints(folder.path).borrow("best") as checkpoint:
+        reader = tf.train.load_checkpoint(checkpoint.weights)
+        weights = {
+            name: reader.get_tensor(name)
+            for name in reader.get_variable_to_shape_map()
+            if name.startswith(("online/", "target/", "statistics/"))
+        }
+        best = checkpoint.manifest()["best"]
+        reward_per_step = best["return_mean"] / best["length_mean"] if best else None
+        old = OldRun(
+            folder.config(), EnvSpec.from_json(folder.identity()["spaces"]), weights, reward_per_step
+        )
+    logger.info("Starting from %s, as it was at step %s.", folder.path, f"{checkpoint.env_steps:,}")
+    if config.agent.algo != old.config.agent.algo:
+        logger.warning(
+            "That run learned by %s, and this one goes on by %s.", old.config.agent.algo, config.agent.algo
+        )
+    return old
+
+
+def before_the_look(requested: Config, old: Config) -> Config:
+    """With those of the old run's settings that must be known before the task is looked at."""
+    own, before = requested.choices(), old.flat()
+    carried = {key: before[key] for key in _SHAPING_THE_SPACES if key not in own and before[key] != BASE[key]}
+    improved_by = None if requested.learns_from_logs else _improved_by(old)
+    return load_config(
+        requested, {**carried, "agent.algo": requested.agent.algo or improved_by or old.agent.algo}
+    )
+
+
+def resolve_after(requested: Config, spec: EnvSpec, old: Config, old_spec: EnvSpec) -> Config:
+    """As `resolve`, with the choices from `before_the_look` laid over the old run's settings."""
+    with _source_of(requested):
+        match_inputs(old_spec, spec)
+        actions = match_actions(old_spec.actions, spec.actions)
+    algo = requested.agent.algo or ""
+    _require_same_policy(old, algo, spec.actions, requested.learns_from_logs)
+    carried = _carried_settings(old, algo, actions.has_new_choices or actions.has_new_range)
+    try:
+        return resolve({**carried, **requested.choices()}, spec)
+    except UserError as error:
+        raise UserError(
+            f"{error}\nThis run starts from one of {old.agent.algo} (train.warm_start_from), and takes the "
+            "settings that you did not give from there."
+        ) from None
+
+
+def _improved_by(config: Config) -> Optional[str]:
+    algorithm = ALGORITHMS.get(config.agent.algo or "")
+    return algorithm.improved_by if algorithm else None
+
+
+def _carried_settings(old: Config, algo: str, has_new_actions: bool) -> Settings:
+    """What lies under the user's choices. New actions are explored as in a cold run."""
+    if algo == old.agent.algo:
+        carried, exploration = _for_same_algorithm(old), _where_exploration_ended(old)
+    else:
+        carried, exploration = _for_another_algorithm(old), _GENTLE_EXPLORATION
+    if has_new_actions:
+        carried = {key: value for key, value in carried.items() if key not in _GENTLE_EXPLORATION}
+        exploration = {}
+    return {**carried, **exploration}
+
+
+def _require_same_policy(old: Config, algo: str, actions: Actions, on_logs: bool) -> None:
+    """Of a user's head only the weights can tell."""
+    if algo not in ALGORITHMS or old.agent.algo not in ALGORITHMS:
+        return
+    kind = head_class(old.agent.algo).policy_kind
+    if head_class(algo).policy_kind != kind:
+        fitting = [
+            name
+            for name, known in ALGORITHMS.items()
+            if head_class(name).policy_kind == kind
+            and actions.kind in known.actions
+            and (on_logs or not known.improved_by)
+        ]
+        raise UserError(
+            f"This run starts from one of {old.agent.algo}, and {algo} has another kind of policy. "
+            f"Go on with --algo={' or '.join(fitting)}, or leave out train.warm_start_from."
+        )
+
+
+def _for_same_algorithm(old: Config) -> Settings:
+    return {
+        key: value
+        for key, value in old.flat().items()
+        if key.startswith(_SECTIONS) and key not in _OF_THE_OLD_BUDGET_AND_DATA
+    }
+
+
+def _where_exploration_ended(old: Config) -> Settings:
+    settings = {}
+    if old.exploration.kind == "epsilon_greedy":
+        settings["exploration.initial_epsilon"] = old.exploration.final_epsilon
+    if old.exploration.final_noise_scale is not None:
+        settings["exploration.noise_scale"] = old.exploration.final_noise_scale
+    return settings
+
+
+def _for_another_algorithm(old: Config) -> Settings:
+    """Only what gives the weights their shapes and their meaning."""
+    carried = {
+        key: value
+        for key, value in old.flat().items()
+        if key == "agent.discount" or (key.startswith(("agent.", "network.")) and is_fixed(key))
+    }
+    if _improved_by(old):  # It had no values.
+        carried = {key: value for key, value in carried.items() if key not in _OF_VALUES}
+    return carried
+
+
+def read_log_after(requested: Config, old: Config, spec: EnvSpec) -> Log:
+    """A log without an environment, in the old run's spaces, `spec`, grown to hold what the log adds."""
+    old_names, names = (list(map(plain, config.data.action)) for config in (old, requested))
+    if any(name in old_names and old_names.index(name) != place for place, name in enumerate(names)):
+        raise UserError(f"data.action has another order than in the old run. Give it as {old.data.action}.")
+    if len(spec.columns) == len(requested.data.observation):
+        as_spelled = {plain(name): name for name in spec.columns}
+        columns = tuple(as_spelled.get(plain(name), name) for name in requested.data.observation)
+        spec = dataclasses.replace(spec, columns=columns)
+    files = requested.data.files
+    try:
+        log = read_log(files, requested, spec, is_bounded=False)
+    except UserError as refusal:  # Perhaps for a label that the old run lacks.
+        try:
+            own = read_log(files, requested, None, is_bounded=False).spec
+        except UserError:
+            raise refusal from None
+        spec = _with_members_of(own, spec)
+        log = read_log(files, requested, spec, is_bounded=False)
+    continuous = spec.actions.continuous(log.actions[log.is_step()])
+    if not (np.abs(continuous) > 1.001).any():
+        return log
+    spec = dataclasses.replace(spec, actions=_widened(spec.actions, continuous))
+    del log, continuous
+    return read_log(files, requested, spec, is_bounded=False)
+
+
+def _with_members_of(own: EnvSpec, old: EnvSpec) -> EnvSpec:
+    """The old spaces, with the categories and choices that only `own` has."""
+    labels = {field.name: field.labels for field in own.inputs}
+
+    def grown(field: Input) -> Input:
+        joined = _union(field.labels, labels.get(field.name, ())) if field.labels else ()
+        return dataclasses.replace(field, labels=joined, sizes=(len(joined),)) if joined else field
+
+    own_choices = [
+        part.space.values_of(i) for part in own.actions.parts for i in range(len(part.space.sizes))
+    ]
+    spaces = [part.space for part in old.actions.parts]
+    for index, part in enumerate(old.actions.parts):
+        if part.space.sizes and len(own_choices) == len(old.actions.choice_counts):
+            choices = [_union(part.space.values_of(i), x) for i, x in enumerate(own_choices[part.choices])]
+            if tuple(map(len, choices)) != part.space.sizes:
+                spaces[index] = discrete_space(choices, part.space.shape)
+    return dataclasses.replace(
+        old, inputs=tuple(map(grown, old.inputs)), actions=_rebuilt(old.actions, spaces)
+    )
+
+
+def _union(old: Sequence[Any], new: Sequence[Any]) -> Any:
+    """Old labels keep their codes. Numbers are sorted, as the readers have them."""
+    if not new or isinstance(old[0], str) != isinstance(new[0], str):
+        return tuple(old)
+    if isinstance(old[0], str):
+        known = set(map(plain, old))
+        return (*old, *(label for label in new if plain(label) not in known))
+    return tuple(np.union1d(old, new).tolist())
+
+
+def _widened(actions: Actions, continuous: np.ndarray) -> Actions:
+    """With bounds that also hold these actions, which are on the ±1 scale of the old bounds."""
+    spaces = [part.space for part in actions.parts]
+    for index, part in enumerate(actions.parts):
+        if not part.space.sizes:
+            low, high, seen = np.array(part.space.low), np.array(part.space.high), continuous[:, part.numbers]
+            ends = np.array([seen.min(axis=0), seen.max(axis=0)], np.float64)
+            least, most = low + (ends + 1) / 2 * np.where(high > low, high - low, 1)
+            wider = box_space(list(zip(np.minimum(low, least), np.maximum(high, most))), part.space.shape)
+            spaces[index] = dataclasses.replace(wider, dtype=part.space.dtype)
+    return _rebuilt(actions, spaces)
+
+
+def _rebuilt(actions: Actions, spaces: List[Any]) -> Actions:
+    """The same structure around other parts, which it takes from the front of `spaces`."""
+    if isinstance(actions, NestedActions):
+        return dataclasses.replace(actions, members=tuple(_rebuilt(own, spaces) for own in actions.members))
+    return spaces.pop(0)

@@ -1,0 +1,180 @@
+"""Environments as a source, in this process or on Ray actors: warm-up, and then the steps between rounds."""
+
+import contextlib
+import logging
+from typing import Any, Callable, Dict
+
+from rl_estimator.acting.collector import Collected, Collector, LocalCollector, Request
+from rl_estimator.acting.simulators import Simulators
+from rl_estimator.config.loading import as_assignments
+from rl_estimator.data.log_files import read_as_episodes
+from rl_estimator.envs.info_metrics import warn_of_missing
+from rl_estimator.inference.graph_actor import CollectingActor
+from rl_estimator.run_spec import RunSpec
+from rl_estimator.run_state import RunState, State
+from rl_estimator.sources import warmup
+from rl_estimator.sources.contract import Collect, Source
+
+_MOST_STEPS_AT_ONCE = 1024  # Bounds the rows that wait outside replay.
+_MOST_RANDOM_RETURNS = 1000
+
+logger = logging.getLogger(__name__)
+
+
+class Environments(Source):
+    def __init__(
+        self, run: RunSpec, state: RunState, simulators: Simulators, is_interrupted: Callable[[], bool]
+    ) -> None:
+        super().__init__(run, state, is_interrupted)
+        self._counters, self._replay = state.counters, state.replay
+        saved, train = state.source or {}, run.config.train
+        self._is_settled = saved.get("is_settled", False)
+        self._random_until = saved.get("random_until", state.counters.env_steps + train.warmup_steps)
+        first_round_at = state.counters.env_steps + (train.warmup_steps or train.collect_steps)
+        self._next_round_at = saved["next_round_at"] if "random_until" in saved else first_round_at
+        self._until: float = 0
+        self._has_network = False
+        self._lacks_states = state.weights is None or state.replay.is_empty
+        self._has_checked_info = False
+        # Before any other instance of the environment is in use.
+        self._probed = warmup.probe(run) if self._needs_a_probe() else None
+        self._collector = _collector(run, simulators)
+        with contextlib.ExitStack() as unless_ready:
+            unless_ready.callback(self._collector.close)
+            if run.spec.goals:
+                self._replay.relabel_with(simulators.reward_function(run.config.env))
+            self._restore(saved)
+            unless_ready.pop_all()
+
+    def warm_up(self, collect: Collect, say: Callable[[str], None]) -> RunSpec:
+        self._counters.start_clock()
+        if self._is_warming_up():
+            self._actor: Any = warmup.stand_in(self._run, self._state.weights)
+        if not self._is_settled and (not self._is_warming_up() or collect(self._run)):
+            self._settle(say)
+        if self._is_settled and self._is_warming_up():  # It may have been found too short.
+            collect(self._run)
+        self._counters.read_clock()
+        return self._run
+
+    def start(self, session: Any) -> None:
+        self._actor, self._has_network = self._acting_from(session), True
+        states = (
+            warmup.fill_states(self._replay.store, self._run, self._actor) if self._lacks_states else None
+        )
+        self._collector.hand_over(self._actor, states)
+
+    def is_round_due(self) -> bool:
+        collector, whole_episodes = self._collector, self._run.config.learns_whole_episodes
+        if collector.inside_step or (whole_episodes and collector.inside_episode):
+            return False
+        while self._counters.env_steps >= self._next_round_at:
+            self._replay.follow_goals()
+            if not self._has_network or self._replay.is_ready():
+                return True
+            self._pass_round()
+        return False
+
+    def collect(self, until: float) -> None:
+        self._lacks_states |= not self._has_network
+        self._until = until
+        request = self._request(self._next_round_at)
+        self._record(request, self._collector.collect(self._actor, request))
+
+    def after_round(self) -> None:
+        self._actor.forget_weights()
+        self._pass_round()
+
+    def metrics(self) -> Dict[str, float]:
+        if self._counters.episodes and not self._has_checked_info:
+            self._has_checked_info = True
+            warn_of_missing(self._run.config.env.info_metrics, self._counters.info_given)
+        return self._collector.metrics(self._counters.env_steps)
+
+    def state(self) -> State:
+        return {
+            "random_until": self._random_until,
+            "next_round_at": self._next_round_at,
+            "is_settled": self._is_settled,
+            "collector": self._collector.state(),
+        }
+
+    def close(self) -> None:
+        self._collector.close()
+
+    def _acting_from(self, session: Any) -> CollectingActor:
+        return CollectingActor(session, self._run.has_first_defaults)
+
+    def _is_warming_up(self) -> bool:
+        """It ends with the first round."""
+        return self._next_round_at <= self._random_until
+
+    def _needs_a_probe(self) -> bool:
+        return self._run.config.on_policy and bool(self._run.undecided) and not self._is_settled
+
+    def _restore(self, saved: State) -> None:
+        config, has_replay = self._run.config, not self._replay.is_empty
+        if not has_replay:
+            self._replay.prefill(
+                read_as_episodes(config.replay.prefill, config, self._run.spec, True, self._run.time_limit)
+            )
+        if saved:
+            rebuild = has_replay and config.checkpoint.rebuild_episodes
+            reason = self._collector.restore(saved["collector"], rebuild)
+            if reason and has_replay:
+                logger.warning("The resume is not exact: %s.", reason)
+
+    def _settle(self, say: Callable[[str], None]) -> None:
+        """Makes the choices that were left to warm-up."""
+        changes = warmup.choices(self._run, self._probed or self._replay)
+        self._is_settled, self._probed = True, None
+        if not changes:
+            return
+        before, self._run = self._run.config.train.warmup_steps, self._run.with_settings(changes)
+        config = self._run.config
+        self._random_until += config.train.warmup_steps - before
+        self._next_round_at += config.train.warmup_steps - before
+        self._replay.reconfigure(config)
+        self._collector.reconfigure(config)
+        self._state.write_settings(self._run)
+        say(f"Chosen from what warm-up showed: {as_assignments(changes)}.")
+
+    def _pass_round(self) -> None:
+        config = self._run.config
+        counted_from = self._counters.env_steps if config.learns_whole_episodes else self._next_round_at
+        self._next_round_at = counted_from + config.train.collect_steps
+
+    def _request(self, round_at: int) -> Request:
+        env_steps, config = self._counters.env_steps, self._run.config
+        finishing = env_steps >= round_at
+        until = min(self._until, env_steps + _MOST_STEPS_AT_ONCE)
+        if not (finishing and config.learns_whole_episodes):
+            until = min(until, max(round_at, env_steps + 1))
+        total = config.train.env_steps
+        return Request(env_steps, int(until), total, self._random_until, finishing, self._is_interrupted)
+
+    def _record(self, request: Request, collected: Collected) -> None:
+        counters = self._counters
+        for stream, rows in collected.rows:
+            self._replay.append(stream, rows)
+        if not self._is_settled and request.env_steps < self._random_until and self._plays_the_baseline():
+            counters.random_returns += [episode_return for episode_return, _, _ in collected.episodes]
+            del counters.random_returns[_MOST_RANDOM_RETURNS:]
+        counters.env_steps += collected.env_steps
+        for episode in collected.episodes:
+            counters.add_episode(*episode)
+        counters.seconds["acting"] += collected.seconds_acting
+        counters.seconds["environment"] += collected.seconds_environment
+
+    def _plays_the_baseline(self) -> bool:
+        """Whether warm-up's episodes are random ones, of the environment that the run is judged on."""
+        config = self._run.config
+        return not config.train.warm_start_from and not (config.eval.env_kwargs and config.eval.every_steps)
+
+
+def _collector(run: RunSpec, simulators: Simulators) -> Collector:
+    if not run.config.distributed.actors:
+        return LocalCollector(run.config, run.spec, run.training_envs(simulators))
+    from rl_estimator.distributed.collector import RayCollector
+
+    return RayCollector(run)

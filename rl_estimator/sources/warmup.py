@@ -1,0 +1,97 @@
+"""Steps that are taken before there is a graph: who plays them, what they show, and what they still lack."""
+
+import contextlib
+from typing import Any, List, Optional
+
+import numpy as np
+
+from rl_estimator import randomness
+from rl_estimator.acting.actor import Player
+from rl_estimator.acting.collector import LocalCollector, Request
+from rl_estimator.agent.transfer import transferred
+from rl_estimator.algorithms.defaults import discount_for, discount_for_goals, exploration_for
+from rl_estimator.algorithms.record import Settings
+from rl_estimator.inference.graph_actor import CollectingActor
+from rl_estimator.memory.episodic import EpisodicContents
+from rl_estimator.networks.weights import assign_by_name
+from rl_estimator.replay.findings import findings
+from rl_estimator.replay.store import Store
+from rl_estimator.run_spec import RunSpec
+
+_MOST_PROBE_STEPS = 1000
+_PROBE_SHARE = 0.25  # Of the budget.
+
+
+class StandIn:
+    """Takes the network's place, where the explorer draws every action."""
+
+    state_size = core_state_size = 0
+
+    def perturb(self, env: int, seed: int) -> None:
+        pass
+
+    def get_weights(self) -> None:
+        """Ray actors keep those that they have."""
+
+
+def stand_in(run: RunSpec, own_weights: Optional[str]) -> Any:
+    """A warm start plays the old policy, from a graph of its own. `own_weights` have taken over from that."""
+    if not run.config.train.warm_start_from:
+        return StandIn()
+    session = run.acting_session(own_weights, explores=True)
+    if run.old_run:
+        assign_by_name(session, transferred(run.old_run, run.config, run.spec, run.torso(), rows=None))
+    return CollectingActor(session)
+
+
+def probe(run: RunSpec) -> EpisodicContents:
+    """Random steps to look at, for an algorithm that could not learn from them. They are not counted."""
+    steps = min(_MOST_PROBE_STEPS, int(_PROBE_SHARE * (run.config.agent.schedule_steps or 0)))
+    run = run.with_settings({"seed": randomness.derive_seed(run.config.seed, "probe steps")})
+    seen = run.new_replay(None)
+    with contextlib.closing(run.simulators()) as simulators:
+        collector = LocalCollector(run.config, run.spec, run.training_envs(simulators))
+        with contextlib.closing(collector):
+            actor: Any = StandIn()
+            for stream, rows in collector.collect(actor, Request(0, steps, steps, steps, False, bool)).rows:
+                seen.append(stream, rows)
+    return seen
+
+
+def choices(run: RunSpec, replay: EpisodicContents) -> Settings:
+    """New values for the keys that were left to warm-up."""
+    if not run.undecided:
+        return {}
+    if replay.relabels:
+        shown = discount_for_goals(run.time_limit or int(replay.store.columns["age"].max()))
+    else:
+        found, config = findings(replay.store, run.time_limit), run.config
+        budget = config.agent.schedule_steps or 0
+        shown = {**discount_for(found), **exploration_for(found, config.train.warmup_steps, budget)}
+    return {key: value for key, value in shown.items() if run.undecided.get(key, value) != value}
+
+
+def fill_states(store: Store, run: RunSpec, actor: Player) -> np.ndarray:
+    """Gives the stored rows the states that this actor has on them. Returns each stream's newest."""
+    states = np.zeros((store.streams, actor.state_size), np.float32)
+    if not actor.state_size:
+        return states
+    ages, names = store.columns["age"], [field.name for field in run.spec.inputs]
+    first, newest = store.oldest, store.written - 1
+    if not actor.core_state_size:  # Stacked frames are not stored, so only the last few steps matter.
+        first = np.maximum(first, newest - run.config.env.frame_stack)
+    acted_on: List[np.ndarray] = []
+    for stream in range(store.streams):
+        rows = np.arange(first[stream], newest[stream])
+        acted_on.append(rows[ages[store.slots(stream, rows + 1)] > 0])
+    for step in range(max(map(len, acted_on))):  # All streams together, as they were played.
+        streams = np.flatnonzero([step < len(rows) for rows in acted_on])
+        rows = np.array([acted_on[stream][step] for stream in streams])
+        slots = store.slots(streams, rows)
+        states[streams[ages[slots] == 0]] = 0
+        states[streams] = actor.greedy({name: store.columns[name][slots] for name in names}, states[streams])[
+            1
+        ]
+        store.write_states(streams, rows + 1, states[streams, : actor.core_state_size])
+    states[ages[store.slots(np.arange(store.streams), newest)] == 0] = 0
+    return states
