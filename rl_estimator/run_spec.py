@@ -7,30 +7,29 @@ from typing import Any, ContextManager, Dict, Iterator, List, Mapping, NamedTupl
 
 import numpy as np
 
-from rl_estimator.acting.rollouts import Rollouts
-from rl_estimator.acting.simulators import Simulators
-from rl_estimator.agent.agent import Agent
-from rl_estimator.agent.network import core_state_size
-from rl_estimator.agent.transfer import OldRun
 from rl_estimator.algorithms.record import Settings
-from rl_estimator.compat import tf
 from rl_estimator.config.loading import checked_settings, load_config, make_config
 from rl_estimator.config.resolving import PresetRecord
 from rl_estimator.config.schema import Config
-from rl_estimator.data.log import Log
-from rl_estimator.data.log_files import read_again
 from rl_estimator.envs.factory import EnvFn, on_trial
 from rl_estimator.envs.failures import Failures
 from rl_estimator.envs.groups import EnvGroup
-from rl_estimator.errors import UserError
-from rl_estimator.importing import import_callable
-from rl_estimator.inference.graph_actor import build_acting
+from rl_estimator.envs.rollouts import Rollouts
+from rl_estimator.envs.simulators import Simulators
+from rl_estimator.errors import UserError, number
 from rl_estimator.memory.episodic import EpisodicContents
-from rl_estimator.memory.logged import LoggedContents
-from rl_estimator.networks.keras_torso import TorsoFn, require_factory
-from rl_estimator.session_setup import session_config
+from rl_estimator.model.acting import build_acting
+from rl_estimator.model.agent import Agent
+from rl_estimator.model.network import core_state_size
+from rl_estimator.model.networks.keras_torso import TorsoFn, require_factory
+from rl_estimator.model.sessions import session_config
+from rl_estimator.model.transfer.weights import OldRun
+from rl_estimator.offline.log import Log
+from rl_estimator.offline.log_files import read_again
+from rl_estimator.offline.replay import LoggedContents
 from rl_estimator.specs import Actions, EnvSpec
-from rl_estimator.wording import number
+from rl_estimator.system.compat import tf
+from rl_estimator.system.importing import import_callable
 
 _OF_PLAYING = ("eval.env_kwargs", "eval.num_envs", "eval.max_episode_steps")
 _OF_THE_POLICY = ("env.frame_stack", "env.omit", "env.unscaled")

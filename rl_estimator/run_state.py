@@ -11,7 +11,6 @@ from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 
 import numpy as np
 
-from rl_estimator.compat import tf
 from rl_estimator.config.schema import Config
 from rl_estimator.envs.info_metrics import EpisodeInfo
 from rl_estimator.memory.episodic import EpisodicContents
@@ -20,6 +19,7 @@ from rl_estimator.storage.checkpoints import OBSERVATIONS, Checkpoint, Checkpoin
 from rl_estimator.storage.files import load_state, save_state, writing_to
 from rl_estimator.storage.run_folder import RunFolder
 from rl_estimator.storage.table import parts_in
+from rl_estimator.system.compat import tf
 
 State = Dict[str, Any]
 Evaluation = Dict[str, Any]

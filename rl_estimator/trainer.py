@@ -13,10 +13,7 @@ gradient update on each.
 import contextlib
 from typing import Any, Callable, ContextManager, Iterator, List, Optional, Sequence
 
-from rl_estimator.acting.rollouts import Rollouts
-from rl_estimator.agent import graphs
-from rl_estimator.arrays import Arrays
-from rl_estimator.compat import Tensors, tf
+from rl_estimator.envs.rollouts import Rollouts
 from rl_estimator.hooks.checkpoint import CheckpointHook, Saving, VariablesHook
 from rl_estimator.hooks.collect import CollectHook
 from rl_estimator.hooks.episodes import with_episodes
@@ -26,13 +23,16 @@ from rl_estimator.hooks.rounds import DivergenceHook, PriorityHook, RoundHook
 from rl_estimator.hooks.stopping import Callback, ClosingHook, StopHook
 from rl_estimator.hooks.tensorboard import TensorBoardHook
 from rl_estimator.hooks.warm_start import WarmStartHook
-from rl_estimator.interrupts import Interrupts
-from rl_estimator.memory.streaming import Stream
-from rl_estimator.reporting.progress import Progress
+from rl_estimator.memory.streams import Stream
+from rl_estimator.model import graphs
 from rl_estimator.run_spec import RunSpec, for_evaluation
 from rl_estimator.run_state import Evaluation, RunState
 from rl_estimator.sources import open_source
+from rl_estimator.specs.arrays import Arrays
 from rl_estimator.storage.metrics_file import MetricsWriter
+from rl_estimator.system.compat import Tensors, tf
+from rl_estimator.system.interrupts import Interrupts
+from rl_estimator.system.progress import Progress
 
 Modes = tf.estimator.ModeKeys
 

@@ -9,13 +9,13 @@ import pytest
 
 import rl_estimator as rle
 from rl_estimator.cli.main import main
-from rl_estimator.process_setup import set_up_process
+from rl_estimator.system.process_setup import set_up_process
 from tests.support import tiny
 
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 
-set_up_process()  # As the commands do. tests/estimator/test_guest.py checks what happens without it.
+set_up_process()  # As the commands do. tests/trainer/test_guest.py checks what happens without it.
 
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
@@ -66,7 +66,7 @@ def cartpole_run(tmp_path_factory):
 @pytest.fixture(scope="session")
 def shipped(tmp_path_factory):
     """Gives a trained and exported run by name. Tests must not change it."""
-    from tests.exporting.shipped import Shipped
+    from tests.policies.shipped import Shipped
 
     base = tmp_path_factory.getbasetemp()
     root = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "shipped"

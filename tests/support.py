@@ -57,7 +57,7 @@ def run_script(name, *arguments, cwd=ROOT, timeout=300):
 
 def checkpoint_values(model_dir):
     """Every variable of the newest checkpoint, by name."""
-    from rl_estimator.compat import tf
+    from rl_estimator.system.compat import tf
 
     reader = tf.train.load_checkpoint(tf.train.latest_checkpoint(str(model_dir)))
     return {name: reader.get_tensor(name) for name in sorted(reader.get_variable_to_shape_map())}

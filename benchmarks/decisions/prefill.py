@@ -13,9 +13,9 @@ from pathlib import Path
 
 import rl_estimator as rle
 from benchmarks import RESULTS
-from rl_estimator.compat import tf
 from rl_estimator.config.loading import parse_assignments
 from rl_estimator.storage.metrics_file import MetricsReader
+from rl_estimator.system.compat import tf
 
 TEACHER_SEED = 101
 

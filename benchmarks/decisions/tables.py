@@ -6,7 +6,7 @@ import statistics
 from typing import Any, Dict, Iterable, List
 
 from benchmarks import RESULTS
-from rl_estimator.wording import number
+from rl_estimator.errors import number
 
 
 def markdown(header: List[str], rows: Iterable[List[str]]) -> str:

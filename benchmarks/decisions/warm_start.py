@@ -12,8 +12,8 @@ from typing import Any, Dict
 
 import rl_estimator as rle
 from benchmarks import RESULTS
-from rl_estimator.acting.rollouts import selection_seeds
 from rl_estimator.envs.applied import Inventory, base_stock
+from rl_estimator.envs.rollouts import selection_seeds
 
 FORMAT_VERSION = 1
 SEEDS = (1, 2, 3, 4, 5)

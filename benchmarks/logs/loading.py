@@ -33,7 +33,7 @@ def write_table(path: Path, rows: int) -> None:
 
 def read_table(path: Path, rows: int) -> Dict[str, Any]:
     import rl_estimator as rle
-    from rl_estimator.data.log_files import read_log
+    from rl_estimator.offline.log_files import read_log
 
     columns = {"observation": OBSERVED, "action": "action", "time": "day"}
     config = rle.load_config({"data": {"files": [path], **columns}})

@@ -17,7 +17,7 @@ import torch
 from d3rlpy import algos, preprocessing
 
 from benchmarks import RESULTS, ROOT
-from rl_estimator.randomness import derive_seed
+from rl_estimator.system.randomness import derive_seed
 
 FORMAT_VERSION = 1
 UPDATES, EPISODES, SEEDS = 20_000, 100, 3

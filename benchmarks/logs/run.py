@@ -17,8 +17,8 @@ from benchmarks.logs.making import LOGGING_SEED, TASKS, log_of
 from benchmarks.scored_run import FIRST_TUNING_SEED, TUNING_EPISODES_SEED
 from benchmarks.suite.tasks import EPISODES, EPISODES_SEED, SEEDS
 from rl_estimator.config.loading import parse_assignments
-from rl_estimator.data.log_files import read_log
 from rl_estimator.envs.applied import base_stock
+from rl_estimator.offline.log_files import read_log
 
 FORMAT_VERSION = 1
 LOGS = ROOT / "runs" / "logs"

@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks import RESULTS
 from benchmarks.decisions.tables import markdown
-from rl_estimator.wording import number
+from rl_estimator.errors import number
 
 Result = Dict[str, Any]
 

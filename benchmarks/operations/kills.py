@@ -24,9 +24,9 @@ from typing import Any, Counter, Dict, List, Optional, Tuple
 import rl_estimator.runs.experiment  # noqa: F401  (Imported once, before the forks.)
 from benchmarks import RESULTS, ROOT
 from rl_estimator.cli.main import main as command
-from rl_estimator.compat import tf
 from rl_estimator.envs.registries import import_gym
 from rl_estimator.hooks.checkpoint import CheckpointHook
+from rl_estimator.system.compat import tf
 
 FORMAT_VERSION = 1
 

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import rl_estimator as rle
 from benchmarks import RESULTS
-from rl_estimator.compat import tf
 from rl_estimator.envs.registries import import_gym
 from rl_estimator.storage.metrics_file import MetricsReader
+from rl_estimator.system.compat import tf
 
 WAIT_SECONDS = 0.005
 ROUND = {"train.collect_steps": 128, "train.updates": 64, "train.batch_size": 64, "network.hidden": [64, 64]}

@@ -10,7 +10,7 @@ import statistics
 from typing import Any, Dict, List
 
 from benchmarks.presets.rows import RESULTS, ROWS
-from rl_estimator.process_setup import set_up_process
+from rl_estimator.system.process_setup import set_up_process
 
 set_up_process()
 

@@ -17,7 +17,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 from benchmarks.speed.zoo import TASKS
-from rl_estimator.randomness import derive_seed
+from rl_estimator.system.randomness import derive_seed
 
 EPISODES, FEWEST_STEPS = 10, 3000  # As our defaults have it.
 MOST_EVALUATING = 0.1  # Of the run's time. Beyond it, an evaluation is passed over.

@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from rl_estimator.cli.main import main
-from rl_estimator.process_setup import quick_and_quiet_import, set_up_process
+from rl_estimator.system.process_setup import quick_and_quiet_import, set_up_process
 
 
 def _replace(module: str, name: str, value: Any) -> None:
@@ -20,7 +20,7 @@ def _stock_callable(session: Any, feeds: Any, fetches: Any) -> Any:
 
 
 def switch_off(trick: str) -> None:
-    from rl_estimator.compat import tf
+    from rl_estimator.system.compat import tf
 
     plain = {
         "prebuilt_step": ("hooks.rounds", "prebuild_steps", lambda session: None),

@@ -25,7 +25,7 @@ sys.modules["rl_estimator.envs.registries"] = types.SimpleNamespace(import_gym=l
 
 from benchmarks.suite.tasks import EPISODES, EPISODES_SEED, PEER_ALGORITHMS, SEEDS, TASKS  # noqa: E402
 from rl_estimator.envs import applied, tasks  # noqa: E402
-from rl_estimator.randomness import derive_seed  # noqa: E402
+from rl_estimator.system.randomness import derive_seed  # noqa: E402
 
 FORMAT_VERSION = 1
 EVAL_EVERY_STEPS, EVAL_EPISODES = 5000, 20

@@ -14,7 +14,7 @@ import statistics
 import sys
 from typing import Any, Callable, Dict, List
 
-from rl_estimator.process_setup import set_up_process
+from rl_estimator.system.process_setup import set_up_process
 
 set_up_process()
 
@@ -23,9 +23,9 @@ from benchmarks.scored_run import FIRST_TUNING_SEED, progress_line, train_and_sc
 from benchmarks.suite.tables import RESULTS, shortfalls  # noqa: E402
 from benchmarks.suite.tasks import EPISODES, EPISODES_SEED, SEEDS, TASKS, Task  # noqa: E402
 from rl_estimator.config.loading import parse_assignments  # noqa: E402
-from rl_estimator.envs.registries import import_gym  # noqa: E402
-from rl_estimator.importing import import_callable  # noqa: E402
-from rl_estimator.randomness import derive_seed  # noqa: E402
+from rl_estimator.envs.factory import import_gym  # noqa: E402
+from rl_estimator.system.importing import import_callable  # noqa: E402
+from rl_estimator.system.randomness import derive_seed  # noqa: E402
 
 FORMAT_VERSION = 1
 

@@ -7,7 +7,7 @@ from typing import Any, Callable, Dict, Iterable, List
 
 import benchmarks
 from benchmarks.suite.tasks import PEER_ALGORITHMS, TASKS, Task
-from rl_estimator.wording import number
+from rl_estimator.errors import number
 
 RESULTS = benchmarks.RESULTS / "suite"
 

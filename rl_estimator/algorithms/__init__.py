@@ -8,8 +8,8 @@ from rl_estimator.algorithms.policy_gradients import PPO, REINFORCE
 from rl_estimator.algorithms.q_learning import DQN
 from rl_estimator.algorithms.record import Algorithm
 from rl_estimator.errors import UserError
-from rl_estimator.importing import import_callable
 from rl_estimator.specs import Actions
+from rl_estimator.system.importing import import_callable
 
 ALGORITHMS = {record.name: record for record in (DQN, DDPG, TD3, SAC, REINFORCE, PPO, BC, CQL, TD3_BC, IQL)}
 # The keys that not every algorithm reads. A user's head may read any.

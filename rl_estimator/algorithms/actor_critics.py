@@ -75,7 +75,7 @@ def _search_space(settings: Settings) -> Space:
 
 DDPG = Algorithm(
     "ddpg",
-    head="rl_estimator.heads.deterministic:DeterministicHead",
+    head="rl_estimator.model.heads.deterministic:DeterministicHead",
     actions=CONTINUOUS,
     exploration=("gaussian", "ornstein_uhlenbeck", "parameter_noise"),
     settings=(*_SETTINGS, "agent.target_noise", "agent.target_noise_clip", "agent.saturation_penalty"),
@@ -112,7 +112,7 @@ TD3 = DDPG._replace(
 
 SAC = Algorithm(
     "sac",
-    head="rl_estimator.heads.sac:SacHead",
+    head="rl_estimator.model.heads.sac:SacHead",
     actions=ANY_ACTIONS,
     exploration=("policy",),
     settings=(*_SETTINGS, "agent.factored", "agent.initial_temperature", "agent.target_entropy"),

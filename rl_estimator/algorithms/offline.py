@@ -47,7 +47,7 @@ def _fails_far_ahead(run: Situation) -> bool:
 
 BC = Algorithm(
     "bc",
-    head="rl_estimator.heads.imitation:CloningHead",
+    head="rl_estimator.model.heads.imitation:CloningHead",
     actions=ANY_ACTIONS,
     exploration=("policy",),
     settings=("agent.factored", "train.batch_size"),
@@ -59,7 +59,7 @@ BC = Algorithm(
 
 CQL = Algorithm(
     "cql",
-    head="rl_estimator.heads.q:CqlHead",
+    head="rl_estimator.model.heads.q:CqlHead",
     actions=DQN.actions,
     exploration=("epsilon_greedy",),
     settings=(*DQN.settings, "agent.conservatism"),
@@ -70,7 +70,7 @@ CQL = Algorithm(
 
 TD3_BC = Algorithm(
     "td3_bc",
-    head="rl_estimator.heads.deterministic:Td3BcHead",
+    head="rl_estimator.model.heads.deterministic:Td3BcHead",
     actions=DDPG.actions,
     exploration=DDPG.exploration,
     settings=(*DDPG.settings, "agent.departure"),
@@ -90,7 +90,7 @@ TD3_BC = Algorithm(
 
 IQL = Algorithm(
     "iql",
-    head="rl_estimator.heads.imitation:IqlHead",
+    head="rl_estimator.model.heads.imitation:IqlHead",
     actions=ANY_ACTIONS,
     exploration=("policy",),
     settings=(

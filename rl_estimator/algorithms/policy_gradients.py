@@ -5,7 +5,7 @@ from rl_estimator.algorithms.record import ANY_ACTIONS, Algorithm, Range, always
 
 REINFORCE = Algorithm(
     "reinforce",
-    head="rl_estimator.heads.on_policy:ReinforceHead",
+    head="rl_estimator.model.heads.on_policy:ReinforceHead",
     actions=ANY_ACTIONS,
     exploration=("policy",),
     settings=("agent.factored", "agent.baseline", "agent.entropy_bonus"),
@@ -32,7 +32,7 @@ REINFORCE = Algorithm(
 
 PPO = Algorithm(
     "ppo",
-    head="rl_estimator.heads.on_policy:PpoHead",
+    head="rl_estimator.model.heads.on_policy:PpoHead",
     actions=ANY_ACTIONS,
     exploration=("policy",),
     settings=(

@@ -46,7 +46,7 @@ def _search_space(settings: Settings) -> Space:
 
 DQN = Algorithm(
     "dqn",
-    head="rl_estimator.heads.q:QHead",
+    head="rl_estimator.model.heads.q:QHead",
     actions=DISCRETE,
     exploration=("epsilon_greedy", "parameter_noise", "noisy_net"),
     settings=(

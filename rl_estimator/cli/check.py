@@ -19,7 +19,7 @@ def define_flags(flags: Any) -> None:
 
 def run(flags: Any, arguments: List[str]) -> None:
     from rl_estimator.config.loading import load_config
-    from rl_estimator.reporting.examination import examine
+    from rl_estimator.runs.examination import examine
 
     warnings = 0
     for remark in examine(load_config(flags.config, overrides_of(flags))):

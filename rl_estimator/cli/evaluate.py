@@ -14,8 +14,7 @@ from typing import Any, Dict, Iterator, List
 from absl import flags as absl_flags
 
 from rl_estimator.cli.main import required
-from rl_estimator.errors import UserError
-from rl_estimator.wording import number
+from rl_estimator.errors import UserError, number
 
 
 def define_flags(flags: Any) -> None:
@@ -48,7 +47,7 @@ def define_flags(flags: Any) -> None:
 
 
 def run(flags: Any, arguments: List[str]) -> None:
-    from rl_estimator.storage.seeds_folder import SeedsFolder
+    from rl_estimator.runs.seeds_folder import SeedsFolder
 
     model_dir = required(flags, "model_dir")
     if flags.data and flags["episodes"].present:
@@ -62,8 +61,8 @@ def run(flags: Any, arguments: List[str]) -> None:
 
 def _results(flags: Any, model_dir: Any) -> Iterator[Dict[str, Any]]:
     from rl_estimator.config.loading import parse_assignments
+    from rl_estimator.runs.watching import each_checkpoint, follow
     from rl_estimator.storage.run_folder import RunFolder
-    from rl_estimator.storage.watching import each_checkpoint, follow
 
     several = flags.watch or flags.checkpoint.lower() == "all"
     if several and (flags.video or flags.record):
@@ -92,9 +91,9 @@ def _results(flags: Any, model_dir: Any) -> Iterator[Dict[str, Any]]:
 
 
 def _results_of_seeds(flags: Any, model_dir: str) -> Iterator[Dict[str, Any]]:
-    from rl_estimator.reporting.statistics import across_seeds
-    from rl_estimator.storage import comparability
-    from rl_estimator.storage.seeds_folder import SeedsFolder
+    from rl_estimator.runs import comparability
+    from rl_estimator.runs.reports.statistics import across_seeds
+    from rl_estimator.runs.seeds_folder import SeedsFolder
 
     runs = SeedsFolder(model_dir).runs()
     if flags.watch or flags.video or flags.record:
@@ -121,8 +120,7 @@ def _results_of_seeds(flags: Any, model_dir: str) -> Iterator[Dict[str, Any]]:
 
 
 def _sentences(result: Dict[str, Any]) -> str:
-    from rl_estimator.acting.baselines import describe_gain
-    from rl_estimator.reporting.logged import describe_logged
+    from rl_estimator.runs.baselines import describe_gain
 
     if "action_agreement" in result:
         return describe_logged(result)
@@ -156,3 +154,43 @@ def _scores(result: Dict[str, Any]) -> str:
     if result["episodes_cut"]:
         parts.append(f"{result['episodes_cut']} cut at eval.max_episode_steps")
     return ", ".join([f"seed {result['seed']}", *parts] if "seed" in result else parts)
+
+
+def describe_logged(result: Dict[str, Any]) -> str:
+    """Of one run, or of several seeds together."""
+    if "seeds" in result:
+        head = f"seeds {', '.join(map(str, result['seeds']))}:"
+    else:
+        head = f"seed {result['seed']}, " if "seed" in result else ""
+        head += (
+            f"step {result['env_steps']:,}: on {result['episodes']:,} episodes with a logged return "
+            f"{number(result['return_mean'])} on average, loss {result['loss']:.3g}, "
+            f"value error {result['value_error']:.3g},"
+        )
+    fit = f"{head} agreement {result['action_agreement']:.0%}"
+    if "estimated_return" not in result:
+        return f"None of this is what the policy would earn. For an estimate of that, add --estimate.\n{fit}"
+    lines = [
+        fit,
+        f"At discount {result['discount']:g}, to a horizon of {result['horizon']:,}, the estimated return "
+        f"is {_with_interval(result, 'estimated_return')}. "
+        f"The logged one is {number(result['logged_return'])}.",
+    ]
+    if "doubly_robust_return" in result:
+        lines.append(f"The doubly robust estimate is {_with_interval(result, 'doubly_robust_return')}.")
+    low, high = result["estimated_gain_ci95"]
+    finding = (
+        "is estimated to gain" if low > 0 else "is estimated to lose" if high < 0 else "shows no clear gain"
+    )
+    verdict = f"The policy {finding}: the difference is {_with_interval(result, 'estimated_gain')}."
+    if result["is_training_log"]:
+        verdict += (
+            "\nBut it was trained on this log, so luck that it has learned counts in its favour, and can be "
+            "the whole gain. Before you ship, repeat this on episodes that it has not seen."
+        )
+    return "\n".join([*lines, *(result["warnings"] or [verdict])])
+
+
+def _with_interval(result: Dict[str, Any], name: str) -> str:
+    low, high = result[f"{name}_ci95"]
+    return f"{number(result[name])} (95% interval {number(low)} to {number(high)})"

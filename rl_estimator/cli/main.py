@@ -13,8 +13,8 @@ from absl import flags as absl_flags
 
 from rl_estimator import __version__
 from rl_estimator.errors import UserError, suggest
-from rl_estimator.interrupts import COMMAND_KILLED_AFTER, exit_codes
-from rl_estimator.process_setup import set_up_process
+from rl_estimator.system.interrupts import COMMAND_KILLED_AFTER, exit_codes
+from rl_estimator.system.process_setup import set_up_process
 
 COMMANDS = {
     "check": "Examine an environment before training on it.",
@@ -77,7 +77,7 @@ def _dispatch(arguments: List[str], is_program: bool) -> None:
         raise UserError(f"{name} takes only flags, and got {positional[0]!r}. {remedy}")
     with contextlib.ExitStack() as stack:
         if name != "serve":  # It starts no process, and has its own way to stop.
-            from rl_estimator.processes import guarded
+            from rl_estimator.system.processes import guarded
 
             if is_program:
                 stack.enter_context(guarded(COMMAND_KILLED_AFTER))

@@ -15,8 +15,7 @@ def define_flags(flags: Any) -> None:
 
 
 def run(flags: Any, arguments: List[str]) -> None:
-    from rl_estimator.config.loading import load_config
-    from rl_estimator.config.presets import presets
+    from rl_estimator.config.loading import load_config, presets
 
     rows, files = [["Preset", "Algorithm", "Steps", "Environment", ""]], presets()
     for name, path in files.items():

@@ -25,6 +25,6 @@ def run(flags: Any, arguments: List[str]) -> None:
     if not arguments:
         raise UserError("Name at least one run's folder, as in: report runs/a runs/b --out=report.html")
 
-    from rl_estimator.reporting.report import write_report
+    from rl_estimator.runs.reports.report import write_report
 
     print(write_report(arguments, out))

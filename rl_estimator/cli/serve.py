@@ -15,8 +15,8 @@ from absl import flags as absl_flags
 
 from rl_estimator.cli.main import command_line, required
 from rl_estimator.errors import UserError
-from rl_estimator.importing import import_extra
-from rl_estimator.serving.limits import STOP_SECONDS, Limits
+from rl_estimator.policies.serving.limits import STOP_SECONDS, Limits
+from rl_estimator.system.importing import import_extra
 
 
 def define_flags(flags: Any) -> None:
@@ -37,7 +37,7 @@ def run(flags: Any, arguments: List[str]) -> None:
     for module in ("starlette", "uvicorn", "prometheus_client"):
         import_extra(module, "serve")
 
-    from rl_estimator.serving.server import Server
+    from rl_estimator.policies.serving.server import Server
     from rl_estimator.storage.run_folder import RunFolder, checked_path
 
     if RunFolder(export_dir).exists():

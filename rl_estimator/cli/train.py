@@ -13,8 +13,7 @@ from typing import Any, Dict, List, Optional
 from absl import flags as absl_flags
 
 from rl_estimator.cli.main import command_line, required
-from rl_estimator.errors import UserError
-from rl_estimator.wording import number
+from rl_estimator.errors import UserError, number
 
 _KEY_BY_FLAG = {
     "env": "env.id",
@@ -62,8 +61,8 @@ def overrides_of(flags: Any) -> Dict[str, Any]:
 
 def run(flags: Any, arguments: List[str]) -> None:
     from rl_estimator.config.loading import load_config
+    from rl_estimator.runs.seeds_folder import SeedsFolder
     from rl_estimator.storage.run_folder import RunFolder
-    from rl_estimator.storage.seeds_folder import SeedsFolder
 
     model_dir = required(flags, "model_dir")
     if "," in (flags.seed or ""):
@@ -96,8 +95,8 @@ def _parse_seeds(text: str) -> List[int]:
 
 def _train_seeds(config: Any, model_dir: str, seeds: Optional[List[int]]) -> None:
     from rl_estimator.runs.seeds import train_seeds
+    from rl_estimator.runs.seeds_folder import SeedsFolder
     from rl_estimator.storage.checkpoints import Checkpoints
-    from rl_estimator.storage.seeds_folder import SeedsFolder
 
     failures = train_seeds(config, model_dir, seeds)
     for seed in (seed for seed, failure in failures.items() if not failure):

@@ -12,7 +12,6 @@ from rl_estimator.algorithms.defaults import defaults_for
 from rl_estimator.algorithms.record import Settings, Situation
 from rl_estimator.config import migrations, yaml_text
 from rl_estimator.config.other_names import our_name_for
-from rl_estimator.config.presets import find_config, preset_name
 from rl_estimator.config.schema import BASE, KEYS, SECTIONS, Config, Origin, nested
 from rl_estimator.errors import UserError, suggest
 
@@ -28,6 +27,9 @@ _OPEN_KEYS = (
 
 Source = Union[None, str, Path, Config, Mapping[str, Any]]
 Places = Dict[str, str]  # For each key, the file and line that an error begins with.
+
+
+_PACKAGE = Path(__file__).resolve().parent.parent
 
 
 def load_config(source: Source = None, overrides: Optional[Mapping[str, Any]] = None) -> Config:
@@ -207,3 +209,28 @@ def _validated(settings: Settings, places: Places) -> Config:
             cause = "it should be text. Put it in quotes"
         stop = "" if cause.endswith((".", "?")) else "."
         raise UserError(f"{places.get(key, '')}{key} is {settings.get(key)!r:.80}: {cause}{stop}") from None
+
+
+def presets() -> Dict[str, Path]:
+    return {path.stem: path for path in sorted(_folder().glob("*.yaml"))}
+
+
+def find_config(source: Union[str, Path]) -> Path:
+    """A file, or else the preset of that name."""
+    path = Path(os.path.expanduser(source))
+    if os.path.exists(path) and not path.is_dir():  # A pipe will do.
+        return path
+    known = presets()
+    if str(source) in known:
+        return known[str(source)]
+    raise UserError(f"{source} is neither a config file nor a preset.{suggest(path.stem, known)}")
+
+
+def preset_name(path: Path) -> Optional[str]:
+    """None for a file of the user's own."""
+    return path.stem if path.resolve().parent == _folder() else None
+
+
+def _folder() -> Path:
+    installed = _PACKAGE / "presets"
+    return installed if installed.is_dir() else _PACKAGE.parent / "configs"

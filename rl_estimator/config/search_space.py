@@ -12,8 +12,7 @@ from rl_estimator.config.loading import checked_settings
 from rl_estimator.config.resolving import ignored_settings
 from rl_estimator.config.schema import SECTIONS, Config
 from rl_estimator.config.types import truth
-from rl_estimator.errors import UserError
-from rl_estimator.wording import as_text, number
+from rl_estimator.errors import UserError, as_text, number
 
 _LEARNING_SECTIONS = ("agent", "network", "exploration", "replay")
 _OTHER_LEARNING_KEYS = (

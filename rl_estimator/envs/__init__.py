@@ -1,1 +1,1 @@
-"""Gym adapters and small built-in tasks. No TensorFlow."""
+"""One batched interface over gym, gymnasium, vectors and workers; and the built-in tasks."""

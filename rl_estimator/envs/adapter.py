@@ -24,16 +24,16 @@ from typing import (
 
 import numpy as np
 
-from rl_estimator.arrays import Arrays
 from rl_estimator.envs import goals, masks, wrappers
 from rl_estimator.envs.batches import Step, concatenate, select
 from rl_estimator.envs.failures import SimulatorFailed
 from rl_estimator.envs.info_metrics import EpisodeInfo, InfoTally
 from rl_estimator.envs.spaces import describe
 from rl_estimator.errors import UserError, exit_as_error
-from rl_estimator.interrupts import Stopped, waits_for
 from rl_estimator.specs import ACTION_MASK, DiscreteActions, EnvSpec
+from rl_estimator.specs.arrays import Arrays
 from rl_estimator.specs.env_spec import Goals
+from rl_estimator.system.interrupts import Stopped, waits_for
 
 AS_GIVEN = "as given"  # Among the arrays, on request: the observation before any conversion.
 # Where an environment that resets itself puts the observation that ended the episode.

@@ -1,4 +1,4 @@
-"""What environments give: batches, with a row for each environment.
+"""What environments give: batches with a row for each environment, and whole episodes.
 
 No batch is changed once it has been handed on, so whoever gets one may keep it without a copy.
 """
@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
-from rl_estimator.arrays import Arrays
 from rl_estimator.envs.info_metrics import EpisodeInfo
+from rl_estimator.specs.arrays import Arrays
 
 # One environment's step: its observation as a batch of one, and then a value for each later field of `Steps`.
 Step = Tuple[Arrays, float, bool, bool, Optional[bool], EpisodeInfo]
@@ -49,3 +49,34 @@ def replaced(array: np.ndarray, rows: Any, new: Any) -> np.ndarray:
     array = array.copy()
     array[rows] = new
     return array
+
+
+class Episode(NamedTuple):
+    observations: Arrays  # One more than there are steps.
+    actions: np.ndarray  # In the agent's units.
+    rewards: np.ndarray
+    terminated: bool
+    states: Optional[np.ndarray] = None  # The core's, before each observation.
+
+    def split(self, steps: int) -> Tuple["Episode", "Episode"]:
+        """Its first `steps` steps, and the rest. They share the observation between them."""
+
+        def part(start: int, end: int, terminated: bool) -> "Episode":
+            observations = {name: column[start : end + 1] for name, column in self.observations.items()}
+            states = None if self.states is None else self.states[start : end + 1]
+            return Episode(observations, self.actions[start:end], self.rewards[start:end], terminated, states)
+
+        length = len(self.rewards)
+        return part(0, steps, self.terminated and steps == length), part(steps, length, self.terminated)
+
+    def rows(self) -> Arrays:
+        """As the store takes them."""
+        ages = np.arange(len(self.rewards) + 1, dtype=np.int32)
+        return {
+            **self.observations,
+            **({} if self.states is None else {"state": self.states}),
+            "action": np.concatenate([np.zeros_like(self.actions[:1]), self.actions]),
+            "reward": np.append(0, self.rewards),
+            "age": ages,
+            "terminated": (ages == ages[-1]) & self.terminated,
+        }

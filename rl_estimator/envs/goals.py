@@ -8,8 +8,8 @@ from typing import Any, Callable, Dict, Iterable, Iterator, Mapping, Optional, S
 
 import numpy as np
 
-from rl_estimator.arrays import Arrays
 from rl_estimator.envs.failures import in_one_line
+from rl_estimator.specs.arrays import Arrays
 from rl_estimator.specs.env_spec import Goals, InfoPart
 
 ACHIEVED_KEY, DESIRED_KEY = "achieved_goal", "desired_goal"

@@ -12,12 +12,12 @@ from typing import Any, Callable, List, Optional, Sequence, Tuple
 
 import numpy as np
 
-from rl_estimator import randomness
-from rl_estimator.arrays import Arrays
 from rl_estimator.envs.adapter import Env
 from rl_estimator.envs.batches import Step, Steps, concatenate
 from rl_estimator.envs.failures import Failures, time_limit
 from rl_estimator.errors import UserError
+from rl_estimator.specs.arrays import Arrays
+from rl_estimator.system import randomness
 
 _SECONDS_BETWEEN_ATTEMPTS = 1
 _STEPS_WATCHED = 300

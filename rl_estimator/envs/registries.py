@@ -9,7 +9,7 @@ import warnings
 from typing import Any, List, Tuple
 
 from rl_estimator.errors import UserError
-from rl_estimator.importing import drop_gym_notices
+from rl_estimator.system.importing import drop_gym_notices
 
 LIBRARIES = ("gym", "gymnasium")
 

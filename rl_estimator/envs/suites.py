@@ -7,7 +7,7 @@ import numpy as np
 from rl_estimator.envs.registries import import_gym
 from rl_estimator.envs.tasks import StepResult
 from rl_estimator.errors import UserError, suggest
-from rl_estimator.importing import import_extra
+from rl_estimator.system.importing import import_extra
 
 gym = import_gym()
 

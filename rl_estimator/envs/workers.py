@@ -16,16 +16,16 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any, Callable, List, Optional, Sequence, Tuple
 
-from rl_estimator import processes
-from rl_estimator.arrays import Arrays
 from rl_estimator.envs.adapter import Env
 from rl_estimator.envs.batches import Step
 from rl_estimator.envs.failures import SimulatorFailed
 from rl_estimator.envs.groups import EnvGroup, Streams
 from rl_estimator.envs.wrappers import Misread
 from rl_estimator.errors import UserError
-from rl_estimator.interrupts import waits_for
-from rl_estimator.ram import require_ram
+from rl_estimator.specs.arrays import Arrays
+from rl_estimator.system import processes
+from rl_estimator.system.interrupts import waits_for
+from rl_estimator.system.ram import require_ram
 
 _EXIT_SECONDS = 2
 _POLL_SECONDS = 0.25

@@ -8,18 +8,18 @@ from typing import Any, Callable, Optional
 
 import numpy as np
 
-from rl_estimator import private_api
-from rl_estimator.compat import tf
 from rl_estimator.errors import UserError
 from rl_estimator.hooks.collect import TimedHook, next_due
 from rl_estimator.hooks.rounds import DIVERGED
 from rl_estimator.hooks.stopping import StopHook
-from rl_estimator.networks.weights import assign_values
+from rl_estimator.model.networks.weights import assign_values
 from rl_estimator.run_spec import RunSpec
 from rl_estimator.run_state import Evaluation, RunState
 from rl_estimator.sources.contract import Source
 from rl_estimator.storage.checkpoints import WEIGHTS
 from rl_estimator.storage.metrics_file import MetricsWriter
+from rl_estimator.system import private_api
+from rl_estimator.system.compat import tf
 
 
 class Saving(TimedHook):

@@ -7,13 +7,13 @@ evaluates or saves, nor on where it was stopped.
 import math
 from typing import Any, Sequence
 
-from rl_estimator import schedules
-from rl_estimator.compat import tf
+from rl_estimator.config import schedules
 from rl_estimator.config.schema import Config
 from rl_estimator.hooks.stopping import StopHook
-from rl_estimator.reporting.progress import Progress
 from rl_estimator.run_state import RunState
 from rl_estimator.sources.contract import Source, failing_loudly
+from rl_estimator.system.compat import tf
+from rl_estimator.system.progress import Progress
 
 
 class TimedHook:

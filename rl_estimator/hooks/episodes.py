@@ -5,15 +5,15 @@ from typing import Any, Callable, Deque, Generator, Iterator
 
 import numpy as np
 
-from rl_estimator.acting.actor import Player
-from rl_estimator.agent.inputs import evaluation_batches, evaluation_fields
-from rl_estimator.arrays import Arrays
-from rl_estimator.compat import Tensors, tf
-from rl_estimator.inference.graph_actor import GraphActor
-from rl_estimator.memory.streaming import Stream
-from rl_estimator.replay.episodes import Episode
+from rl_estimator.envs.batches import Episode
+from rl_estimator.envs.players import Player
+from rl_estimator.memory.streams import Stream
+from rl_estimator.model.acting import GraphActor
+from rl_estimator.model.inputs import evaluation_batches, evaluation_fields
 from rl_estimator.run_spec import RunSpec
+from rl_estimator.specs.arrays import Arrays
 from rl_estimator.storage.table import Field
+from rl_estimator.system.compat import Tensors, tf
 
 EpisodeSource = Callable[[Player], Generator[Episode, None, None]]
 

@@ -5,16 +5,15 @@ import math
 import time
 from typing import Any, Callable, ContextManager, Iterator, List, Optional
 
-from rl_estimator import randomness
-from rl_estimator.acting.actor import Player, RandomPlayer
-from rl_estimator.acting.rollouts import Outcome, Rollouts, selection_seeds, summarize
-from rl_estimator.errors import UserError
+from rl_estimator.envs.players import Player, RandomPlayer
+from rl_estimator.envs.rollouts import Outcome, Rollouts, selection_seeds, summarize
+from rl_estimator.errors import UserError, number
 from rl_estimator.hooks.collect import TimedHook, next_due
-from rl_estimator.inference.graph_actor import GraphActor
+from rl_estimator.model.acting import GraphActor
 from rl_estimator.run_spec import RunSpec
 from rl_estimator.run_state import Evaluation, RunState
 from rl_estimator.storage.metrics_file import MetricsWriter
-from rl_estimator.wording import number
+from rl_estimator.system import randomness
 
 _FEWEST_RANDOM_EPISODES, _ENOUGH_RANDOM_EPISODES = 5, 10
 

@@ -1,6 +1,6 @@
 """A line of metrics every so many steps."""
 
-from rl_estimator import schedules
+from rl_estimator.config import schedules
 from rl_estimator.config.schema import Config
 from rl_estimator.hooks.collect import TimedHook, next_due
 from rl_estimator.run_state import RunState

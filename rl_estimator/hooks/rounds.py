@@ -6,16 +6,16 @@ from typing import Any, Dict, List, Mapping
 
 import numpy as np
 
-from rl_estimator.compat import Tensor, Tensors, tf
 from rl_estimator.config.schema import Config
 from rl_estimator.errors import UserError
-from rl_estimator.inference import named_tensors
 from rl_estimator.memory.base import INDEX, PRIORITY
-from rl_estimator.memory.write_back import WriteBackHook
-from rl_estimator.private_api import fast_callable, prebuild_steps
-from rl_estimator.process_setup import return_freed_memory
+from rl_estimator.memory.streams import WriteBackHook
+from rl_estimator.model import named_tensors
+from rl_estimator.model.sessions import start_xla
 from rl_estimator.run_state import Counters, RunState
-from rl_estimator.session_setup import start_xla
+from rl_estimator.system.compat import Tensor, Tensors, tf
+from rl_estimator.system.private_api import fast_callable, prebuild_steps
+from rl_estimator.system.process_setup import return_freed_memory
 
 DIVERGED = (
     "Training has diverged. Lower agent.learning_rate or agent.reward_scale. Earlier checkpoints are intact."

@@ -6,15 +6,14 @@ from typing import Any, Callable, Dict, Optional
 
 import numpy as np
 
-from rl_estimator.compat import tf
 from rl_estimator.config.schema import TrainConfig
-from rl_estimator.errors import exit_as_error
-from rl_estimator.importing import import_callable
-from rl_estimator.interrupts import Stopped, waits_for
-from rl_estimator.private_api import on_close
+from rl_estimator.errors import exit_as_error, number
 from rl_estimator.run_state import Scores
 from rl_estimator.storage.checkpoints import early_end
-from rl_estimator.wording import number
+from rl_estimator.system.compat import tf
+from rl_estimator.system.importing import import_callable
+from rl_estimator.system.interrupts import Stopped, waits_for
+from rl_estimator.system.private_api import on_close
 
 Callback = Callable[[Dict[str, Any]], Any]
 

@@ -8,10 +8,10 @@ from typing import Any, Callable, Dict, Optional
 
 import numpy as np
 
-from rl_estimator.compat import tf
 from rl_estimator.config.schema import Config
 from rl_estimator.storage.files import writing_to
 from rl_estimator.storage.metrics_file import MetricsReader, MetricsWriter
+from rl_estimator.system.compat import tf
 
 _EVENTS = "events.out.tfevents."
 _OURS = ".rl_estimator"

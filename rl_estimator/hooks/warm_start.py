@@ -4,14 +4,14 @@ from typing import Any, List, Optional
 
 import numpy as np
 
-from rl_estimator.agent.transfer import transferred
-from rl_estimator.arrays import Arrays
-from rl_estimator.compat import tf
 from rl_estimator.errors import UserError
-from rl_estimator.networks.weights import assign_by_name
-from rl_estimator.replay.store import Store
+from rl_estimator.memory.store import Store
+from rl_estimator.model.networks.weights import assign_by_name
+from rl_estimator.model.transfer.weights import transferred
 from rl_estimator.run_spec import RunSpec
 from rl_estimator.run_state import RunState
+from rl_estimator.specs.arrays import Arrays
+from rl_estimator.system.compat import tf
 
 _STRETCHES, _STRETCH_ROWS = 64, 64
 

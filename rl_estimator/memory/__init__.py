@@ -1,1 +1,1 @@
-"""Experience outside the graph. base.py has the contract that all three memories keep."""
+"""Replay outside the graph: the trainer's episodes, and the memories for a `model_fn` of your own."""

@@ -7,17 +7,15 @@ from typing import Any, Callable, Dict, Iterator, Mapping, Optional, Tuple
 
 import numpy as np
 
-from rl_estimator.arrays import Arrays
-from rl_estimator.compat import Tensor, tf
 from rl_estimator.errors import UserError, suggest
-from rl_estimator.memory.base import INDEX, Contents, Memory
-from rl_estimator.memory.checks import require_count
-from rl_estimator.memory.history import History
-from rl_estimator.memory.record import RecordHook, hook_in_graph
-from rl_estimator.ram import require_ram
+from rl_estimator.memory.base import INDEX, Contents, Memory, require_count
+from rl_estimator.memory.record import History, RecordHook, hook_in_graph
+from rl_estimator.specs.arrays import Arrays
 from rl_estimator.storage.files import DamagedError, require_version
 from rl_estimator.storage.run_folder import PathLike, checked_path
 from rl_estimator.storage.table import BOOKKEEPING_BYTES, Field, Table
+from rl_estimator.system.compat import Tensor, tf
+from rl_estimator.system.ram import require_ram
 
 FORMAT_VERSION = 2
 NOT_STORED = -1  # The index of experience that the caller brought.

@@ -6,20 +6,19 @@ from typing import Any, Callable, Dict, Iterable, Mapping, Optional
 
 import numpy as np
 
-from rl_estimator import randomness
-from rl_estimator.arrays import Arrays
 from rl_estimator.config.schema import Config
+from rl_estimator.envs.batches import Episode
 from rl_estimator.envs.goals import ACHIEVED, DESIRED, RewardFunction
 from rl_estimator.errors import UserError
-from rl_estimator.memory.base import PRIORITY, Contents, Memory
-from rl_estimator.memory.checks import checked_index, checked_rows
-from rl_estimator.ram import require_ram
-from rl_estimator.replay.episodes import Episode
-from rl_estimator.replay.hindsight import Hindsight
-from rl_estimator.replay.samplers import PrioritizedSampler, make_sampler
-from rl_estimator.replay.windows import clipped_rewards, make_windows
+from rl_estimator.memory.base import PRIORITY, Contents, Memory, checked_index, checked_rows
+from rl_estimator.memory.hindsight import Hindsight
+from rl_estimator.memory.samplers import PrioritizedSampler, make_sampler
+from rl_estimator.memory.windows import clipped_rewards, make_windows
 from rl_estimator.specs import EnvSpec
+from rl_estimator.specs.arrays import Arrays
 from rl_estimator.storage.table import Field
+from rl_estimator.system import randomness
+from rl_estimator.system.ram import require_ram
 
 FRESH = "fresh_"  # Prefixes what was collected since the round before.
 _RECENT_ROWS = 32

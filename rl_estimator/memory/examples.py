@@ -5,9 +5,9 @@ from typing import Any, Callable, Dict, Iterable, Iterator, Mapping, Optional, U
 
 import numpy as np
 
-from rl_estimator.arrays import Arrays, row_count, to_array
 from rl_estimator.errors import UserError
-from rl_estimator.memory.checks import checked_rows
+from rl_estimator.memory.base import checked_rows
+from rl_estimator.specs.arrays import Arrays, row_count, to_array
 from rl_estimator.storage.table import Field
 
 Source = Union[Mapping[str, Any], Callable[[], Iterable[Mapping[str, Any]]]]

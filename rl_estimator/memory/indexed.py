@@ -6,16 +6,15 @@ from typing import Any, Callable, Dict, Iterator, Mapping, Optional
 
 import numpy as np
 
-from rl_estimator import randomness
-from rl_estimator.arrays import Arrays, row_count
 from rl_estimator.errors import UserError
-from rl_estimator.memory.base import INDEX
-from rl_estimator.memory.checks import checked_index, checked_rows, require_count
+from rl_estimator.memory.base import INDEX, checked_index, checked_rows, require_count
 from rl_estimator.memory.declared import INDEX_FIELD, NOT_STORED, DeclaredContents, DeclaredMemory, Feed
 from rl_estimator.memory.examples import Examples, Source
 from rl_estimator.memory.record import RecordHook
+from rl_estimator.specs.arrays import Arrays, row_count
 from rl_estimator.storage.run_folder import PathLike
 from rl_estimator.storage.table import Field
+from rl_estimator.system import randomness
 
 
 class IndexedContents(DeclaredContents):

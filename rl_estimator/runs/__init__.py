@@ -1,1 +1,1 @@
-"""What users run: one experiment, or several seeds."""
+"""What users call: a run, several seeds or a study, from its plan to its verdict."""

@@ -6,26 +6,25 @@ import weakref
 from pathlib import Path
 from typing import Any, Callable, Dict, Generator, Iterator, MutableMapping, Optional
 
-from rl_estimator.acting.actor import Player
-from rl_estimator.agent import graphs, inputs
-from rl_estimator.compat import Tensor, Tensors, tf
 from rl_estimator.config.loading import Source
 from rl_estimator.config.schema import Config
+from rl_estimator.envs.batches import Episode
 from rl_estimator.envs.factory import EnvFn
+from rl_estimator.envs.players import Player
 from rl_estimator.errors import UserError
 from rl_estimator.hooks.episodes import episodes_input, with_episodes
 from rl_estimator.hooks.stopping import ClosingHook
-from rl_estimator.inference import named_tensors
-from rl_estimator.inference.graph_actor import build_own_acting, input_placeholders
-from rl_estimator.interrupts import Interrupts
 from rl_estimator.memory.episodic import EpisodicMemory
-from rl_estimator.networks.keras_torso import TorsoFn
-from rl_estimator.private_api import graphs_in_use
-from rl_estimator.replay.episodes import Episode
+from rl_estimator.model import graphs, inputs, named_tensors
+from rl_estimator.model.acting import build_own_acting, input_placeholders
+from rl_estimator.model.networks.keras_torso import TorsoFn
 from rl_estimator.run_spec import RunSpec, for_evaluation
 from rl_estimator.run_state import newest_replay
 from rl_estimator.runs.planning import Planner, say_what_was_chosen, say_where_it_stands
 from rl_estimator.storage.run_folder import PathLike
+from rl_estimator.system.compat import Tensor, Tensors, tf
+from rl_estimator.system.interrupts import Interrupts
+from rl_estimator.system.private_api import graphs_in_use
 from rl_estimator.trainer import Modes, Trainer, model_fn
 
 NOT_OUR_INPUT = (

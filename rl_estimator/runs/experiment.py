@@ -7,33 +7,33 @@ import textwrap
 from pathlib import Path
 from typing import Any, Callable, Dict, List, Mapping, Optional, Sequence, Union
 
-from rl_estimator.acting.policy import Policy
-from rl_estimator.agent.inputs import array_input_fn
-from rl_estimator.compat import Tensors, cause_of, tf
 from rl_estimator.config.loading import Source
 from rl_estimator.config.schema import Config
-from rl_estimator.data.episode_files import write_episodes
+from rl_estimator.envs.batches import Episode
 from rl_estimator.envs.factory import EnvFn
 from rl_estimator.errors import UserError, suggest
-from rl_estimator.exporting import export as exporting
-from rl_estimator.exporting.opening import open_export, version_folder
 from rl_estimator.hooks.stopping import CALLBACK, TIME, Callback, explain_stop
-from rl_estimator.interrupts import Interrupts
-from rl_estimator.networks.keras_torso import TorsoFn
-from rl_estimator.process_setup import without_noise
-from rl_estimator.replay.episodes import Episode
-from rl_estimator.reporting.verdict import judge
+from rl_estimator.model.inputs import array_input_fn
+from rl_estimator.model.networks.keras_torso import TorsoFn
+from rl_estimator.model.sessions import make_estimator
+from rl_estimator.offline.episode_files import write_episodes
+from rl_estimator.policies import export as exporting
+from rl_estimator.policies.opening import open_export, version_folder
+from rl_estimator.policies.policy import Policy
 from rl_estimator.run_spec import RunSpec, for_evaluation, for_reading
 from rl_estimator.run_state import RunState
 from rl_estimator.runs.estimator_parts import NOT_OUR_INPUT, close_abandoned_call
 from rl_estimator.runs.planning import Planner, say_what_was_chosen, say_where_it_stands
 from rl_estimator.runs.publishing import BestPublisher
 from rl_estimator.runs.scoring import Baseline, evaluate_greedy, evaluate_logged, play_baseline, rule_for
-from rl_estimator.session_setup import make_estimator
+from rl_estimator.runs.verdict import judge
 from rl_estimator.storage.checkpoints import Checkpoints, Which, require_room_beside
 from rl_estimator.storage.files import writing_to
 from rl_estimator.storage.metrics_file import MetricsReader
 from rl_estimator.storage.run_folder import PathLike, RunFolder, checked_path
+from rl_estimator.system.compat import Tensors, cause_of, tf
+from rl_estimator.system.interrupts import Interrupts
+from rl_estimator.system.process_setup import without_noise
 from rl_estimator.trainer import Modes, Trainer, model_fn
 
 _SUMMARY_BYTES = 8 << 20  # `Estimator.evaluate` writes its whole graph into an event file.
@@ -164,7 +164,7 @@ class Experiment:
             require_room_beside(borrowed, _SUMMARY_BYTES)
             on_frame = None
             if video:
-                from rl_estimator.reporting.video import filming
+                from rl_estimator.runs.reports.video import filming
 
                 on_frame = stack.enter_context(filming(_output_file(video)))
             path = _output_file(record) if record else None

@@ -13,11 +13,11 @@ import threading
 from pathlib import Path
 from typing import Any, Callable, ContextManager, Dict, Iterable, Iterator, List, NamedTuple, Optional
 
-from rl_estimator import processes
 from rl_estimator.config.schema import Config
-from rl_estimator.distributed import cluster
 from rl_estimator.errors import UserError, WriteError
-from rl_estimator.interrupts import (
+from rl_estimator.storage.files import writing_to
+from rl_estimator.system import processes, ray_cluster
+from rl_estimator.system.interrupts import (
     SEED_KILLED_AFTER,
     SEEDS_AWAITED_FOR,
     StoppedCleanly,
@@ -25,9 +25,8 @@ from rl_estimator.interrupts import (
     stop_seconds,
     waits_for,
 )
-from rl_estimator.process_setup import set_up_process
-from rl_estimator.processes import KILLED, guarded
-from rl_estimator.storage.files import writing_to
+from rl_estimator.system.process_setup import set_up_process
+from rl_estimator.system.processes import KILLED, guarded
 
 LOG = "train.log"
 POLL_SECONDS = 0.2
@@ -98,11 +97,11 @@ def _on_this_machine(config: Config, at_once: Optional[int]) -> Iterator[Pool]:
 def _on_ray(config: Config, at_once: Optional[int]) -> Iterator[Pool]:
     threads, distributed = config.train.threads, config.distributed
     calls, futures = [], []
-    with cluster.connected(distributed.address, (at_once or _room_here(config)) * threads) as ray:
+    with ray_cluster.connected(distributed.address, (at_once or _room_here(config)) * threads) as ray:
         shared_actors = distributed.actors if distributed.address else 0
         # Learners that held all of a cluster's CPUs would wait for their actors for ever.
         cpus = 0 if shared_actors else threads
-        task = ray.remote(num_cpus=cpus, runtime_env=cluster.runtime_env())(_supervise)
+        task = ray.remote(num_cpus=cpus, runtime_env=ray_cluster.runtime_env())(_supervise)
         room = int(ray.cluster_resources().get("CPU", 0)) // (threads + shared_actors)
 
         def submit(job: Job) -> "concurrent.futures.Future[Ending]":

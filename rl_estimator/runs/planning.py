@@ -6,19 +6,18 @@ import os
 import sys
 from typing import Optional, Tuple
 
-from rl_estimator import schedules
 from rl_estimator.algorithms import algorithm_named
 from rl_estimator.algorithms.record import Settings
-from rl_estimator.config import resolving
+from rl_estimator.config import resolving, schedules
 from rl_estimator.config.loading import Source, as_assignments, load_config
 from rl_estimator.config.schema import BASE, Config
-from rl_estimator.data.log import summary
-from rl_estimator.data.log_files import read_log
 from rl_estimator.envs.factory import EnvFn, fitted_to, on_trial, require_resumable
-from rl_estimator.errors import UserError
-from rl_estimator.networks.keras_torso import TorsoFn, require_factory
-from rl_estimator.replay.findings import findings_in_log
-from rl_estimator.replay.hindsight import with_hindsight
+from rl_estimator.errors import UserError, number
+from rl_estimator.memory.hindsight import with_hindsight
+from rl_estimator.model.networks.keras_torso import TorsoFn, require_factory
+from rl_estimator.offline.log import summary
+from rl_estimator.offline.log_files import read_log
+from rl_estimator.offline.replay import findings_in_log
 from rl_estimator.run_spec import LogRecord, RunSpec
 from rl_estimator.run_state import RunState, resumed
 from rl_estimator.runs import warm_start
@@ -26,7 +25,6 @@ from rl_estimator.specs import EnvSpec
 from rl_estimator.specs.env_spec import Goals
 from rl_estimator.storage.checkpoints import Checkpoints
 from rl_estimator.storage.run_folder import PathLike, RunFolder
-from rl_estimator.wording import number
 
 _RATES = ("learning_rate", "actor_learning_rate")
 _NOT_WORTH_SAYING = ("agent.schedule_steps", "exploration.decay_steps", "eval.min_steps", "train.env_steps")

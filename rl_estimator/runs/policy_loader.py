@@ -2,9 +2,9 @@
 
 from typing import Any, Callable, Optional, Union
 
-from rl_estimator.acting.policy import Policy
 from rl_estimator.errors import UserError
-from rl_estimator.exporting.opening import open_export, version_folder
+from rl_estimator.policies.opening import open_export, version_folder
+from rl_estimator.policies.policy import Policy
 from rl_estimator.storage.run_folder import PathLike, RunFolder
 
 

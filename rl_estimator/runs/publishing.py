@@ -15,12 +15,11 @@ from typing import Any, Callable, Dict, List, Optional
 
 import pydantic
 
-from rl_estimator.errors import UserError
-from rl_estimator.exporting.description import USED_NUMBERS, read_description, versions
+from rl_estimator.errors import UserError, number
+from rl_estimator.policies.description import USED_NUMBERS, read_description, versions
 from rl_estimator.storage.checkpoints import Checkpoints
 from rl_estimator.storage.files import DamagedError, read_json, require_version, write_atomically, writing_to
 from rl_estimator.storage.run_folder import BEST_EXPORTS, checked_path
-from rl_estimator.wording import number
 
 FORMAT_VERSION = 2
 OWNER = f"{USED_NUMBERS}/owner.json"

@@ -5,24 +5,24 @@ import os
 from pathlib import Path
 from typing import Any, Callable, Dict, Generator, List, Optional, Sequence, Union
 
-from rl_estimator import randomness
-from rl_estimator.acting.actor import Player, RandomPlayer
-from rl_estimator.acting.baselines import PolicyRule, RulePlayer, compare
-from rl_estimator.acting.policy import Policy
-from rl_estimator.acting.rollouts import Outcome, summarize, with_states
-from rl_estimator.compat import Tensors, tf
-from rl_estimator.data.log_files import read_as_episodes, read_log
+from rl_estimator.envs.batches import Episode
 from rl_estimator.envs.factory import on_trial
 from rl_estimator.envs.info_metrics import warn_of_missing
+from rl_estimator.envs.players import Player, RandomPlayer
+from rl_estimator.envs.rollouts import Outcome, summarize, with_states
 from rl_estimator.errors import UserError
-from rl_estimator.estimating.estimate import MOST_ROWS, estimate
 from rl_estimator.hooks.episodes import EpisodeSource, episodes_input, with_episodes
-from rl_estimator.importing import import_callable
-from rl_estimator.replay.episodes import Episode
+from rl_estimator.model.sessions import make_estimator
+from rl_estimator.offline.estimates.estimate import MOST_ROWS, estimate
+from rl_estimator.offline.log_files import read_as_episodes, read_log
+from rl_estimator.policies.policy import Policy
 from rl_estimator.run_spec import RunSpec
-from rl_estimator.session_setup import make_estimator
+from rl_estimator.runs.baselines import PolicyRule, RulePlayer, compare
 from rl_estimator.storage.checkpoints import Checkpoint
 from rl_estimator.storage.run_folder import PathLike
+from rl_estimator.system import randomness
+from rl_estimator.system.compat import Tensors, tf
+from rl_estimator.system.importing import import_callable
 from rl_estimator.trainer import model_fn
 
 _STEPS_TOGETHER = 1024  # A log may be a million episodes of one step.

@@ -13,8 +13,7 @@ from rl_estimator.config.loading import load_config
 from rl_estimator.config.schema import Config
 from rl_estimator.errors import UserError
 from rl_estimator.hooks.stopping import CALLBACK, TIME
-from rl_estimator.interrupts import SEEDS_AWAITED_FOR, Interrupts
-from rl_estimator.reporting.progress import Progress
+from rl_estimator.runs import comparability
 from rl_estimator.runs.jobs import (
     LOG,
     POLL_SECONDS,
@@ -27,13 +26,14 @@ from rl_estimator.runs.jobs import (
 )
 from rl_estimator.runs.planning import choices_on_logs, plan_new
 from rl_estimator.runs.publishing import ExportFolder
+from rl_estimator.runs.seeds_folder import SeedsFolder, Shared
 from rl_estimator.specs import EnvSpec
-from rl_estimator.storage import comparability
 from rl_estimator.storage.checkpoints import Checkpoints
 from rl_estimator.storage.files import writing_to
 from rl_estimator.storage.metrics_file import MetricsReader
 from rl_estimator.storage.run_folder import PathLike, RunFolder
-from rl_estimator.storage.seeds_folder import SeedsFolder, Shared
+from rl_estimator.system.interrupts import SEEDS_AWAITED_FOR, Interrupts
+from rl_estimator.system.progress import Progress
 
 Futures = Dict[int, "concurrent.futures.Future[Ending]"]
 

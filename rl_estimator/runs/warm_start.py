@@ -7,23 +7,23 @@ from typing import Any, Iterator, List, Optional, Sequence, Tuple
 
 import numpy as np
 
-from rl_estimator.agent.matching import match_actions, match_inputs
-from rl_estimator.agent.transfer import OldRun
 from rl_estimator.algorithms import ALGORITHMS
 from rl_estimator.algorithms.record import Settings
-from rl_estimator.compat import tf
 from rl_estimator.config.loading import load_config
 from rl_estimator.config.resolving import resolve
 from rl_estimator.config.schema import BASE, Config, is_fixed
-from rl_estimator.data.log import Log
-from rl_estimator.data.log_files import read_log
-from rl_estimator.data.logged_spaces import box_space, discrete_space
 from rl_estimator.errors import UserError
-from rl_estimator.heads import head_class
+from rl_estimator.model.heads import head_class
+from rl_estimator.model.transfer.matching import match_actions, match_inputs
+from rl_estimator.model.transfer.weights import OldRun
+from rl_estimator.offline.log import Log
+from rl_estimator.offline.log_files import read_log
+from rl_estimator.offline.logged_spaces import box_space, discrete_space
 from rl_estimator.specs import Actions, EnvSpec, Input, NestedActions
 from rl_estimator.specs.labels import plain
 from rl_estimator.storage.checkpoints import Checkpoints
 from rl_estimator.storage.run_folder import RunFolder
+from rl_estimator.system.compat import tf
 
 _SECTIONS = ("agent.", "network.", "exploration.", "replay.")
 _SHAPING_THE_SPACES = ("env.frame_stack", "env.omit", "env.unscaled", "replay.hindsight")

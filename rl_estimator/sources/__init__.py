@@ -2,7 +2,7 @@
 
 from typing import Callable
 
-from rl_estimator.acting.simulators import Simulators
+from rl_estimator.envs.simulators import Simulators
 from rl_estimator.run_spec import RunSpec
 from rl_estimator.run_state import RunState
 from rl_estimator.sources.contract import Source

@@ -3,9 +3,9 @@
 import contextlib
 from typing import Any, Callable, Dict, Iterator
 
-from rl_estimator.compat import tf
 from rl_estimator.run_spec import RunSpec
 from rl_estimator.run_state import RunState, State
+from rl_estimator.system.compat import tf
 
 # Collects under these settings. True once a round is due, and False if the run ends or stops before that.
 Collect = Callable[[RunSpec], bool]

@@ -4,15 +4,15 @@ import contextlib
 import logging
 from typing import Any, Callable, Dict
 
-from rl_estimator.acting.collector import Collected, Collector, LocalCollector, Request
-from rl_estimator.acting.simulators import Simulators
 from rl_estimator.config.loading import as_assignments
-from rl_estimator.data.log_files import read_as_episodes
 from rl_estimator.envs.info_metrics import warn_of_missing
-from rl_estimator.inference.graph_actor import CollectingActor
+from rl_estimator.envs.simulators import Simulators
+from rl_estimator.model.acting import CollectingActor
+from rl_estimator.offline.log_files import read_as_episodes
 from rl_estimator.run_spec import RunSpec
 from rl_estimator.run_state import RunState, State
 from rl_estimator.sources import warmup
+from rl_estimator.sources.collector import Collected, Collector, LocalCollector, Request
 from rl_estimator.sources.contract import Collect, Source
 
 _MOST_STEPS_AT_ONCE = 1024  # Bounds the rows that wait outside replay.
@@ -175,6 +175,6 @@ class Environments(Source):
 def _collector(run: RunSpec, simulators: Simulators) -> Collector:
     if not run.config.distributed.actors:
         return LocalCollector(run.config, run.spec, run.training_envs(simulators))
-    from rl_estimator.distributed.collector import RayCollector
+    from rl_estimator.sources.ray_actors import RayCollector
 
     return RayCollector(run)

@@ -11,13 +11,13 @@ from typing import Any, Callable, List, Optional, Tuple
 
 import numpy as np
 
-from rl_estimator.acting.collector import Collected, Request
-from rl_estimator.compat import tf
-from rl_estimator.inference.graph_actor import CollectingActor
-from rl_estimator.private_api import config_of, fast_callable, wrap_steps
+from rl_estimator.model.acting import CollectingActor
 from rl_estimator.run_state import State
+from rl_estimator.sources.collector import Collected, Request
 from rl_estimator.sources.contract import failing_loudly
 from rl_estimator.sources.environments import Environments
+from rl_estimator.system.compat import tf
+from rl_estimator.system.private_api import config_of, fast_callable, wrap_steps
 
 
 class OverlappingEnvironments(Environments):

@@ -5,18 +5,18 @@ from typing import Any, List, Optional
 
 import numpy as np
 
-from rl_estimator import randomness
-from rl_estimator.acting.actor import Player
-from rl_estimator.acting.collector import LocalCollector, Request
-from rl_estimator.agent.transfer import transferred
 from rl_estimator.algorithms.defaults import discount_for, discount_for_goals, exploration_for
 from rl_estimator.algorithms.record import Settings
-from rl_estimator.inference.graph_actor import CollectingActor
+from rl_estimator.envs.players import Player
 from rl_estimator.memory.episodic import EpisodicContents
-from rl_estimator.networks.weights import assign_by_name
-from rl_estimator.replay.findings import findings
-from rl_estimator.replay.store import Store
+from rl_estimator.memory.findings import findings
+from rl_estimator.memory.store import Store
+from rl_estimator.model.acting import CollectingActor
+from rl_estimator.model.networks.weights import assign_by_name
+from rl_estimator.model.transfer.weights import transferred
 from rl_estimator.run_spec import RunSpec
+from rl_estimator.sources.collector import LocalCollector, Request
+from rl_estimator.system import randomness
 
 _MOST_PROBE_STEPS = 1000
 _PROBE_SHARE = 0.25  # Of the budget.

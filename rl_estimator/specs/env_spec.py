@@ -6,9 +6,9 @@ from typing import Any, Dict, List, Optional, Tuple
 
 import numpy as np
 
-from rl_estimator.arrays import Arrays
 from rl_estimator.errors import UserError
 from rl_estimator.specs.actions import Actions, NestedActions, actions_from_json, stored_fields, with_tuples
+from rl_estimator.specs.arrays import Arrays
 from rl_estimator.specs.inputs import ACTION_MASK, Input
 from rl_estimator.specs.labels import NUMBERS, by_column, vector
 

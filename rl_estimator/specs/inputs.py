@@ -7,8 +7,8 @@ from typing import Any, List, Sequence, Tuple, Union
 
 import numpy as np
 
-from rl_estimator.arrays import to_array
 from rl_estimator.errors import UserError
+from rl_estimator.specs.arrays import to_array
 from rl_estimator.specs.labels import codes_of
 
 ACTION_MASK = "action_mask"

@@ -13,7 +13,7 @@ from typing import Any, Dict, Iterator, Tuple, Type
 import numpy as np
 
 from rl_estimator.errors import UserError, WriteError
-from rl_estimator.ram import require_ram
+from rl_estimator.system.ram import require_ram
 
 TEMPORARY = ".partial"
 

@@ -1,12 +1,16 @@
 """A run's folder: its identity, its lock and its settings. docs/reference/run-folder.md gives the format."""
 
+import contextlib
+import errno
+import fcntl
 import functools
 import json
 import logging
 import os
+import socket
 import unicodedata
 from pathlib import Path
-from typing import Any, ContextManager, Dict, Union
+from typing import Any, ContextManager, Dict, Iterator, Set, Union
 
 from rl_estimator.algorithms.record import Settings
 from rl_estimator.config import migrations, yaml_text
@@ -15,7 +19,6 @@ from rl_estimator.config.resolving import resume_with
 from rl_estimator.config.schema import Config
 from rl_estimator.errors import UserError
 from rl_estimator.specs import EnvSpec
-from rl_estimator.storage import lock
 from rl_estimator.storage.checkpoints import Checkpoints
 from rl_estimator.storage.files import (
     TEMPORARY,
@@ -39,6 +42,13 @@ PathLike = Union[str, "os.PathLike[str]"]
 
 logger = logging.getLogger(__name__)
 _warn_once = functools.lru_cache(maxsize=None)(logger.warning)  # A command opens its run several times.
+
+
+LOCK = ".lock"
+_MOST_HOLDER_BYTES = 300
+_UNSUPPORTED = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+
+_held: Set[int] = set()
 
 
 def checked_path(path: PathLike) -> Path:
@@ -174,4 +184,60 @@ class RunFolder:
             )
 
     def locked(self) -> ContextManager[None]:
-        return lock.locked(self.path)
+        return locked(self.path)
+
+
+def _drop_inherited_locks() -> None:
+    """A process that an environment forked may outlive a killed trainer, and must not keep the run locked."""
+    while _held:
+        os.close(_held.pop())
+
+
+os.register_at_fork(after_in_child=_drop_inherited_locks)
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Locks a file and not the folder, as only that reaches other machines over NFS."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with _opened(folder / LOCK) as file:
+        if not _take(file, folder / LOCK):
+            holder = os.pread(file, _MOST_HOLDER_BYTES, 0).decode(errors="replace").strip()
+            raise UserError(
+                f"Another trainer is running in {folder} ({holder or 'it is just starting'}). "
+                "Stop it, or choose another folder."
+            )
+        with contextlib.suppress(OSError):  # On a full disk, a resume can still sweep.
+            os.ftruncate(file, 0)
+            os.write(file, f"process {os.getpid()} on {socket.gethostname()}\n".encode())
+            os.fsync(file)
+        try:
+            yield
+        finally:
+            if file in _held:  # Not deleted: a rival that has it open would lock a file without a name.
+                with contextlib.suppress(OSError):
+                    os.ftruncate(file, 0)
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    _held.add(descriptor)
+    try:
+        yield descriptor
+    finally:
+        if descriptor in _held:
+            _held.remove(descriptor)
+            os.close(descriptor)
+
+
+def _take(descriptor: int, path: Path) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
+        logger.warning("%s cannot be locked (%s). Start no second trainer there.", path, error.strerror)
+    return True

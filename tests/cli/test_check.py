@@ -10,7 +10,7 @@ from tests.support import ROOT
 
 @pytest.fixture(autouse=True)
 def _briefly(monkeypatch):
-    monkeypatch.setattr("rl_estimator.reporting.examination._MOST_STEPS", 330)
+    monkeypatch.setattr("rl_estimator.runs.examination._MOST_STEPS", 330)
 
 
 def checked(command, *flags):

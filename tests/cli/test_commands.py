@@ -11,10 +11,10 @@ import termios
 import pytest
 
 import rl_estimator as rle
-from rl_estimator.compat import tf
-from rl_estimator.reporting.progress import Progress
+from rl_estimator.runs.watching import each_checkpoint
 from rl_estimator.storage.checkpoints import Checkpoints
-from rl_estimator.storage.watching import each_checkpoint
+from rl_estimator.system.compat import tf
+from rl_estimator.system.progress import Progress
 from tests.cli.environments import named
 from tests.cli.waiting import started, tiny_flags
 from tests.support import ROOT, run_script, tiny
@@ -145,7 +145,9 @@ def test_evaluate_json_is_all_of_stdout_and_stderr_is_quiet(cartpole_run, tmp_pa
 
 def test_a_users_module_that_imports_gym_first_prints_no_notice(tmp_path):
     (tmp_path / "rules.py").write_text("import gym\n\ndef left(observation):\n    return 0\n")
-    program = "from rl_estimator.importing import import_callable; import_callable('rules:left', 'baseline')"
+    program = (
+        "from rl_estimator.system.importing import import_callable; import_callable('rules:left', 'baseline')"
+    )
     environment = {**os.environ, "PYTHONPATH": str(ROOT)}
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=environment, capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")

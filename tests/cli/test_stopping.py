@@ -15,10 +15,10 @@ import psutil
 import pytest
 
 import rl_estimator as rle
-from rl_estimator import processes
 from rl_estimator.envs.workers import make_group
-from rl_estimator.interrupts import STOP_SECONDS_VARIABLE, Interrupts
 from rl_estimator.storage.run_folder import RunFolder
+from rl_estimator.system import processes
+from rl_estimator.system.interrupts import STOP_SECONDS_VARIABLE, Interrupts
 from tests.cli.unruly import UNRULY, Unruly, noted_processes
 from tests.cli.waiting import started, tiny_flags, wait_until
 from tests.envs.fakes import made

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from rl_estimator import UserError, load_config
 from rl_estimator.config import yaml_text
 from rl_estimator.config.loading import parse_assignments
-from tests.replay.naive import seeded
+from tests.memory.naive import seeded
 
 CLEAN = """\
 env:

@@ -5,8 +5,7 @@ import pytest
 
 from rl_estimator import Config, UserError, load_config
 from rl_estimator.cli.main import main
-from rl_estimator.config.loading import parse_assignments
-from rl_estimator.config.presets import presets
+from rl_estimator.config.loading import parse_assignments, presets
 from rl_estimator.config.resolving import resolve
 from rl_estimator.envs.factory import make_env
 from tests.support import ROOT, tiny_settings

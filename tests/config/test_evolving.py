@@ -6,7 +6,7 @@ import logging
 import pytest
 
 import rl_estimator as rle
-from rl_estimator.config import defaults_2, presets
+from rl_estimator.config import defaults_2
 from rl_estimator.config.resolving import resolve
 from tests.config.test_resolving import CONTINUOUS, DISCRETE
 from tests.support import tiny, tiny_settings

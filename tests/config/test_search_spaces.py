@@ -7,7 +7,7 @@ from rl_estimator.config.resolving import ignored_settings, resolve
 from rl_estimator.config.search_space import Range, as_plain, default_space, load_space, stored_space
 from rl_estimator.envs.factory import make_env
 from rl_estimator.runs.tuning.proposals import Proposer
-from rl_estimator.storage.study_folder import Trial
+from rl_estimator.runs.tuning.study_folder import Trial
 
 
 def resolved(settings):
@@ -81,7 +81,7 @@ def test_an_argument_of_the_environment_may_vary_once_scoring_has_fixed_it(tmp_p
             "agent.initial_temperature",
         ),
         ({"env.id": "Pendulum-v1", "agent.algo": "ddpg"}, "exploration.noise_scale", "agent.entropy_bonus"),
-        ({"agent.algo": "rl_estimator.heads.q:QHead"}, "agent.learning_rate", "agent.n_step"),
+        ({"agent.algo": "rl_estimator.model.heads.q:QHead"}, "agent.learning_rate", "agent.n_step"),
     ],
 )
 def test_each_default_space_proposes_settings_that_its_algorithm_takes_and_reads(settings, has, lacks):

@@ -7,8 +7,8 @@ import pytest
 from rl_estimator.config.warmup import choices
 
 import rl_estimator as rle
-from rl_estimator.acting.exploration import Held
-from rl_estimator.replay.findings import findings
+from rl_estimator.memory.findings import findings
+from rl_estimator.sources.exploration import Held
 from tests.envs.fakes import gym, spaces
 from tests.memory.filled import filled_replay
 from tests.runs.walks import everything

@@ -10,9 +10,9 @@ import time
 import pytest
 
 from rl_estimator import UserError, load_config
-from rl_estimator.acting.collector import LocalCollector
 from rl_estimator.config.resolving import resolve
 from rl_estimator.envs.workers import make_group
+from rl_estimator.sources.collector import LocalCollector
 from tests.envs.fakes import Process, Walk, as_lists, collect, made
 from tests.support import ROOT
 

@@ -9,13 +9,13 @@ import pytest
 
 import rl_estimator as rle
 from rl_estimator import UserError
-from rl_estimator.acting.collector import LocalCollector
-from rl_estimator.acting.simulators import Simulators
 from rl_estimator.config.resolving import resolve
 from rl_estimator.envs import spaces as describing
 from rl_estimator.envs.factory import fitted_to, on_trial
-from rl_estimator.envs.failures import Failures
 from rl_estimator.envs.registries import import_gym
+from rl_estimator.envs.failures import Failures
+from rl_estimator.envs.simulators import Simulators
+from rl_estimator.sources.collector import LocalCollector
 from tests.envs.fakes import Constant, Counter, Fixed, OldWalk, OldWrapper, collect, gym, made, spaces
 from tests.envs.misread import VecEnv, VecNormalize, booking, bookings, cartpole, hanging, vector_of
 from tests.support import tiny

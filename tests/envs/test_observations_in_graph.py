@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from rl_estimator import load_config
-from rl_estimator.compat import tf
-from rl_estimator.networks.encoder import Encoder
-from rl_estimator.replay.windows import make_windows
+from rl_estimator.memory.windows import make_windows
+from rl_estimator.model.networks.encoder import Encoder
+from rl_estimator.system.compat import tf
 from tests.envs.fakes import Fixed, collect, collector_of, first_of, made, spaces
 
 

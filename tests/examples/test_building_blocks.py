@@ -6,8 +6,8 @@ import runpy
 import numpy as np
 import pytest
 
-from rl_estimator.compat import tf
-from rl_estimator.session_setup import session_config
+from rl_estimator.model.sessions import session_config
+from rl_estimator.system.compat import tf
 from tests.manual.pages import DOCS, blocks
 from tests.support import ROOT
 

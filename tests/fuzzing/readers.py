@@ -9,14 +9,13 @@ import zipfile
 
 import numpy as np
 
-from rl_estimator.acting.policy import Policy
-from rl_estimator.config.loading import load_config, parse_assignments
-from rl_estimator.config.presets import presets
+from rl_estimator.config.loading import load_config, parse_assignments, presets
 from rl_estimator.config.schema import KEYS, SECTIONS
-from rl_estimator.data.episode_files import read_episodes
-from rl_estimator.exporting.description import read_description
-from rl_estimator.serving import protocol
-from rl_estimator.serving.limits import SMALL_BODY_BYTES
+from rl_estimator.offline.episode_files import read_episodes
+from rl_estimator.policies.description import read_description
+from rl_estimator.policies.policy import Policy
+from rl_estimator.policies.serving import protocol
+from rl_estimator.policies.serving.limits import SMALL_BODY_BYTES
 from rl_estimator.specs import BoxActions, DiscreteActions, EnvSpec, Input
 from tests.fuzzing.mutations import NUMBERS, changed_bytes, changed_value, odd_value
 

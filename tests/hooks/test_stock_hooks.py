@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_multiplexer import EventMultiplexer
 
-from rl_estimator.compat import tf
-from tests.estimator.stock import AtStart, Fetching, stock
+from rl_estimator.system.compat import tf
 from tests.runs.walks import AfterRound, everything, experiment, metrics
 from tests.support import checkpoint_values
+from tests.trainer.stock import AtStart, Fetching, stock
 
 EVERY_ROUND = {"run_every_secs": None, "run_every_steps": 1}
 

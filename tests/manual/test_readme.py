@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 from tests.manual.pages import README, blocks, prose
-from tests.serving.clients import server_process
+from tests.policies.serving.clients import server_process
 from tests.support import ROOT, script_command
 
 

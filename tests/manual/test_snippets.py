@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 import rl_estimator as rle
-from rl_estimator.compat import IS_TF1
 from rl_estimator.envs.registries import import_gym
+from rl_estimator.system.compat import IS_TF1
 from tests.manual.pages import DOCS, FENCED, MANUAL, blocks
-from tests.serving.clients import server_process
+from tests.policies.serving.clients import server_process
 from tests.support import ROOT, run_script, script_command, tiny
 
 pytestmark = pytest.mark.long

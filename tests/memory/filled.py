@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from rl_estimator.envs.batches import Episode
 from rl_estimator.memory.episodic import EpisodicContents
-from rl_estimator.replay.episodes import Episode
-from tests.agent.graphs import plan
+from tests.model.graphs import plan
 
 
 def filled_replay(lengths, terminated=True, pay=lambda actions: actions[:, 0], settings=None):

@@ -7,8 +7,8 @@ import sys
 import numpy as np
 
 import rl_estimator as rle
-from rl_estimator.compat import tf
-from rl_estimator.session_setup import session_config
+from rl_estimator.model.sessions import session_config
+from rl_estimator.system.compat import tf
 
 ROWS = 7
 X = np.arange(ROWS, dtype=np.float32)
@@ -81,7 +81,7 @@ def collect_and_train(folder, steps=12):
 if __name__ == "__main__":
     from tensorflow.python.training import saver
 
-    from rl_estimator.memory.history import History
+    from rl_estimator.memory.record import History
 
     owner, name = {
         "after_parts": (History, "_prune"),

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import rl_estimator as rle
-from rl_estimator.compat import tf
+from rl_estimator.system.compat import tf
 from tests.memory.models import (
     ROWS,
     AfterStep,

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import rl_estimator as rle
-from rl_estimator.compat import tf
+from rl_estimator.system.compat import tf
 from tests.memory.models import ROWS, AfterStep, X, counter, estimator_for, replayer, spec_for, visits
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import rl_estimator as rle
 from rl_estimator.memory.episodic import EpisodicMemory
-from rl_estimator.replay.priorities import MIN_ERROR, Priorities
+from rl_estimator.memory.priorities import MIN_ERROR, Priorities
 from tests.memory.filled import filled_replay
 
 FIELDS = {"reward": rle.Field()}

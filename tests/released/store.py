@@ -22,7 +22,7 @@ import numpy as np
 from gym.envs.classic_control import CartPoleEnv, MountainCarEnv, PendulumEnv
 
 import rl_estimator as rle
-from rl_estimator.compat import tf
+from rl_estimator.system.compat import tf
 
 PLACEHOLDER = "/ARCHIVE"  # Stands for the archive's own folder, in commands and in stored paths.
 PROGRAM = [sys.executable, "-c", "from rl_estimator.cli.main import main; main()"]

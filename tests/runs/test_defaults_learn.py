@@ -5,7 +5,7 @@ import pytest
 
 import rl_estimator as rle
 from rl_estimator.envs import applied
-from rl_estimator.randomness import derive_seed
+from rl_estimator.system.randomness import derive_seed
 from tests.envs.fakes import gym, spaces
 
 

@@ -6,9 +6,9 @@ import sys
 import pytest
 
 import rl_estimator as rle
-from rl_estimator.compat import tf
 from rl_estimator.errors import UserError
-from rl_estimator.storage.watching import follow
+from rl_estimator.runs.watching import follow
+from rl_estimator.system.compat import tf
 from tests.cli.waiting import tiny_flags
 from tests.runs.walk import Walk
 from tests.runs.walks import contents, everything, experiment, metrics, saved_steps

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import rl_estimator as rle
-from rl_estimator.compat import tf
 from rl_estimator.errors import UserError
+from rl_estimator.system.compat import tf
 from tests.runs.walk import SignalAt, Walk
 from tests.runs.walks import AfterRound, contents, everything, experiment, metrics, saved_steps
 from tests.support import ROOT

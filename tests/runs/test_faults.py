@@ -12,8 +12,8 @@ import pytest
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 import rl_estimator as rle
-from rl_estimator.compat import tf
 from rl_estimator.errors import UserError
+from rl_estimator.system.compat import tf
 from tests.runs.walks import checkpoints, contents, everything, experiment, metrics, parts, saved_steps
 from tests.support import checkpoint_values
 

@@ -10,7 +10,7 @@ import rl_estimator as rle
 from rl_estimator.envs.registries import import_gym
 from rl_estimator.errors import UserError
 from rl_estimator.runs.planning import Planner
-from tests.replay import goal_tasks as tasks
+from tests.memory import goal_tasks as tasks
 from tests.runs.walks import AfterRound, everything
 from tests.support import saved_store, tiny
 
@@ -89,7 +89,7 @@ def test_a_method_that_moves_the_goal_does_not_reach_the_episode(tmp_path, said,
 @pytest.mark.long
 def test_a_run_that_relabelled_with_a_stale_info_is_told_the_way_on(tmp_path, monkeypatch):
     with monkeypatch.context() as earlier:
-        earlier.setattr("rl_estimator.replay.hindsight.Hindsight._check_info", lambda *_, **__: None)
+        earlier.setattr("rl_estimator.memory.hindsight.Hindsight._check_info", lambda *_, **__: None)
         experiment(tmp_path, tasks.ReadsTheDistance).train()
     longer = {"train.env_steps": 256}
     with pytest.raises(UserError, match="follows from the real goal.*resume with replay.hindsight=false"):
@@ -144,7 +144,7 @@ def test_a_vector_environment_is_relabelled(tmp_path, said):
 
 @pytest.mark.long
 def test_ray_actors_steps_are_relabelled(tmp_path, said):
-    config = tiny("tests.replay.goal_tasks:WithEffort", None, {"distributed.actors": 1})
+    config = tiny("tests.memory.goal_tasks:WithEffort", None, {"distributed.actors": 1})
     assert rle.Experiment(config, tmp_path).train()["updates"] > 0
     assert "Hindsight replay is on" in said()
 

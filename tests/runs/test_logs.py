@@ -7,9 +7,9 @@ import pytest
 
 import rl_estimator as rle
 from rl_estimator.envs.registries import import_gym
+from tests.policies.serving.clients import serving
 from tests.runs import tables
 from tests.runs.walks import AfterRound, everything
-from tests.serving.clients import serving
 from tests.support import tiny
 
 gym = import_gym()

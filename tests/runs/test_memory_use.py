@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import rl_estimator as rle
-from rl_estimator.compat import tf
 from rl_estimator.errors import UserError
 from rl_estimator.memory.episodic import EpisodicContents
-from rl_estimator.replay.store import Store
+from rl_estimator.memory.store import Store
+from rl_estimator.system.compat import tf
 from tests.runs.walk import gym
 from tests.runs.walks import AfterRound, experiment
 from tests.support import tiny

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import rl_estimator as rle
-from rl_estimator.compat import tf
-from rl_estimator.inference.graph_actor import GraphActor
+from rl_estimator.model.acting import GraphActor
+from rl_estimator.system.compat import tf
 from tests.runs.walk import Walk
 from tests.runs.walks import everything, experiment, saved_steps
 from tests.support import tiny

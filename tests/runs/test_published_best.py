@@ -6,10 +6,10 @@ import shutil
 import pytest
 
 import rl_estimator as rle
-from rl_estimator.compat import tf
-from rl_estimator.exporting.description import versions
+from rl_estimator.policies.description import versions
 from rl_estimator.runs.publishing import BestPublisher
 from rl_estimator.storage.checkpoints import Checkpoints
+from rl_estimator.system.compat import tf
 from tests.cli.waiting import tiny_flags
 from tests.runs.walks import AfterRound, checkpoints, experiment, metrics
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import rl_estimator as rle
+from rl_estimator.runs.seeds_folder import SeedsFolder, Shared
 from rl_estimator.storage.checkpoints import Checkpoints
 from rl_estimator.storage.run_folder import RunFolder
-from rl_estimator.storage.seeds_folder import SeedsFolder, Shared
 from tests.cli.environments import named
 from tests.cli.waiting import started, tiny_flags, wait_until
 from tests.runs import tables

@@ -6,7 +6,7 @@ import pytest
 import rl_estimator as rle
 from rl_estimator.envs.registries import import_gym
 from rl_estimator.errors import UserError
-from rl_estimator.randomness import derive_seed
+from rl_estimator.system.randomness import derive_seed
 from tests.runs.walks import AfterRound, everything, metrics
 from tests.support import checkpoint_values, saved_store, tiny
 

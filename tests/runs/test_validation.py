@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 
 import rl_estimator as rle
-from rl_estimator.compat import tf
 from rl_estimator.envs.info_metrics import InfoTally, info_means
-from rl_estimator.errors import UserError
-from rl_estimator.reporting.report import write_report
-from rl_estimator.wording import number
+from rl_estimator.errors import UserError, number
+from rl_estimator.runs.reports.report import write_report
+from rl_estimator.system.compat import tf
 from tests.runs.shop import SHOP, shop_settings
 from tests.runs.walks import AfterRound, contents, everything, metrics
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import rl_estimator as rle
-from rl_estimator.compat import tf
 from rl_estimator.errors import UserError
+from rl_estimator.system.compat import tf
 from tests.runs import dosing, shop, tables
 from tests.runs.walks import AfterRound, checkpoints, everything, metrics, saved_steps
 from tests.support import checkpoint_values

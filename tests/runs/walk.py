@@ -5,8 +5,8 @@ import signal
 
 import numpy as np
 
-from rl_estimator import randomness
 from rl_estimator.envs.registries import import_gym
+from rl_estimator.system import randomness
 
 gym = import_gym()
 

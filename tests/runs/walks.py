@@ -6,8 +6,8 @@ import json
 import numpy as np
 
 import rl_estimator as rle
-from rl_estimator.compat import tf
 from rl_estimator.storage.files import load_state
+from rl_estimator.system.compat import tf
 from tests.runs.walk import Walk
 from tests.support import checkpoint_values, tiny
 

@@ -12,12 +12,12 @@ import numpy as np
 import pytest
 
 import rl_estimator as rle
-from rl_estimator.reporting.curves import load_groups
+from rl_estimator.runs.reports.curves import load_groups
+from rl_estimator.runs.seeds_folder import SeedsFolder
 from rl_estimator.storage.checkpoints import Checkpoint, Checkpoints
 from rl_estimator.storage.files import DamagedError, load_state
 from rl_estimator.storage.metrics_file import MetricsReader
 from rl_estimator.storage.run_folder import RunFolder
-from rl_estimator.storage.seeds_folder import SeedsFolder
 from rl_estimator.storage.table import Table
 from tests.runs.test_faults import cut_in_half, files_limited_to
 from tests.runs.walks import checkpoints, everything, experiment, metrics

@@ -9,8 +9,8 @@ import pytest
 
 import rl_estimator as rle
 from rl_estimator.errors import UserError
-from rl_estimator.exporting import export as exporting
-from rl_estimator.exporting.description import read_description
+from rl_estimator.policies import export as exporting
+from rl_estimator.policies.description import read_description
 from rl_estimator.storage.checkpoints import Checkpoints
 from rl_estimator.storage.run_folder import RunFolder
 from tests.runs.walk import Walk

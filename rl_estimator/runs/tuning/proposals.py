@@ -5,11 +5,11 @@ import math
 import warnings
 from typing import Any, Dict, Iterator, List, Optional
 
-from rl_estimator import randomness
 from rl_estimator.algorithms.record import Settings
 from rl_estimator.config.search_space import Range, Space, Values
-from rl_estimator.importing import import_extra
-from rl_estimator.storage.study_folder import Trial
+from rl_estimator.runs.tuning.study_folder import Trial
+from rl_estimator.system import randomness
+from rl_estimator.system.importing import import_extra
 
 _RANDOM_TRIALS = 8
 _INFORMED_DRAWS, _RANDOM_DRAWS = 10, 1000  # To find settings that have not been tried.

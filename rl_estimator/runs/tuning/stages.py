@@ -14,15 +14,14 @@ from typing import Callable, Dict, Iterator, List, NamedTuple, Optional
 from rl_estimator.algorithms.record import Settings
 from rl_estimator.config.loading import as_assignments, load_config
 from rl_estimator.config.search_space import value_in
-from rl_estimator.errors import UserError
-from rl_estimator.reporting import finals
+from rl_estimator.errors import UserError, number
+from rl_estimator.runs import comparability
 from rl_estimator.runs.jobs import POLL_SECONDS, Ending, Job, Pool, ending_of
+from rl_estimator.runs.tuning import finals
 from rl_estimator.runs.tuning.proposals import Proposer
+from rl_estimator.runs.tuning.study_folder import UNTUNED, Attempt, Rerun, Study, StudyFolder, Trial
 from rl_estimator.runs.tuning.trial import curve_of
-from rl_estimator.storage import comparability
 from rl_estimator.storage.run_folder import RunFolder
-from rl_estimator.storage.study_folder import UNTUNED, Attempt, Rerun, Study, StudyFolder, Trial
-from rl_estimator.wording import number
 
 _TASK = "rl_estimator.runs.tuning.trial:train_and_score"
 _FAILURES_TO_GIVE_UP = 5

@@ -21,19 +21,19 @@ from rl_estimator.config.search_space import (
     stored_space,
 )
 from rl_estimator.errors import UserError
-from rl_estimator.importing import import_extra
-from rl_estimator.interrupts import SEEDS_AWAITED_FOR, Interrupts
-from rl_estimator.reporting import finals
 from rl_estimator.run_spec import RunSpec
+from rl_estimator.runs import comparability
 from rl_estimator.runs.jobs import pool_for
 from rl_estimator.runs.planning import plan_new
+from rl_estimator.runs.seeds_folder import SeedsFolder
+from rl_estimator.runs.tuning import finals
 from rl_estimator.runs.tuning.proposals import Proposer
 from rl_estimator.runs.tuning.stages import Interrupted, Stages, settings_of
-from rl_estimator.storage import comparability
+from rl_estimator.runs.tuning.study_folder import MOST_RERUNS, MOST_TRIALS, UNTUNED, Study, StudyFolder
 from rl_estimator.storage.files import write_atomically, writing_to
 from rl_estimator.storage.run_folder import PathLike, RunFolder
-from rl_estimator.storage.seeds_folder import SeedsFolder
-from rl_estimator.storage.study_folder import MOST_RERUNS, MOST_TRIALS, UNTUNED, Study, StudyFolder
+from rl_estimator.system.importing import import_extra
+from rl_estimator.system.interrupts import SEEDS_AWAITED_FOR, Interrupts
 
 _SHOWN_OF_A_TRIAL = {"state", "score", "changes", "failure"}
 _WHERE_IT_RUNS = ("distributed.parallel_seeds", "distributed.address")

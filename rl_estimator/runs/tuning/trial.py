@@ -6,13 +6,13 @@ import time
 from pathlib import Path
 from typing import Any, Dict, List, Optional
 
-from rl_estimator import randomness
 from rl_estimator.errors import UserError
-from rl_estimator.interrupts import SEEDS_AWAITED_FOR, stop_seconds
 from rl_estimator.runs.jobs import POLL_SECONDS, Job
+from rl_estimator.runs.tuning.study_folder import Curve, StudyFolder, Trial
 from rl_estimator.storage.metrics_file import MetricsReader
 from rl_estimator.storage.run_folder import RunFolder
-from rl_estimator.storage.study_folder import Curve, StudyFolder, Trial
+from rl_estimator.system import randomness
+from rl_estimator.system.interrupts import SEEDS_AWAITED_FOR, stop_seconds
 
 _FEWEST_TO_COMPARE = 5
 _SHARE_SPARED = 1 / 3  # Of the budget. Settings that start slowly are often the ones that end well.

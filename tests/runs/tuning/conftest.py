@@ -9,7 +9,7 @@ from rl_estimator.runs.jobs import Ending, Pool
 from rl_estimator.runs.planning import plan_new
 from rl_estimator.runs.tuning import study
 from rl_estimator.storage.run_folder import RunFolder
-from tests.reporting.test_report import make_run
+from tests.runs.reports.test_report import make_run
 
 
 class Scripted:

@@ -9,8 +9,8 @@ import pytest
 import rl_estimator as rle
 from rl_estimator.runs.jobs import Ending
 from rl_estimator.storage.run_folder import RunFolder
-from tests.reporting.test_report import Page
 from tests.runs import tables
+from tests.runs.reports.test_report import Page
 
 POOR = {"env.id": "CartPole-v1", "train.env_steps": 300, "agent.learning_rate": 1e-6}
 RATES = {"agent.learning_rate": {"low": 1e-5, "high": 1e-1, "log": True}}

@@ -8,10 +8,10 @@ import psutil
 import pytest
 
 import rl_estimator as rle
-from rl_estimator import processes
 from rl_estimator.runs.jobs import Job, pool_for
+from rl_estimator.runs.tuning.study_folder import Study, StudyFolder, Trial
 from rl_estimator.storage.checkpoints import Checkpoints
-from rl_estimator.storage.study_folder import Study, StudyFolder, Trial
+from rl_estimator.system import processes
 from tests.cli.environments import named
 from tests.cli.waiting import started, tiny_flags, wait_until
 from tests.runs.outages import SERVED

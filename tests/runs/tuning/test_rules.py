@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from rl_estimator.reporting import finals
+from rl_estimator.runs.tuning import finals
+from rl_estimator.runs.tuning.study_folder import Rerun, Study, Trial
 from rl_estimator.runs.tuning.trial import is_lagging
-from rl_estimator.storage.study_folder import Rerun, Study, Trial
 
 # By step 40 these had reached 1, 2, 3, 4 and 5, although each fell back from there.
 RIVALS = [

@@ -1,1 +1,0 @@
-"""Policies, exploration, collection and rollouts. No TensorFlow."""

@@ -1,1 +1,0 @@
-"""Joins encoder, torso, core and head. The only place that knows of time, padding and weight copies."""

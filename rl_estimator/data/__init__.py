@@ -1,1 +1,0 @@
-"""Logs: tables, Minari's and D4RL's data sets, and our episode files. No TensorFlow."""

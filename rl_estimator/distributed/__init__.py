@@ -1,1 +1,0 @@
-"""Collecting, and several seeds, on Ray."""

@@ -1,1 +1,0 @@
-"""Writing exports, and opening them again."""

@@ -1,1 +1,0 @@
-"""Acting from a live graph."""

@@ -1,0 +1,269 @@
+"""Acting inside a live session, through placeholders of its own, so that no batch is consumed."""
+
+import math
+from typing import Any, Callable, Dict, List, Optional, Tuple
+
+import numpy as np
+
+from rl_estimator.envs.players import Decisions
+from rl_estimator.errors import UserError
+from rl_estimator.model import named_tensors
+from rl_estimator.model.agent import Agent
+from rl_estimator.model.network import Network
+from rl_estimator.model.networks.weights import assign_values
+from rl_estimator.model.ops.losses import masked, weighted_mean
+from rl_estimator.model.row_runner import RowRunner
+from rl_estimator.specs import ACTION_MASK, EnvSpec
+from rl_estimator.specs.arrays import Arrays
+from rl_estimator.system.compat import Tensor, Tensors, tf
+from rl_estimator.system.private_api import fast_callable
+
+Run = Callable[[List[np.ndarray]], List[np.ndarray]]
+
+
+_GROWTH = 1.03  # In each round.
+_SCALE_RANGE = (1e-6, 10.0)
+
+
+class ParameterNoise:
+    """With a core only the head is perturbed, so that the states stored in replay stay the learner's."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        initial = agent.config.exploration.initial_parameter_scale
+        self.scale = tf.Variable(initial, trainable=False, name="parameter_noise_scale", use_resource=True)
+
+    def copy(self, scope: str) -> Network:
+        return self._agent.copy(scope, share_trunk=self._agent.config.has_memory)
+
+    def perturb(self, copy: Network, seed: Tensor) -> Any:
+        """The op that sets a copy to the online weights plus noise. `seed` is an int64 scalar."""
+        assignments = []
+        for index, (variable, source) in enumerate(copy.weights.paired_with(self._agent.online.weights)):
+            value = source.variable
+            if source.perturbable:
+                value = value + self.scale * tf.random.stateless_normal(
+                    variable.shape, tf.stack([seed, index])
+                )
+            assignments.append(variable.assign(value, read_value=False))
+        return tf.group(assignments)
+
+    def adapt(self, probe: Network, batch: Tensors, seed: Tensor) -> Tensors:
+        """Measures how far fresh noise moves a batch's actions, and nudges the scale towards the goal."""
+        agent = self._agent
+        mask = batch.get(ACTION_MASK)
+        if mask is not None:
+            steps = int(batch["reward"].shape[1])
+            mask = agent.encoder.action_mask(tf.reshape(mask[:, -steps:], [-1, int(mask.shape[2])]))
+        with tf.control_dependencies([self.perturb(probe, seed)]):
+            features = agent.features(agent.online, batch)[0]
+            clean = agent.online.head.act(features, mask)["action"]
+            noisy_features = (
+                features if probe.trunk is agent.online.trunk else agent.features(probe, batch)[0]
+            )
+            noisy = probe.head.act(noisy_features, mask)["action"]
+        valid = tf.reshape(tf.cast(batch["valid"], tf.float32), [-1]) if "valid" in batch else None
+        if clean.dtype.is_integer:
+            differs = tf.cast(tf.not_equal(clean, noisy), tf.float32)
+            distance = weighted_mean(
+                differs if len(differs.shape) == 1 else tf.reduce_mean(differs, 1), valid
+            )
+        else:
+            distance = tf.sqrt(weighted_mean(tf.reduce_mean(tf.square(clean - noisy), axis=1), valid))
+        too_far = distance > agent.config.exploration.parameter_distance
+        with tf.control_dependencies([distance]):
+            scale = tf.clip_by_value(self.scale * tf.where(too_far, 1 / _GROWTH, _GROWTH), *_SCALE_RANGE)
+        with tf.control_dependencies([self.scale.assign(scale, read_value=False)]):
+            return {"parameter_scale": tf.identity(scale), "parameter_distance": distance}
+
+
+def input_placeholders(spec: EnvSpec, state_size: int, takes_words: bool = False) -> Tensors:
+    """The export's inputs. Without `takes_words`, a table's words come as their codes."""
+    inputs = {
+        field.name: tf.placeholder(
+            tf.string if field.labels and takes_words else field.dtype, [None, *field.shape], field.name
+        )
+        for field in spec.inputs
+    }
+    if state_size:
+        inputs["state"] = tf.placeholder(tf.float32, [None, state_size], "state")
+    return inputs
+
+
+def export_inputs(features: Tensors, spec: EnvSpec, state_size: int) -> Tensors:
+    """The features that acting needs, in the export's types. A tf.Example gives only float32 and int64."""
+    wanted = {field.name: (field.dtype, field.shape) for field in spec.inputs}
+    wanted.update({"state": ("float32", (state_size,))} if state_size else {})
+    inputs = {}
+    for name, (dtype, shape) in wanted.items():
+        if name not in features:
+            raise UserError(f"The features lack {name}. Experiment.input_fn makes all that PREDICT needs.")
+        tensor = features[name] if features[name].dtype == tf.string else tf.cast(features[name], dtype)
+        is_shaped = tensor.shape.ndims is not None and tensor.shape.as_list()[1:] == list(shape)
+        inputs[name] = tensor if is_shaped else tf.reshape(tensor, [-1, *shape])
+    return inputs
+
+
+def with_codes(inputs: Tensors, spec: EnvSpec) -> Tensors:
+    """A word that the log did not have is an error, and never passes for another."""
+    coded = dict(inputs)
+    for field in (field for field in spec.inputs if inputs[field.name].dtype == tf.string):
+        matches = tf.equal(inputs[field.name][:, None], list(field.labels))
+        problem = f"{field.name} holds a word that the log did not have."
+        with tf.control_dependencies([tf.Assert(tf.reduce_all(tf.reduce_any(matches, axis=1)), [problem])]):
+            coded[field.name] = tf.argmax(tf.cast(matches, tf.int32), axis=1)
+    return coded
+
+
+def build_own_acting(spec: EnvSpec, act: Callable[[Tensors], Any]) -> None:
+    """As `build_acting`, for a user's `model_fn`. `act` gives greedy actions in the agent's units."""
+    with tf.name_scope("acting"):
+        inputs = input_placeholders(spec, 0)
+        actions = tf.cast(act(dict(inputs)), spec.actions.agent_dtype)
+    shape = tf.TensorShape([None, *spec.actions.agent_shape])
+    if not actions.shape.is_compatible_with(shape):
+        raise UserError(f"act gives shape {actions.shape}. It must be {shape}: one action for each row.")
+    named_tensors.publish("acting", {"inputs": inputs, "greedy": [actions], "core_size": 0})
+
+
+def build_acting(agent: Agent, explores: bool) -> Optional[ParameterNoise]:
+    """Adds what GraphActor runs to the default graph."""
+    kind = agent.config.exploration.kind if explores else None
+    noise = ParameterNoise(agent) if kind == "parameter_noise" else None
+    copies = [noise.copy(f"perturbed_{env}") for env in range(agent.config.env.num_envs)] if noise else []
+
+    def decisions(outputs: Tensors) -> List[Any]:
+        return [outputs[name] for name in ("action", "next_state") if name in outputs]
+
+    with tf.name_scope("acting"):
+        inputs = input_placeholders(agent.spec, agent.state_size)
+        seed = tf.placeholder(tf.int64, [], "seed")
+        greedy = agent.act(inputs)
+        acting = {
+            "inputs": inputs,
+            "seed": seed,
+            "greedy": decisions(greedy),
+            "core_size": agent.core_state_size,
+        }
+        if "q_values" in greedy:
+            mask = agent.encoder.action_mask(inputs.get(ACTION_MASK))
+            acting["value"] = [tf.reduce_max(masked(greedy["q_values"], mask), axis=1)]
+        elif "value" in greedy:
+            acting["value"] = [greedy["value"]]
+        if kind in ("noisy_net", "policy"):
+            acting["sample"] = decisions(agent.act(inputs, seed=tf.stack([seed, 0])))
+        for env, copy in enumerate(copies):
+            acting[f"perturbed_{env}"] = decisions(agent.act(inputs, copy))
+            with tf.control_dependencies([noise and noise.perturb(copy, seed)]):
+                acting[f"perturb_{env}"] = [tf.identity(seed)]
+    shared = [*agent.encoder.variables, *agent.online.weights.variables, *([noise.scale] if noise else [])]
+    named_tensors.publish("acting", {**acting, "weights": [variable.handle for variable in shared]})
+    return noise
+
+
+class GraphActor:
+    """An Actor. `session` is a plain tf.Session, as hooks are given."""
+
+    def __init__(self, session: Any) -> None:
+        self._session = session
+        self._tensors = named_tensors.lookup(session.graph, "acting")
+        inputs = dict(self._tensors["inputs"])
+        state = inputs.pop("state", None)
+        self.state_size = 0 if state is None else int(state.shape[1])
+        self.core_state_size: int = self._tensors["core_size"]
+        self._names = list(inputs)
+        self._feeds = [*inputs.values(), *([] if state is None else [state])]
+        self._deciders: Dict[str, Callable[..., Decisions]] = {}
+        self._perturbers: Dict[int, Any] = {}
+        self.greedy = self._decider("greedy")
+
+    def sample(self, observations: Arrays, states: np.ndarray, seed: int) -> Decisions:
+        return self._decider("sample", seeded=True)(observations, states, np.array(seed, np.int64))
+
+    def perturb(self, env: int, seed: int) -> None:
+        if env not in self._perturbers:
+            feeds, fetches = [self._tensors["seed"]], self._tensors[f"perturb_{env}"]
+            self._perturbers[env] = fast_callable(self._session, feeds, fetches)
+        self._perturbers[env]([np.array(seed, np.int64)])
+
+    def perturbed(self, env: int, observations: Arrays, states: np.ndarray) -> Decisions:
+        return self._decider(f"perturbed_{env}")(observations, states)
+
+    def value(self, observations: Arrays, states: np.ndarray) -> Optional[np.ndarray]:
+        return self._decider("value")(observations, states)[0] if "value" in self._tensors else None
+
+    def get_weights(self) -> List[np.ndarray]:
+        """All that another process needs to act as this one does."""
+        return self._session.run(self.variables())
+
+    def set_weights(self, values: List[np.ndarray]) -> None:
+        assign_values(self._session, self.variables(), values)
+
+    def variables(self) -> List[Any]:
+        by_name = {variable.name: variable for variable in self._session.graph.get_collection("variables")}
+        return [by_name[handle.name] for handle in self._tensors["weights"]]
+
+    def _callables(self, feeds: List[Any], fetches: List[Any]) -> Tuple[Run, Run]:
+        """For any batch, and for a batch of one."""
+        run = fast_callable(self._session, feeds, fetches)
+        return run, run
+
+    def _decider(self, name: str, seeded: bool = False) -> Callable[..., Decisions]:
+        """Made once for each way to decide, since what it returns runs in every step."""
+        if name in self._deciders:
+            return self._deciders[name]
+        fetches, names, has_state = self._tensors[name], self._names, bool(self.state_size)
+        feeds = [*self._feeds, self._tensors["seed"]] if seeded else self._feeds
+        run, run_one_row = self._callables(feeds, fetches)
+        is_continuous = fetches[0].dtype.is_floating and name != "value"
+
+        def decide(observations: Arrays, states: np.ndarray, *seed: np.ndarray) -> Decisions:
+            arrays = [*map(observations.__getitem__, names)]
+            if has_state:
+                arrays.append(states)
+            arrays += seed
+            outputs = run_one_row(arrays) if len(arrays[0]) == 1 else run(arrays)
+            if is_continuous and math.isnan(sum(map(sum, outputs[0].tolist()))):
+                raise UserError(
+                    "The policy's action is NaN. Training has diverged. "
+                    "Lower agent.learning_rate or agent.actor_learning_rate."
+                )
+            return outputs[0], (outputs[-1] if has_state else states)
+
+        self._deciders[name] = decide
+        return decide
+
+
+class CollectingActor(GraphActor):
+    """Quicker for one environment and a small network, and equal up to rounding. A seed gives other draws.
+
+    It reads the weights once for many steps: call `forget_weights` when something else has changed them.
+    """
+
+    def __init__(self, session: Any, samples_in_graph: bool = False) -> None:
+        """With `samples_in_graph`, a run of release 0.1.0 goes on with the draws that it would have had."""
+        self._runners: List[RowRunner] = []
+        self._samples_in_graph = samples_in_graph
+        super().__init__(session)
+
+    def forget_weights(self) -> None:
+        for runner in self._runners:
+            runner.forget_weights()
+
+    def perturb(self, env: int, seed: int) -> None:
+        super().perturb(env, seed)
+        self.forget_weights()
+
+    def set_weights(self, values: List[np.ndarray]) -> None:
+        super().set_weights(values)
+        self.forget_weights()
+
+    def _callables(self, feeds: List[Any], fetches: List[Any]) -> Tuple[Run, Run]:
+        run, _ = super()._callables(feeds, fetches)
+        if self._samples_in_graph and fetches is self._tensors.get("sample"):
+            return run, run
+        runner = RowRunner.if_possible(self._session, feeds, fetches)
+        if runner is None:
+            return run, run
+        self._runners.append(runner)
+        return run, runner.run

@@ -1,0 +1,175 @@
+"""From raw observations to floats: one-hot codes, scaled images, standardised values and stacked frames."""
+
+from typing import Any, Dict, List, Optional, Tuple
+
+import numpy as np
+
+from rl_estimator.config.schema import Config
+from rl_estimator.specs import EnvSpec, Input
+from rl_estimator.system.compat import Tensor, Tensors, tf
+
+_MIN_VARIANCE = 1e-8
+
+
+class RunningNormalization(tf.keras.layers.Layer):  # type: ignore[name-defined]
+    """clip((x - mean) / deviation) for each element, as float32.
+
+    Called with `training=True` it also takes the batch into its statistics, as BatchNormalization does.
+    They are float64 and merged by the rule of Chan et al. (1979), so large offsets and long runs cost no
+    accuracy.
+    """
+
+    def __init__(self, clip: float = 10.0, **kwargs: Any) -> None:
+        super().__init__(**{**kwargs, "dtype": "float32", "autocast": False})
+        self.clip = clip
+
+    def build(self, input_shape: Any) -> None:
+        shape = tf.TensorShape(input_shape)[1:]
+
+        def statistic(name: str, shape: Any, initializer: str) -> Any:
+            return self.add_weight(name, shape, tf.float64, initializer, trainable=False, use_resource=True)
+
+        self.count = statistic("count", (), "zeros")
+        self.mean = statistic("mean", shape, "zeros")
+        self.variance = statistic("variance", shape, "ones")
+        self.inverse_deviation = statistic("inverse_deviation", shape, "ones")  # Spares acting three ops.
+        self.built = True
+
+    def call(self, inputs: Tensor, training: Any = None) -> Tensor:
+        outputs = self.normalize(inputs)
+        if training is None:
+            training = tf.keras.backend.learning_phase()
+        if self.trainable and (tf.is_tensor(training) or training):
+            rows = tf.shape(inputs)[0] * tf.cast(training, tf.int32)
+            with tf.control_dependencies([outputs]):
+                self.add_update(self.update(inputs[:rows]))
+        return outputs
+
+    def normalize(self, inputs: Tensor) -> Tensor:
+        standard = tf.cast((tf.cast(inputs, tf.float64) - self.mean) * self.inverse_deviation, tf.float32)
+        return tf.clip_by_value(standard, -self.clip, self.clip)
+
+    def update(self, inputs: Tensor) -> Any:
+        """The op that takes in a batch, which may be empty."""
+        inputs = tf.cast(inputs, tf.float64)
+        old_count, old_mean, old_variance = (
+            tf.identity(value) for value in (self.count, self.mean, self.variance)
+        )
+        count = old_count + tf.cast(tf.shape(inputs)[0], tf.float64)
+        divisor = tf.maximum(count, 1)
+        mean = old_mean + tf.reduce_sum(inputs - old_mean, axis=0) / divisor
+        old_squares = old_count * (old_variance + tf.square(old_mean - mean))
+        unseen = 1 - tf.minimum(count, 1)
+        variance = (old_squares + tf.reduce_sum(tf.square(inputs - mean), axis=0)) / divisor + unseen
+        with tf.control_dependencies([variance]):
+            return tf.group(
+                self.count.assign(count, read_value=False),
+                self.mean.assign(mean, read_value=False),
+                self.variance.assign(variance, read_value=False),
+                self.inverse_deviation.assign(
+                    tf.rsqrt(tf.maximum(variance, _MIN_VARIANCE)), read_value=False
+                ),
+            )
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        return input_shape
+
+    def get_config(self) -> Dict[str, Any]:
+        return {**super().get_config(), "clip": self.clip}
+
+
+def _size(field: Input) -> int:
+    return int(np.prod(field.shape, dtype=np.int64))
+
+
+def _state_parts(stack: int, spec: EnvSpec) -> List[int]:
+    """A flag that the episode has begun, then each input's earlier frames."""
+    return [1] + [(stack - 1) * _size(field) for field in spec.observations]
+
+
+def frames_state_size(config: Config, spec: EnvSpec) -> int:
+    return sum(_state_parts(config.env.frame_stack, spec)) if config.env.frame_stack > 1 else 0
+
+
+class Encoder:
+    """One encoder serves every copy of the network."""
+
+    def __init__(self, config: Config, spec: EnvSpec) -> None:
+        self._spec = spec
+        self._stack = config.env.frame_stack
+        self._channels = config.network.image_channels
+        self.normalizers: Dict[str, Any] = {}
+        for field in config.normalized_inputs(spec):
+            with tf.name_scope(f"statistics/{field.name}/"):
+                self.normalizers[field.name] = RunningNormalization(config.network.observation_clip)
+                self.normalizers[field.name].build((None, *field.shape))
+        self.state_size = frames_state_size(config, spec)
+
+    @property
+    def variables(self) -> List[Any]:
+        return [variable for normalizer in self.normalizers.values() for variable in normalizer.weights]
+
+    def update(self, fresh: Tensors) -> List[Any]:
+        """The ops that take new observations into the statistics."""
+        return [normalizer.update(fresh[name]) for name, normalizer in self.normalizers.items()]
+
+    def example(self) -> Tensors:
+        """One encoded row of zeros, for building layers."""
+        frames = [self._stack] if self._stack > 1 else []
+        return self({f.name: tf.zeros([1, *frames, *f.shape], f.dtype) for f in self._spec.observations})
+
+    def __call__(self, raw: Tensors) -> Tensors:
+        """Takes [N, ...] or [N, stack, ...]. Images come out channels last; frames join on that axis."""
+        return {field.name: self._encode(field, raw[field.name]) for field in self._spec.observations}
+
+    def action_mask(self, raw: Optional[Tensor]) -> Optional[Tensor]:
+        """0 or 1 for each of the agent's scores."""
+        if raw is None:
+            return None
+        mask = tf.cast(raw, tf.float32)
+        columns = self._spec.actions.mask_columns(int(raw.shape[1]))
+        return mask if columns is None else tf.reduce_min(tf.gather(mask, columns, axis=1), axis=2)
+
+    def stack_frames(self, raw: Tensors, state: Tensor) -> Tuple[Tensors, Tensor]:
+        """For acting: joins an observation to the frames in `state`. At an episode's start it repeats."""
+        begun, *remembered = tf.split(state, _state_parts(self._stack, self._spec), axis=1)
+        stacks, kept = {}, [tf.ones_like(begun)]
+        for field, earlier in zip(self._spec.observations, remembered):
+            dtype = tf.float64 if field.dtype == "float64" else tf.float32
+            frame = tf.reshape(tf.cast(raw[field.name], dtype), [-1, _size(field)])
+            flag = tf.cast(begun, dtype)
+            earlier = flag * tf.cast(earlier, dtype) + (1 - flag) * tf.tile(frame, [1, self._stack - 1])
+            frames = tf.concat([earlier, frame], axis=1)
+            stacks[field.name] = tf.reshape(frames, [-1, self._stack, *field.shape])
+            kept.append(tf.cast(frames[:, _size(field) :], tf.float32))
+        return stacks, tf.concat(kept, axis=1)
+
+    def _encode(self, field: Input, x: Tensor) -> Tensor:
+        if field.kind == "categorical":
+            offsets = tf.reshape(tf.cast(x, tf.int32), [-1, len(field.sizes)]) - np.int32(field.start)
+            codes = [tf.one_hot(offsets[:, column], size) for column, size in enumerate(field.sizes)]
+            return tf.reshape(tf.concat(codes, axis=1), [-1, self._stack * sum(field.sizes)])
+        shape = list(field.shape) or [1]
+        if field.kind == "image" and len(shape) == 2:
+            shape.append(1)
+        if field.name in self.normalizers:
+            x = self.normalizers[field.name].normalize(x)
+        axes = list(range(2, len(shape) + 2))
+        if field.kind == "image" and len(field.shape) == 3 and self._channels_first(field):
+            axes = [3, 4, 2]
+        order = [0, *axes[:-1], 1, axes[-1]]
+        final = [shape[axis - 2] for axis in axes]
+        final[-1] *= self._stack
+        if axes != sorted(axes) or (self._stack > 1 and len(shape) > 1):
+            x = tf.transpose(tf.reshape(x, [-1, self._stack, *shape]), order)
+        if x.shape.as_list()[1:] != final:
+            x = tf.reshape(x, [-1, *final])
+        x = tf.cast(x, tf.float32)
+        return x if field.scale == 1 else x * (1 / field.scale)
+
+    def _channels_first(self, field: Input) -> bool:
+        if self._channels != "auto":
+            return self._channels == "first"
+        first, middle, last = field.shape
+        # Two equal sides are a square image, however many channels it has.
+        return first != middle and (middle == last or first < min(middle, last))

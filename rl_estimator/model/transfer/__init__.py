@@ -1,0 +1,1 @@
+"""An old run's weights, carried into a new run's spaces and statistics."""

@@ -1,0 +1,1 @@
+"""Logs: how they are read, and what can be estimated from them."""

@@ -1,0 +1,302 @@
+"""The wanted cells of some tables, held by DuckDB as numbers and text, and fetched a column at a time.
+
+No text of the user's is ever part of a query: columns go by position, and files by names of our own.
+"""
+
+import contextlib
+import re
+import tempfile
+from pathlib import Path
+from typing import Any, Dict, Iterator, List, Optional, Sequence, Tuple, Union
+
+import numpy as np
+
+from rl_estimator.config.schema import DataConfig
+from rl_estimator.errors import UserError, suggest
+from rl_estimator.offline.log import ask
+from rl_estimator.offline.table_files import CsvFile, ParquetFile, Query, is_nested, is_numeric, is_parquet
+from rl_estimator.specs.labels import FLAGS, plain
+from rl_estimator.system.importing import import_extra
+from rl_estimator.system.ram import require_ram
+
+TableFile = Union[CsvFile, ParquetFile]
+
+MAX_COLUMNS = 2000
+ROWS_A_FETCH = 1 << 19
+_BASE_MEGABYTES = 160  # Of RAM for DuckDB. It keeps the rest in the temporary folder.
+_BYTES_A_CELL, _BYTES_A_ROW, _BYTES_A_TEXT = 4, 48, 300
+_FEW_TEXTS = 300_000  # So many different ones can be grouped within the base.
+_SPACE = "' ' || chr(9) || chr(13) || chr(160) || chr(8239)"
+_DECIMAL_COMMA = r"[-+]?([\d.]*,(\d{1,2}|\d{4,})|(0?|\d{4,}|\d+\.[\d.]+),\d+|\d*,\d+[eE][-+]?\d+)"
+_THOUSANDS_POINTS = r"[-+]?[1-9]\d{0,2}(\.\d{3}){2,}"
+_THOUSANDS_COMMAS = r"[-+]?\d{1,3}((,\d{3})+\.\d+|(,\d{3}){2,})"
+_EITHER_MARK = r"[-+\x{2212}]?[1-9]\d{0,2}[,.]\d{3}"
+_NO_ROOM = "There is too little room. Free some space in the temporary folder, or set TMPDIR to another."
+
+
+@contextlib.contextmanager
+def open_tables(paths: Sequence[Path], wanted: Sequence[str], data: DataConfig) -> Iterator["Cells"]:
+    duckdb = import_extra("duckdb", "tables")
+    with tempfile.TemporaryDirectory(prefix="rl-estimator-") as scratch:
+        settings = {
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "threads": 1,
+            "temp_directory": str(Path(scratch, "spill")),
+        }
+        with contextlib.closing(duckdb.connect(config=settings)) as database:
+            database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+            cells = Cells(database, data)
+            try:
+                for number, path in enumerate(paths):
+                    cells.add(path, Path(scratch, f"table{number}"), wanted)
+                yield cells
+            except (duckdb.Error, OSError) as error:
+                raise UserError(f"{cells.reading} cannot be read. {_cause(error, scratch)}") from None
+
+
+class Cells:
+    """The table `cells` has the rows of all the files, without the empty ones."""
+
+    def __init__(self, database: Any, data: DataConfig) -> None:
+        self.database, self.data = database, data
+        self.files: List[TableFile] = []
+        self.reading: Optional[Path] = None
+        self.starts = [0]  # Each file's first row, and then the count of rows.
+        self._indices: Dict[str, int] = {}  # Of the loaded columns, by name.
+        self._spelled: List[bool] = []
+        self._megabytes, self._extra_bytes = _BASE_MEGABYTES, -1
+
+    def add(self, path: Path, scratch: Path, wanted: Sequence[str]) -> None:
+        self.reading = path
+        self.files.append(
+            ParquetFile(path, scratch, self.database) if is_parquet(path) else CsvFile(path, scratch, wanted)
+        )
+
+    def has(self, name: str) -> bool:
+        return any(plain(name) in map(plain, file.names) for file in self.files)
+
+    def can_load(self, name: str) -> bool:
+        types = (
+            [kind for own, kind in zip(file.names, file.types) if plain(own) == plain(name)]
+            for file in self.files
+        )
+        return all(len(own) == 1 and not is_nested(own[0]) for own in types)
+
+    def load(self, settings: Dict[str, str], as_text: Sequence[str]) -> None:
+        """`settings` says which setting asks for each column. Those `as_text` keep their spelling."""
+        if len(settings) > MAX_COLUMNS:
+            raise UserError(f"data.* names {len(settings):,} columns, and the limit is {MAX_COLUMNS:,}.")
+        positions = [[_position(file, *item) for item in settings.items()] for file in self.files]
+        rows = sum(file.estimated_rows for file in self.files)
+        needed = rows * (2 * _BYTES_A_CELL * len(settings) + _BYTES_A_ROW)
+        require_ram(needed, f"A log of about {rows:,} rows", "Use fewer rows or columns.")
+        self._indices = {name: index for index, name in enumerate(settings)}
+        self._spelled = [name in as_text for name in settings]
+        widest = max(len(file.names) for file in self.files)
+        self._megabytes = _BASE_MEGABYTES + 8 * len(settings) + widest
+        for file, own in zip(self.files, positions):
+            self._append(file, own)
+        if not self.starts[-1]:
+            raise UserError(f"{self.reading} has no rows below its header.")
+
+    def numbers(self, name: str) -> np.ndarray:
+        """NaN where a cell holds none."""
+        return self._fetch(f"SELECT coalesce(n{self._indices[name]}, 'NaN') AS x FROM {{rows}}", np.float64)
+
+    def has_amount(self, name: str) -> np.ndarray:
+        """For each cell: whether it holds a flag or a number, however badly written."""
+        i, flags = self._indices[name], "|".join(FLAGS)
+        is_written = rf"regexp_matches(t{i}, '\d|^({flags})$', 'i')"
+        return self._fetch(f"SELECT coalesce(NOT isnan(n{i}), {is_written}, false) AS x FROM {{rows}}", bool)
+
+    def is_plainly_numeric(self, name: str) -> bool:
+        """Whether each cell is its number's shortest spelling, unlike 007 or 1e3."""
+        return not self._one(f"SELECT count(t{self._indices[name]}) FROM cells")[0]
+
+    def codes(self, name: str, as_ids: bool = False) -> Tuple[np.ndarray, int]:
+        """Each cell's place among the column's sorted texts, or -1 if it is empty; and how many there are.
+
+        Letter case tells ids apart, and nothing else. The table `texts(code, text)` lasts to the next call.
+        """
+        text = self._text(name)
+        key = r"regexp_replace({}, '^(-?\d+)\.00?$', '\1')" if as_ids else "lower({})"
+        self._allow((self._distinct(name) - _FEW_TEXTS) * _BYTES_A_TEXT, f"The column {name}")
+        self.database.execute(
+            f"""CREATE OR REPLACE TABLE texts AS
+            SELECT row_number() OVER (ORDER BY {"lower(key), " * as_ids} key) - 1 AS code, *
+            FROM (SELECT {key.format("text")} AS key, max(text) AS text, nullif(min(text), max(text)) AS other
+            FROM (SELECT {text} AS text FROM cells) WHERE text <> '' GROUP BY key)"""
+        )
+        rows = f"(SELECT position, {key.format(text)} AS key FROM {{rows}})"
+        sql = f"SELECT coalesce(code, -1) AS x FROM {rows} LEFT JOIN texts USING (key) ORDER BY position"
+        return self._fetch(sql, np.int32), self._one("SELECT count(*) FROM texts")[0]
+
+    def loose_codes(self, name: str) -> Tuple[np.ndarray, int]:
+        """As `codes`, but where the texts are too many to group, each row has a code of its own."""
+        if self._distinct(name) <= _FEW_TEXTS:
+            return self.codes(name)
+        self.database.execute(
+            f"""CREATE OR REPLACE TABLE texts AS SELECT code, lower(text) AS key, text
+            FROM (SELECT rowid AS code, {self._text(name)} AS text FROM cells) WHERE text <> ''"""
+        )
+        return np.arange(self.starts[-1], dtype=np.int32), self.starts[-1]
+
+    def texts(self, most: int) -> List[str]:
+        found = self.database.execute("SELECT text FROM texts ORDER BY code LIMIT ?", [most])
+        return [text for (text,) in found.fetchall()]
+
+    def other_spellings(self) -> List[Tuple[int, str]]:
+        """Codes that letter case has merged, each with a spelling that `texts` does not give."""
+        return self.database.execute("SELECT code, other FROM texts WHERE other IS NOT NULL").fetchall()
+
+    def cell(self, name: str, row: int) -> str:
+        return self._one(f"SELECT {self._text(name)} FROM cells WHERE rowid = {row}")[0] or ""
+
+    def place(self, row: int) -> str:
+        index = int(np.searchsorted(self.starts, row, "right")) - 1
+        (number,) = self._one(f"SELECT row FROM cells WHERE rowid = {row}")
+        return f"{self.files[index].path}, row {number or row - self.starts[index] + 1}"
+
+    def fault(self, name: str, row: int, remedy: str) -> UserError:
+        cell = self.cell(name, row)
+        found = f"holds {cell!r:.80}" if cell else "is empty"
+        return UserError(f"{self.place(row)}, column {name}, {found}. {remedy}")
+
+    def _append(self, file: TableFile, positions: List[int]) -> None:
+        self.reading, types = file.path, [file.types[position] for position in positions]
+        self._allow(2 * file.buffer_bytes, f"The largest row group of {file.path}")
+        mark, unclear = None if self.data.decimal == "auto" else self.data.decimal, []
+        with file.query(positions) as query:
+            self._parse(query, types, mark)
+            if mark is None and not all(map(is_numeric, types)):
+                mark, unclear = self._decimal_mark(file)
+                if mark:
+                    self._parse(query, types, mark)
+        if file is self.files[0]:
+            self.database.execute("ALTER TABLE file RENAME TO cells")
+        else:
+            self.database.execute("INSERT INTO cells FROM file; DROP TABLE file")
+        self.starts.append(self._one("SELECT count(*) FROM cells")[0])
+        for name, row in unclear[:1]:
+            remedy = "That can be read in two ways. Set data.decimal to comma or to point."
+            ask(self.data, self.fault(name, self.starts[-2] + row, remedy))
+
+    def _allow(self, extra_bytes: int, what: str) -> None:
+        """For what DuckDB must hold at once. The limit never falls, since it could not then be met."""
+        if extra_bytes > self._extra_bytes:
+            require_ram(extra_bytes, what, "Use fewer rows.")
+            self._extra_bytes = extra_bytes
+            self.database.execute(f"SET memory_limit = '{self._megabytes + (extra_bytes >> 20)}MB'")
+
+    def _parse(self, query: Query, types: List[str], mark: Optional[str]) -> None:
+        """Column i becomes its number `ni`, and its text `ti` where the number does not say it all."""
+        numbers, columns, points = [], [], ["WHEN false THEN true"]
+        for i, (kind, is_spelled) in enumerate(zip(types, self._spelled)):
+            cell, n = f"c{i}::VARCHAR", f"n{i}"
+            needed = f"{n} IS NULL OR abs({n}) >= 1e15"
+            if is_numeric(kind):
+                numbers.append(f"c{i}, nullif(c{i}::DOUBLE, 'NaN') AS {n}")
+                text = rf"nullif(regexp_replace({cell}, '\.0+$|^-?nan$', ''), '')"
+                needed += f" OR {n} % 1 <> 0" * is_spelled
+            else:
+                numbers.append(f"c{i}, {_number(cell, mark)} AS {n}")
+                text = f"nfc_normalize(trim({cell}, {_SPACE}))"
+                may_be_thousands = f"abs({n}) >= 1 AND abs({n}) < 1000 AND rtrim({cell}) LIKE '%.___'"
+                if is_spelled:
+                    needed += f" OR {cell} <> try_cast({n} AS BIGINT)::VARCHAR"
+                else:
+                    needed += f" OR ({may_be_thousands})"
+                    has_point = f"contains({cell}, '.') AND {n} IS NOT NULL"
+                    points.append(f"WHEN {has_point} AND NOT ({may_be_thousands}) THEN true")
+            columns.append(f"{n}, CASE WHEN {needed} THEN {text} END AS t{i}")
+        self.database.execute("DROP TABLE IF EXISTS file")
+        self.database.execute(
+            f"""CREATE TABLE file AS
+            SELECT row, CASE {" ".join(points)} END AS has_decimal_point, {", ".join(columns)}
+            FROM (SELECT row, {", ".join(numbers)} FROM ({query.sql}))""",
+            query.parameters,
+        )
+
+    def _decimal_mark(self, file: TableFile) -> Tuple[Optional[str], List[Tuple[str, int]]]:
+        """The mark with which to parse it again, and cells such as 1,450 or 1.450 if no other shows it."""
+        (points,) = self._one("SELECT count(has_decimal_point) FROM file")
+        commas, has_commas, unclear = 0, False, []
+        for name, i in self._indices.items():
+            if self._spelled[i]:
+                continue
+            is_either = f"regexp_full_match(t{i}, '{_EITHER_MARK}')"
+            for_comma, for_point, with_comma, with_point, has_padding = self._one(
+                f"""SELECT count(*) FILTER (regexp_full_match(t{i}, '{_DECIMAL_COMMA}|{_THOUSANDS_POINTS}')),
+                    count(*) FILTER (regexp_full_match(t{i}, '{_THOUSANDS_COMMAS}')),
+                    min(rowid) FILTER (n{i} IS NULL AND {is_either}),
+                    min(rowid) FILTER (n{i} IS NOT NULL AND {is_either}),
+                    bool_or(n{i} IS NOT NULL AND suffix(t{i}, '0'))
+                FROM file WHERE contains(t{i}, ',') OR contains(t{i}, '.')"""
+            )
+            commas, points = commas + for_comma, points + for_point
+            has_commas = has_commas or bool(for_comma or for_point) or with_comma is not None
+            if with_point is not None and file.separator in (",", None):
+                # Here points are the rule. But no writer of fractions pads 1.450 and leaves 850 bare.
+                (bare,) = self._one(f"SELECT count(n{i}) FILTER (t{i} IS NULL) FROM file")
+                if not (has_padding and bare):
+                    with_point = None
+            unclear += [(name, row) for row in (with_comma, with_point) if row is not None]
+        mark = "comma" if commas > points else "point" if has_commas else None
+        return mark, [] if commas or points else unclear
+
+    def _distinct(self, name: str) -> int:
+        return self._one(f"SELECT approx_count_distinct({self._text(name)}) FROM cells")[0]
+
+    def _text(self, name: str) -> str:
+        i = self._indices[name]
+        return f"coalesce(t{i}, regexp_replace(n{i}::VARCHAR, '\\.0$', ''))"
+
+    def _fetch(self, sql: str, dtype: Any) -> np.ndarray:
+        values = np.empty(self.starts[-1], dtype)
+        for start in range(0, len(values), ROWS_A_FETCH):
+            chosen = f"rowid >= {start} AND rowid < {start + ROWS_A_FETCH}"
+            rows = f"(SELECT rowid AS position, * FROM cells WHERE {chosen})"
+            block = self.database.execute(sql.replace("{rows}", rows)).fetchnumpy()["x"]
+            values[start : start + len(block)] = block
+        return values
+
+    def _one(self, sql: str) -> Tuple[Any, ...]:
+        return self.database.execute(sql).fetchone()
+
+
+def _position(file: TableFile, name: str, setting: str) -> int:
+    exact = [index for index, own in enumerate(file.names) if own == name]
+    found = exact or [index for index, own in enumerate(file.names) if plain(own) == plain(name)]
+    if len(found) > 1:
+        raise UserError(f"{file.path} has {len(found)} columns called {name}. Rename all but one.")
+    if not found:
+        hint = suggest(name, file.names) or f" It has: {', '.join(file.names):.500}."
+        raise UserError(f"{file.path} has no column {name}, which {setting} names.{hint}")
+    return found[0]
+
+
+def _number(cell: str, mark: Optional[str]) -> str:
+    """SQL for the number in a text. Thousands may be set apart by spaces, apostrophes or the other mark."""
+    tidy = f"replace(trim({cell}, {_SPACE}), chr(8722), '-')"
+    decimal, other = (",", ".") if mark == "comma" else (".", "," if mark else "")
+    apart = rf"[{other} ''\x{{2019}}\x{{a0}}\x{{202f}}]"
+    is_grouped = rf"regexp_full_match({tidy}, '[-+]?[1-9]\d{{0,2}}({apart}\d{{3}})+([{decimal}]\d+)?')"
+    digits = f"CASE WHEN {is_grouped} THEN regexp_replace({tidy}, '{apart}', '', 'g') ELSE {tidy} END"
+
+    def cast(text: str) -> str:
+        # A point that is left in a number with decimal commas must not parse, and nor must 1_2.
+        swapped = f"replace(replace({text}, '.', '?'), ',', '.')" if mark == "comma" else text
+        return f"CASE WHEN NOT contains({cell}, '_') THEN try_cast({swapped} AS DOUBLE) END"
+
+    return f"coalesce({cast(cell)}, {cast(digits)})"
+
+
+def _cause(error: Exception, scratch: str) -> str:
+    text = str(error)
+    if "No space" in text or "max_temp_directory_size" in text:
+        return _NO_ROOM
+    if "Out of Memory" in text:
+        return "Too much of it must be held at once. Split it into several files."
+    lines = [line for line in text.splitlines() if line.strip() and not line.startswith("Original Line")]
+    return re.sub(re.escape(scratch) + r"/table\d+", "it", " ".join(lines[:2]))[:300]

@@ -1,0 +1,383 @@
+"""The .npz files that hold whole episodes. docs/reference/episodes.md gives the format."""
+
+import contextlib
+import functools
+import io
+import json
+import operator
+import os
+import re
+import warnings
+import zipfile
+from pathlib import Path
+from typing import IO, Any, Callable, Dict, Iterable, Iterator, List, NamedTuple, Optional, Tuple
+
+import numpy as np
+
+from rl_estimator.envs.batches import Episode
+from rl_estimator.errors import UserError
+from rl_estimator.offline.logged_spaces import encode
+from rl_estimator.specs import ACTION_MASK, EnvSpec, Input
+from rl_estimator.specs.arrays import Arrays
+from rl_estimator.storage.files import READ_ERRORS, require_version, write_atomically
+from rl_estimator.system.ram import require_ram
+
+FORMAT_VERSION = 2
+MAX_SPACES_CHARACTERS = 1 << 22
+_FEW_EPISODES = 1 << 16
+_OBJECT_BYTES = 200  # Of each view, dict and tuple that an Episode is made of.
+_LENGTHS = "episode_lengths"
+_BAD_LENGTHS = f"{_LENGTHS} must list at least one episode, each of at least one step."
+MAX_HEADER_BYTES = 4096
+_BLOCK_BYTES = 1 << 20
+_BEST_DEFLATE_RATIO = 1032
+# By version of the .npy format: the bytes that give the header's length, and its parser.
+_HEADER_FORMS = {
+    (1, 0): (2, np.lib.format.read_array_header_1_0),
+    (2, 0): (4, np.lib.format.read_array_header_2_0),
+    (3, 0): (4, np.lib.format.read_array_header_2_0),  # The same, but for the names of a record's fields.
+}
+
+
+class Header(NamedTuple):
+    shape: Tuple[int, ...]
+    by_column: bool
+    dtype: np.dtype
+
+    @property
+    def size(self) -> int:
+        return functools.reduce(operator.mul, self.shape, 1)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+class Archive:
+    """An .npz archive whose arrays state their shape and type before any of their data is read."""
+
+    def __init__(self, path: Path) -> None:
+        with _reading("It is missing, cut short or damaged"):
+            self._bytes = path.stat().st_size
+            if not path.is_file():  # Opening a pipe would wait for a writer.
+                raise UserError("It is not a regular file.")
+            self._zip = zipfile.ZipFile(path)
+        self._members = {
+            member.filename[:-4] if member.filename.endswith(".npy") else member.filename: member
+            for member in self._zip.infolist()
+        }
+        self.names = sorted(self._members)
+
+    def close(self) -> None:
+        self._zip.close()
+
+    def header(self, name: str) -> Header:
+        with self._open(name) as (header, _):
+            return header
+
+    def read(self, name: str) -> np.ndarray:
+        with self._open(name) as (header, file):
+            values = np.frombuffer(file.read(header.nbytes), header.dtype)
+            return values.reshape(header.shape, order="F" if header.by_column else "C")
+
+    def blocks(self, name: str) -> Iterator[np.ndarray]:
+        """The rows of an array that has values, a few at a time. One stored by column is read whole."""
+        with self._open(name) as (header, file):
+            rows, row_bytes = header.shape[0], header.nbytes // header.shape[0]
+            step = max(1, _BLOCK_BYTES // row_bytes)
+            whole = self.read(name) if header.by_column else None
+            for start in range(0, rows, step):
+                count = min(step, rows - start)
+                if whole is None:
+                    values = np.frombuffer(file.read(count * row_bytes), header.dtype)
+                    yield values.reshape(count, *header.shape[1:])
+                else:
+                    yield whole[start : start + count]
+
+    @contextlib.contextmanager
+    def _open(self, name: str) -> Iterator[Tuple[Header, IO[bytes]]]:
+        member = self._members[name]
+        with _reading(f"{name} cannot be read"):
+            # zipfile expands the other kinds without a bound.
+            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise ValueError("it is compressed in a way that np.savez_compressed does not use")
+            if member.file_size > _BEST_DEFLATE_RATIO * min(member.compress_size, self._bytes):
+                raise ValueError("the archive gives it more bytes than the file can hold")
+            with self._zip.open(member) as file:
+                header = _read_header(file)
+                stored = member.file_size - file.tell()
+                if header.nbytes != stored or min(header.shape, default=0) < 0:
+                    raise ValueError(
+                        f"{stored:,} bytes are stored, which do not make shape {list(header.shape)!s:.80} "
+                        f"of {header.dtype!s:.80}"
+                    )
+                yield header, file
+
+
+def _read_header(file: IO[bytes]) -> Header:
+    version = np.lib.format.read_magic(file)
+    if version not in _HEADER_FORMS:
+        raise ValueError(f"its .npy version, {version}, is unknown")
+    width, parse = _HEADER_FORMS[version]
+    prefix = file.read(width)
+    length = int.from_bytes(prefix, "little")
+    if length > MAX_HEADER_BYTES:
+        raise ValueError(f"its header is longer than the limit of {MAX_HEADER_BYTES:,} bytes")
+    text = io.BytesIO(prefix + file.read(length))
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            shape, by_column, dtype = parse(text)
+    except Exception:  # NumPy evaluates it as a Python literal, and lets through whatever that raises.
+        raise ValueError("its header is damaged") from None
+    if dtype.hasobject:
+        raise ValueError("it holds Python objects, which are never unpickled")
+    return Header(tuple(map(int, shape)), by_column, dtype)
+
+
+@contextlib.contextmanager
+def _reading(problem: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except (*READ_ERRORS, OverflowError) as error:  # The last from an offset that no file can have.
+        raise UserError(f"{problem}: {error!s:.300}.") from None
+
+
+class _Column(NamedTuple):
+    row_shape: Tuple[int, ...]  # In the file.
+    convert: Callable[[np.ndarray], np.ndarray]
+    row_bytes: int  # Once converted.
+
+
+def write_episodes(path: Path, episodes: List[Episode], spec: EnvSpec) -> None:
+    data = io.BytesIO()
+    actions = [spec.actions.by_part(action) for episode in episodes for action in episode.actions]
+    np.savez_compressed(
+        data,
+        format_version=FORMAT_VERSION,
+        spaces=json.dumps(spec.to_json()),
+        episode_lengths=[len(episode.rewards) for episode in episodes],
+        terminated=[episode.terminated for episode in episodes],
+        reward=np.concatenate([episode.rewards for episode in episodes]),
+        **{name: [action[name] for action in actions] for name in actions[0]},
+        **{
+            field.name: np.concatenate([episode.observations[field.name] for episode in episodes])
+            for field in spec.inputs
+        },
+    )
+    try:
+        write_atomically(path, data.getvalue())
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}. Choose another file.") from None
+
+
+def read_episodes(paths: Iterable[Any], spec: EnvSpec, is_bounded: bool = True) -> List[Episode]:
+    """`is_bounded` is False for spaces that came from another log, and not from an environment."""
+    episodes, held_bytes = [], 0
+    for path in paths:
+        try:
+            with contextlib.closing(Archive(Path(os.path.expanduser(path)))) as archive:
+                file = _EpisodeFile(archive, spec, is_bounded)
+                held_bytes += file.needed_bytes()
+                episodes += file.read(held_bytes)
+        except (UserError, MemoryError) as error:
+            cause = error if isinstance(error, UserError) else "Memory ran out. Use fewer episodes."
+            raise UserError(
+                f"The episode file {path} is refused. {cause} See docs/reference/episodes.md."
+            ) from None
+    return episodes
+
+
+def stated_spec(path: Path) -> Optional[EnvSpec]:
+    with contextlib.closing(Archive(path)) as archive:
+        _require_version(archive)
+        return _stated_spec(archive) if "spaces" in archive.names else None
+
+
+def arrays_of(path: Path) -> Tuple[Any, Any, Arrays]:
+    """Enough to find the spaces from: observations, actions, and the mask as an `info`."""
+    with contextlib.closing(Archive(path)) as archive:
+
+        def read(name: str) -> np.ndarray:
+            header = archive.header(name)
+            _require_form(name, header, header.shape[1:])
+            if not header.size:
+                raise UserError(f"{name} holds no values.")
+            if name.startswith("observation") and len(header.shape) > 1:
+                return np.zeros((0, *header.shape[1:]), header.dtype)
+            require_ram(4 * header.nbytes, name, "Use fewer episodes.")
+            return archive.read(name)
+
+        def parts(prefix: str) -> Any:
+            names = [name for name in archive.names if name.startswith(f"{prefix}_") and name != ACTION_MASK]
+            if prefix in archive.names or not names:
+                _require_present(archive, [prefix])
+                return read(prefix)
+            keys = [name[len(prefix) + 1 :] for name in names]
+            is_tuple = set(keys) == set(map(str, range(len(keys))))
+            return {int(key) if is_tuple else key: read(name) for key, name in zip(keys, names)}
+
+        info = {ACTION_MASK: read(ACTION_MASK)[0]} if ACTION_MASK in archive.names else {}
+        return parts("observation"), parts("action"), info
+
+
+class _EpisodeFile:
+    """Once made, its arrays have the right names, types and row shapes. No large one has been read."""
+
+    def __init__(self, archive: Archive, spec: EnvSpec, is_bounded: bool) -> None:
+        self._archive = archive
+        self._spec = spec
+        self._inputs = [field.name for field in spec.inputs]
+        self._columns = _columns(spec, is_bounded)
+        _require_names(archive, list(self._columns))
+        if "spaces" in archive.names and is_bounded:
+            _require_same_spaces(archive, spec)
+        self._headers = {name: archive.header(name) for name in self._columns}
+        if len(self._headers[_LENGTHS].shape) != 1 or not self._headers[_LENGTHS].size:
+            raise UserError(_BAD_LENGTHS)
+        for name, header in self._headers.items():
+            _require_form(name, header, self._columns[name].row_shape)
+        self._rows = {name: header.shape[0] for name, header in self._headers.items()}
+
+    def needed_bytes(self) -> int:
+        arrays = sum(self._rows[name] * column.row_bytes for name, column in self._columns.items())
+        read_whole = max(header.nbytes * header.by_column for header in self._headers.values())
+        return arrays + read_whole + self._rows[_LENGTHS] * (len(self._inputs) + 4) * _OBJECT_BYTES
+
+    def read(self, total_bytes: int) -> List[Episode]:
+        """`total_bytes` counts this file and those read before it."""
+        fits = functools.partial(
+            require_ram, total_bytes, "The episodes up to this file's last", "Use fewer episodes."
+        )
+        if self._rows[_LENGTHS] > _FEW_EPISODES:  # Then the lengths are a large array themselves.
+            self._require_rows(self._rows["reward"], f"reward and {_LENGTHS} call")
+            fits()
+        lengths = self._read(_LENGTHS)
+        if lengths.min() < 1:
+            raise UserError(_BAD_LENGTHS)
+        self._require_rows(sum(lengths.tolist()), f"{_LENGTHS} calls")  # Python's sum cannot wrap.
+        fits()
+        return self._split(lengths, {name: self._read(name) for name in self._columns if name != _LENGTHS})
+
+    def _require_rows(self, steps: int, source: str) -> None:
+        episodes = self._rows[_LENGTHS]
+        for name, rows in self._rows.items():
+            needed = (
+                episodes if name in (_LENGTHS, "terminated") else steps + episodes * (name in self._inputs)
+            )
+            if rows != needed:
+                raise UserError(f"{name} has {rows} rows, and {source} for {needed}.")
+
+    def _read(self, name: str) -> np.ndarray:
+        """Block by block, since checking a whole array would take several times its memory."""
+        start = 0
+        for block in self._archive.blocks(name):
+            try:
+                converted = self._columns[name].convert(block)
+            except UserError as error:
+                raise _counted_from(start, error) from None
+            if not start:
+                array = np.empty((self._rows[name], *converted.shape[1:]), converted.dtype)
+            array[start : start + len(block)] = converted
+            start += len(block)
+        return array
+
+    def _split(self, lengths: np.ndarray, arrays: Arrays) -> List[Episode]:
+        episodes, all_actions = (
+            [],
+            self._spec.actions.join([arrays.pop(part.name) for part in self._spec.actions.parts]),
+        )
+        for number, (end, length) in enumerate(zip(np.cumsum(lengths), lengths)):
+            taken = slice(end - length, end)
+            seen = {name: arrays[name][taken.start + number : end + number + 1] for name in self._inputs}
+            actions, terminated = all_actions[taken], bool(arrays["terminated"][number])
+            if ACTION_MASK in seen:
+                _require_allowed(actions, seen[ACTION_MASK][:-1], self._spec, taken.start)
+            episodes.append(Episode(seen, actions, arrays["reward"][taken], terminated))
+        return episodes
+
+
+def _columns(spec: EnvSpec, is_bounded: bool) -> Dict[str, _Column]:
+    def column(field: Input) -> _Column:
+        row_bytes = int(np.prod(field.shape)) * np.dtype(field.dtype).itemsize
+        return _Column(field.shape, functools.partial(field.convert, batched=True), row_bytes)
+
+    def action_column(name: str, space: Any) -> _Column:
+        # Four bytes a value, once as read and once as joined.
+        return _Column(
+            space.shape, functools.partial(encode, space, name, is_bounded), 8 * int(np.prod(space.shape))
+        )
+
+    return {
+        _LENGTHS: column(Input(_LENGTHS, "box", (), "int64")),
+        **{field.name: column(field) for field in spec.inputs},
+        **{part.name: action_column(part.name, part.space) for part in spec.actions.parts},
+        "reward": column(Input("reward", "box", (), "float64")),
+        "terminated": column(Input("terminated", "box", (), "bool")),
+    }
+
+
+def _require_version(archive: Archive) -> None:
+    if "format_version" in archive.names:
+        header = archive.header("format_version")
+        is_number = header.shape == () and header.dtype.kind in "biu"
+        require_version(archive.read("format_version").item() if is_number else None, FORMAT_VERSION, "It")
+
+
+def _require_present(archive: Archive, names: List[str]) -> None:
+    for name in names:
+        if name not in archive.names:
+            raise UserError(f"It has no {name}, only {', '.join(archive.names):.500}.")
+
+
+def _require_names(archive: Archive, needed: List[str]) -> None:
+    _require_version(archive)  # First, since a later version may have other arrays.
+    _require_present(archive, ["format_version", *needed])
+    for name in archive.names:
+        if name.startswith(("observation", ACTION_MASK)) and name not in needed:
+            raise UserError(f"It has {name:.80}, which this environment lacks.")
+
+
+def _require_form(name: str, header: Header, row_shape: Tuple[int, ...]) -> None:
+    if header.dtype.kind not in "biuf":
+        raise UserError(f"{name} has the type {header.dtype!s:.80}. It must hold numbers.")
+    if not header.shape or header.shape[1:] != row_shape:
+        wanted = ", ".join(["rows", *map(str, row_shape)])
+        raise UserError(f"{name} has shape {list(header.shape)!s:.80}. It must be [{wanted}].")
+
+
+def _counted_from(start: int, error: UserError) -> UserError:
+    """The error about a block, with its row numbered as in the whole array."""
+    return UserError(re.sub(r"^(\w+\[)(\d+)", lambda at: f"{at[1]}{start + int(at[2])}", str(error)))
+
+
+def _require_allowed(actions: np.ndarray, masks: np.ndarray, spec: EnvSpec, start: int) -> None:
+    allowed = spec.actions.allows(masks, actions)
+    if not allowed.all():
+        raise UserError(f"action[{start + allowed.argmin()}] is forbidden by the action_mask before it.")
+
+
+def _stated_spec(archive: Archive) -> EnvSpec:
+    header = archive.header("spaces")
+    if header.nbytes > 4 * MAX_SPACES_CHARACTERS:
+        raise UserError(f"spaces is longer than the limit of {MAX_SPACES_CHARACTERS:,} characters.")
+    try:
+        if header.shape or header.dtype.kind != "U":
+            raise TypeError
+        # NumPy's own decoding fails with SystemError on a code that Unicode lacks.
+        codes = archive.read("spaces").astype(header.dtype.newbyteorder("<")).tobytes()
+        recorded = EnvSpec.from_json(json.loads(codes.decode("utf-32-le").rstrip("\0")))
+        _columns(recorded, True)  # Fails on shapes and types that are none.
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError):
+        raise UserError("spaces is not a description that rl_estimator wrote. Leave it out.") from None
+    return recorded
+
+
+def _require_same_spaces(archive: Archive, spec: EnvSpec) -> None:
+    recorded = _stated_spec(archive).encoded_as(spec)
+    for theirs, ours in zip((recorded.actions, *recorded.inputs), (spec.actions, *spec.inputs)):
+        if theirs != ours:
+            name = getattr(ours, "name", "action")
+            raise UserError(f"Its {name} is {theirs!s:.500}, and this environment's is {ours!s:.500}.")

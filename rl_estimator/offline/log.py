@@ -1,0 +1,270 @@
+"""Logged episodes, whatever file they came from, and a summary of what was understood of them."""
+
+import hashlib
+import logging
+from typing import Any, Iterator, List, NamedTuple, Optional, Sequence, Tuple
+
+import numpy as np
+
+from rl_estimator.config.schema import DataConfig
+from rl_estimator.envs.batches import Episode
+from rl_estimator.errors import UserError, number
+from rl_estimator.specs import EnvSpec, Input
+from rl_estimator.specs.arrays import Arrays
+
+_MOST_LISTED = 12
+
+# Last rows pay differently if their mean is off by both so many deviations and so many standard errors.
+_DEVIATIONS, _STANDARD_ERRORS = 0.25, 4
+
+logger = logging.getLogger(__name__)
+
+
+class Log(NamedTuple):
+    """A row is an observation, the action taken on it, and the reward that followed.
+
+    The last row of an episode that was cut is no step: it holds the final observation, and zeros. A
+    terminated episode needs no final observation, so all its rows are steps.
+    """
+
+    spec: EnvSpec
+    observations: Arrays
+    actions: np.ndarray  # In the agent's units.
+    rewards: np.ndarray
+    bounds: np.ndarray  # Episode i has the rows from bounds[i] up to bounds[i + 1].
+    terminated: np.ndarray  # For each episode.
+    probabilities: Optional[np.ndarray] = None  # That the logging policy gave its action.
+    file_rows: int = 0  # How many the files hold. An episode file's or Minari's rows are its steps.
+    # Each episode's sum in the files, where they hold rewards in rows that are no steps.
+    stated_returns: Optional[np.ndarray] = None
+
+    @property
+    def episodes(self) -> int:
+        return len(self.terminated)
+
+    @property
+    def steps(self) -> int:
+        return len(self.rewards) - int(np.count_nonzero(~self.terminated))
+
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.bounds) - ~self.terminated
+
+    def horizons(self) -> np.ndarray:
+        """For each episode: its length if it was cut, and otherwise that of the longest."""
+        lengths = self.lengths()
+        return np.where(self.terminated, lengths.max(), lengths)
+
+    def ages(self) -> np.ndarray:
+        """For each row, the steps before it in its episode."""
+        return np.arange(len(self.rewards)) - np.repeat(self.bounds[:-1], np.diff(self.bounds))
+
+    def is_step(self) -> np.ndarray:
+        return rows_that_are_steps(self.bounds, self.terminated)
+
+    def steps_left(self) -> np.ndarray:
+        """For each row, up to its episode's horizon. It is 0 for a row that is no step."""
+        return (np.repeat(self.horizons(), np.diff(self.bounds)) - self.ages()) * self.is_step()
+
+    def returns(self, discount: float = 1.0) -> np.ndarray:
+        rewards = self.rewards if discount == 1 else self.rewards * discount ** self.ages()
+        return np.add.reduceat(rewards, self.bounds[:-1], dtype=np.float64)
+
+    def whole_returns(self) -> np.ndarray:
+        """With every reward that the files hold."""
+        return self.returns() if self.stated_returns is None else self.stated_returns
+
+    def take(self, episodes: np.ndarray) -> "Log":
+        sizes = self.bounds[episodes + 1] - self.bounds[episodes]
+        bounds = np.append(0, sizes.cumsum())
+        rows = np.repeat(self.bounds[episodes] - bounds[:-1], sizes) + np.arange(bounds[-1])
+        return Log(
+            self.spec,
+            {name: column[rows] for name, column in self.observations.items()},
+            self.actions[rows],
+            self.rewards[rows],
+            bounds,
+            self.terminated[episodes],
+            None if self.probabilities is None else self.probabilities[rows],
+        )
+
+    def pieces(self, episodes: np.ndarray, rows: int) -> Iterator["Log"]:
+        """These episodes in order, in logs of about so many rows."""
+        ends = np.diff(self.bounds)[episodes].cumsum()
+        for piece in np.split(episodes, np.flatnonzero(np.diff((ends - 1) // rows)) + 1):
+            yield self.take(piece)
+
+    def store_rows(self) -> Arrays:
+        """As the store takes them. A terminated episode repeats its last observation, which has no value."""
+        is_repeated = np.zeros(len(self.rewards), bool)
+        is_repeated[self.bounds[1:][self.terminated] - 1] = True
+        seen = np.repeat(np.arange(len(self.rewards)), 1 + is_repeated)
+        is_terminal = np.append(False, seen[1:] == seen[:-1])
+        ages = (self.ages()[seen] + is_terminal).astype(np.int32)
+        actions, rewards = (np.roll(column[seen], 1, axis=0) for column in (self.actions, self.rewards))
+        actions[ages == 0], rewards[ages == 0] = 0, 0
+        observations = {name: column[seen] for name, column in self.observations.items()}
+        return {**observations, "action": actions, "reward": rewards, "age": ages, "terminated": is_terminal}
+
+    def each_episode(self) -> Iterator[Episode]:
+        for start, end, terminated in zip(self.bounds, self.bounds[1:], self.terminated):
+            last = end - (not terminated)
+            seen = np.minimum(np.arange(start, last + 1), end - 1)
+            observations = {name: column[seen] for name, column in self.observations.items()}
+            rewards = self.rewards[start:last].astype(np.float64)
+            yield Episode(observations, self.actions[start:last], rewards, bool(terminated))
+
+    def spread_sample(self, rows: int) -> "Log":
+        """Whole episodes from all over the log, with at most about so many rows. Only a lone one is cut."""
+        if len(self.rewards) <= rows:
+            return self
+        count = max(1, self.episodes * rows // len(self.rewards))
+        log = self.take(np.arange(count) * self.episodes // count)
+        if count > 1 or len(log.rewards) <= rows:
+            return log
+        return Log(
+            self.spec,
+            {name: column[:rows] for name, column in log.observations.items()},
+            log.actions[:rows],
+            np.append(log.rewards[: rows - 1], np.float32(0)),
+            np.array([0, rows]),
+            np.array([False]),
+            None if log.probabilities is None else log.probabilities[:rows],
+        )
+
+    def digest(self) -> str:
+        """The same for the same steps, however they were written down."""
+        digest = hashlib.sha1()
+        for array in (*self.observations.values(), self.actions, self.rewards, self.bounds, self.terminated):
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
+
+
+def ask(data: DataConfig, question: UserError) -> None:
+    """Where a log has two readings. With `data.guess` it returns, and the caller takes the likelier."""
+    if not data.guess:
+        raise question
+    logger.warning("The run goes on by a guess (data.guess). %s", question)
+
+
+def doubt_about_last_rewards(
+    rewards: np.ndarray, is_step: np.ndarray, is_cut: np.ndarray, is_first: np.ndarray
+) -> Optional[Tuple[np.ndarray, str]]:
+    """A cut drops the last row's reward. If those are unlike the rest: the oddest rows, and a question."""
+    last = rewards[is_cut]
+    if not (last.any() and is_step.any()):
+        return None
+    others, before = rewards[is_step], rewards[np.flatnonzero(is_cut & ~is_first) - 1]
+    mean = others.mean()
+    for measure in (np.asarray, lambda values: np.abs(values - mean)):  # Wins and losses may cancel.
+        measured = measure(others)
+        margin = others.std() * max(_DEVIATIONS, _STANDARD_ERRORS * np.sqrt(2 / len(last)))
+        # Rewards that drift over an episode are unlike the mean, but like those just before.
+        usual = np.array([measured.mean(), *([measure(before).mean()] if len(before) else [])])
+        if (np.abs(measure(last).mean() - usual) > margin + 1e-9 * abs(mean)).all():
+            return is_cut & (rewards == last[np.abs(last - mean).argmax()]), (
+                f"The episodes' last rows pay unlike the others: {number(last.mean())} on average, against "
+                f"{number(mean)}. If the episodes end there, set data.last_row=terminated. If only their "
+                "record does, set data.last_row=cut, and those rewards are not learned from."
+            )
+    return None
+
+
+def rows_that_are_steps(bounds: np.ndarray, terminated: np.ndarray) -> np.ndarray:
+    is_step = np.ones(bounds[-1], bool)
+    is_step[bounds[1:][~terminated] - 1] = False
+    return is_step
+
+
+def from_episodes(spec: EnvSpec, episodes: Sequence[Episode]) -> Log:
+    sizes = [len(episode.rewards) + (not episode.terminated) for episode in episodes]
+
+    def by_row(name: str) -> np.ndarray:
+        steps = (getattr(episode, name) for episode in episodes)
+        return np.concatenate([np.concatenate([x, np.zeros_like(x[:1])])[:n] for x, n in zip(steps, sizes)])
+
+    observations = {
+        field.name: np.concatenate([own.observations[field.name][:n] for own, n in zip(episodes, sizes)])
+        for field in spec.inputs
+    }
+    terminated = np.array([episode.terminated for episode in episodes], bool)
+    rewards = by_row("rewards").astype(np.float32)
+    log = Log(spec, observations, by_row("actions"), rewards, np.cumsum([0, *sizes]), terminated)
+    return log._replace(file_rows=log.steps)
+
+
+def joined(logs: Sequence[Log]) -> Log:
+    if len(logs) == 1:
+        return logs[0]
+
+    def column(name: str) -> np.ndarray:
+        return np.concatenate([getattr(log, name) for log in logs])
+
+    return Log(
+        logs[0].spec,
+        {name: np.concatenate([log.observations[name] for log in logs]) for name in logs[0].observations},
+        column("actions"),
+        column("rewards"),
+        np.append(0, np.concatenate([np.diff(log.bounds) for log in logs]).cumsum()),
+        column("terminated"),
+        column("probabilities") if all(log.probabilities is not None for log in logs) else None,
+        sum(log.file_rows for log in logs),
+        np.concatenate([log.whole_returns() for log in logs]),
+    )
+
+
+def summary(log: Log, data: DataConfig) -> List[str]:
+    lengths, returns, ended = log.lengths(), log.whole_returns(), int(log.terminated.sum())
+    span = " to ".join(dict.fromkeys([f"{lengths.min():,}", f"{lengths.max():,}"]))
+    lines = [
+        f"The log has {log.episodes:,} episodes and {log.steps:,} steps, {span} in an episode.",
+        f"  Observation: {'; '.join(_inputs(log, data))}.",
+        f"  Action: {'; '.join(_actions(log, data))}.",
+        f"  Endings: {ended:,} terminated, and {log.episodes - ended:,} cut.",
+        f"  Logged return: {number(returns.mean())} an episode, from {number(returns.min())} to "
+        f"{number(returns.max())}.",
+    ]
+    learned = number(log.returns().mean())
+    if learned != number(returns.mean()):
+        lines.append(f"  Without the last rows of cut episodes, which are not learned from, it is {learned}.")
+    return lines
+
+
+def _inputs(log: Log, data: DataConfig) -> List[str]:
+    categories = [str((field.path or data.observation)[0]) for field in log.spec.inputs if field.labels]
+    numeric, categories_left = [name for name in data.observation if name not in categories], iter(categories)
+    described = []
+    for field in log.spec.inputs:
+        if field.labels:
+            described.append(f"{next(categories_left)} is one of {_listed(field.labels)}")
+        else:
+            size = int(np.prod(field.shape))
+            described.append(f"{field.name} is {_listed(numeric[:size]) or _kind(field)}")
+            del numeric[:size]
+    return described
+
+
+def _kind(field: Input) -> str:
+    return f"one of {field.sizes[0]:,} values" if len(field.sizes) == 1 else f"of shape {list(field.shape)}"
+
+
+def _actions(log: Log, data: DataConfig) -> List[str]:
+    described, columns = [], iter(data.action)
+    for part in log.spec.actions.parts:
+        space = part.space
+        for index in range(len(space.sizes or space.low)):
+            name = next(columns, f"{part.name}[{index}]" if space.shape else part.name)
+            if space.sizes:
+                described.append(f"{name} is discrete, one of {_listed(space.values_of(index))}")
+            else:
+                described.append(
+                    f"{name} is continuous, {number(space.low[index])} to {number(space.high[index])}"
+                )
+    return described[:_MOST_LISTED] + [f"and {len(described) - _MOST_LISTED} more"] * (
+        len(described) > _MOST_LISTED
+    )
+
+
+def _listed(values: Sequence[Any]) -> str:
+    if len(values) > _MOST_LISTED:
+        return f"{', '.join(map(str, values[:3]))}, ... {values[-1]} ({len(values):,} in all)"
+    return ", ".join(map(str, values))

@@ -1,0 +1,171 @@
+"""Finds the files of a log, and hands each to the reader of its kind. docs/guides/logs.md lists the kinds."""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import Any, Dict, Iterable, Iterator, List, Optional
+
+from rl_estimator.config.schema import Config, DataConfig
+from rl_estimator.envs.batches import Episode
+from rl_estimator.errors import UserError
+from rl_estimator.offline.episode_files import arrays_of, read_episodes, stated_spec
+from rl_estimator.offline.hdf5 import MINARI_FILE, read_hdf5
+from rl_estimator.offline.log import Log, ask, from_episodes, joined
+from rl_estimator.offline.logged_spaces import as_log, implied_spec
+from rl_estimator.offline.table_files import PARQUET_SUFFIXES, is_parquet
+from rl_estimator.offline.tables import read_tables
+from rl_estimator.specs import EnvSpec
+
+_TABLES = (".csv", ".tsv", ".txt", ".gz", *PARQUET_SUFFIXES)
+_HDF5 = (".hdf5", ".h5", ".hdf")
+_OTHERS = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".pkl", ".pickle", ".arrow", ".feather")
+_NOTES = (".txt", ".json")  # In a folder of Parquet files, these describe the data.
+
+
+def read_log(
+    paths: Iterable[Any],
+    config: Config,
+    spec: Optional[EnvSpec] = None,
+    is_bounded: bool = True,
+    time_limit: Optional[int] = None,
+) -> Log:
+    """Without `spec`, the spaces come from the data. `is_bounded` refuses actions beyond a spec's bounds."""
+    files = [file for path in paths for file in _files(path, config.data)]
+    tables = [file for file in files if file.suffix.lower() in _TABLES or is_parquet(file)]
+    recorded = {}
+    for file in (file for file in files if file.suffix.lower() in _HDF5):
+        with _refusing(file):
+            recorded[file] = read_hdf5(file, config.data, config.env.max_episode_steps or time_limit)
+    own = [file for file in files if file not in tables and file not in recorded]
+    if spec is None and (recorded or own):
+        spec = _spec_of(recorded, own, config)
+    logs = [read_tables(tables, config.data, spec, is_bounded)] if tables else []
+    for file in list(recorded):
+        assert spec is not None
+        with _refusing(file):
+            logs.append(as_log(recorded.pop(file), spec, is_bounded))
+    if own and spec:
+        logs.append(from_episodes(spec, read_episodes(own, spec, is_bounded)))
+    return joined(logs)
+
+
+def read_again(
+    config: Config, spec: EnvSpec, is_bounded: bool, time_limit: Optional[int], digest: str
+) -> Log:
+    """The log of a run that has begun, if its steps are still those of `digest`."""
+    way_on = "give a new --model_dir, and this one as train.warm_start_from."
+    misread = (
+        " If the files are unchanged and release 0.2.0 began the run, then it misread them, and the run "
+        "cannot resume. It still evaluates and exports."
+    ) * config.data.guess
+    try:
+        log = read_log(config.data.files, config, spec, is_bounded, time_limit)
+    except UserError as error:
+        if not (misread and all(map(os.path.exists, config.data.files))):
+            raise
+        raise UserError(f"{error}{misread} To learn on from mended files, {way_on}") from None
+    if log.digest() != digest:
+        raise UserError(
+            f"The logs hold other steps than this run began on. Give the old ones to resume.{misread} "
+            f"To learn on from the logs as they are, {way_on}"
+        )
+    return log
+
+
+def read_as_episodes(
+    paths: Iterable[Any],
+    config: Config,
+    spec: EnvSpec,
+    is_bounded: bool = True,
+    time_limit: Optional[int] = None,
+) -> Iterable[Episode]:
+    """Episode files keep all that they hold: a terminal observation, and rewards of 64 bits."""
+    paths = list(paths)
+    if any(
+        Path(path).suffix.lower() in _TABLES + _HDF5 + _OTHERS or _expanded(path).is_dir() for path in paths
+    ):
+        return read_log(paths, config, spec, is_bounded, time_limit).each_episode()
+    return read_episodes(paths, spec, is_bounded)
+
+
+def _expanded(path: Any) -> Path:
+    return Path(os.path.expanduser(path))
+
+
+def _files(given: Any, data: DataConfig) -> List[Path]:
+    path = _expanded(given)
+    if not path.exists():
+        remote = " Only local files are read." * (":/" in str(given))
+        raise UserError(f"The log {given} does not exist. Check the path.{remote}")
+    if path.suffix.lower() in _OTHERS:
+        raise UserError(f"{path} is of a kind that cannot be read. Save it as CSV UTF-8, or as Parquet.")
+    if path.is_file():
+        return [path]
+    if not path.is_dir():  # Opening a pipe would wait for a writer.
+        raise UserError(f"{path} is not a regular file.")
+    minari = [file for file in (path / "data" / MINARI_FILE, path / MINARI_FILE) if file.is_file()]
+    found = minari[:1] or _parquet_files(path, data)
+    if not found:
+        raise UserError(
+            f"The folder {path} has neither Parquet files nor Minari's {MINARI_FILE}. Name the files, or "
+            "write the Minari data set with data_format='hdf5'."
+        )
+    return found
+
+
+def _parquet_files(folder: Path, data: DataConfig) -> List[Path]:
+    if (folder / "_delta_log").exists():
+        message = f"{folder} is a Delta table, whose files also hold deleted rows. Export it as Parquet."
+        ask(data, UserError(message))
+    files = sorted(_files_below(folder))
+    found = [file for file in files if is_parquet(file)]
+    logs = {*_TABLES, *_HDF5, *_OTHERS, ".npz"} - {*PARQUET_SUFFIXES, *_NOTES}
+    others = [file for file in files if file.suffix.lower() in logs]
+    if found and others:
+        message = (
+            f"Only the Parquet files of a folder are read, and {others[0]} is none. Move it out, or name "
+            "each file with a --data of its own."
+        )
+        ask(data, UserError(message))
+    return found
+
+
+def _files_below(folder: Path) -> Iterator[Path]:
+    """Writers of Parquet begin with . or _ what is unfinished, or no data."""
+    try:
+        entries = [entry for entry in folder.iterdir() if entry.name[0] not in "._" or "=" in entry.name]
+    except OSError as error:
+        raise UserError(f"The folder {folder} cannot be read: {error.strerror}.") from None
+    for entry in entries:
+        if not entry.is_dir():
+            yield from [entry] if entry.is_file() or entry.is_symlink() else []
+        elif entry.resolve() not in (folder.resolve(), *folder.resolve().parents):
+            yield from _files_below(entry)
+
+
+def _spec_of(recorded: Dict[Path, Any], own: List[Path], config: Config) -> EnvSpec:
+    observations = [arrays.observations for arrays in recorded.values()]
+    actions = [arrays.actions for arrays in recorded.values()]
+    info: Dict[str, Any] = {}
+    for file in own:
+        with _refusing(file):
+            stated = stated_spec(file)
+            if stated:
+                return stated
+            seen, taken, info = arrays_of(file)
+            observations.append(seen)
+            actions.append(taken)
+    with _refusing([*recorded, *own][0]):
+        spaces = next((arrays.spaces for arrays in recorded.values()), (None, None))
+        try:
+            return implied_spec(observations, actions, config, spaces, info)
+        except (KeyError, IndexError, AttributeError):
+            raise UserError("The other files have other observations or actions.") from None
+
+
+@contextlib.contextmanager
+def _refusing(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"The log {file} is refused. {error} See docs/guides/logs.md.") from None

@@ -1,0 +1,60 @@
+"""The replay of a run on logs: the whole log, which never changes."""
+
+from pathlib import Path
+from typing import Any, Dict, Optional
+
+import numpy as np
+
+from rl_estimator.algorithms.record import Findings
+from rl_estimator.config.schema import Config
+from rl_estimator.errors import UserError
+from rl_estimator.memory.episodic import EpisodicContents
+from rl_estimator.memory.findings import findings
+from rl_estimator.memory.store import Store
+from rl_estimator.offline.log import Log
+
+_ROWS_AT_ONCE = 1 << 18
+_ROWS_FOR_STATISTICS = 200_000
+_ROWS_EXAMINED = 20_000
+
+
+class LoggedContents(EpisodicContents):
+    """A checkpoint holds none of the rows, which a resume reads again. A core's stored states are zeros."""
+
+    def __init__(self, config: Config, log: Log, state_size: int) -> None:
+        self._allocate(config, log.spec, state_size, log.steps + log.episodes, 1)
+        for piece in log.pieces(np.arange(log.episodes), _ROWS_AT_ONCE):
+            self.store.write(0, piece.store_rows())
+        if not self.is_ready():
+            raise UserError(
+                f"The log's {log.steps:,} steps are too few for one sequence. Lower replay.sequence_length, "
+                "or leave out network.core."
+            )
+        rewards = log.rewards[log.is_step()]
+        self._extreme_rewards = np.array([rewards.min(), rewards.max()])
+
+    def recent_rewards(self, steps: int) -> np.ndarray:
+        return self._extreme_rewards
+
+    def save(self, folder: Path) -> Dict[str, Any]:
+        return {"sampler": self._sampler.save(folder), "counted": self._counted}
+
+    def load(self, folder: Path, state: Dict[str, Any]) -> None:
+        self._sampler.load(folder, state["sampler"])
+        self._counted = state["counted"]
+
+    def _uncounted_slots(self) -> np.ndarray:
+        count = int(self.store.written[0] - self._counted[0])
+        if count <= _ROWS_FOR_STATISTICS:
+            return np.arange(count)
+        # Not every nth row, which might always be an episode's first.
+        return np.random.default_rng(0).integers(count, size=_ROWS_FOR_STATISTICS)
+
+
+def findings_in_log(log: Log, time_limit: Optional[int]) -> Findings:
+    """The log stands in for warm-up."""
+    rows = log.spread_sample(_ROWS_EXAMINED).store_rows()
+    store = Store(log.spec, len(rows["age"]), 1)
+    store.write(0, rows)
+    longest = None if log.terminated.all() else int(log.lengths()[~log.terminated].max())
+    return findings(store, time_limit or longest)._replace(mean_episode_steps=float(log.lengths().mean()))

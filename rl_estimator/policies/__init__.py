@@ -1,0 +1,1 @@
+"""Trained policies: in Python, as exports, and behind a server."""

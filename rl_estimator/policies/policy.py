@@ -1,0 +1,177 @@
+"""A trained policy, the same over a checkpoint, a SavedModel or an ONNX file."""
+
+from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple
+
+import numpy as np
+
+from rl_estimator.errors import UserError, suggest
+from rl_estimator.specs import ACTION_MASK, EnvSpec, Input
+from rl_estimator.specs.arrays import Arrays
+from rl_estimator.specs.labels import codes_of
+
+# Takes checked batches by input name and the names of the wanted outputs; gives those outputs by name.
+Predictor = Callable[[Arrays, Sequence[str]], Arrays]
+MASK_KEYS = (ACTION_MASK, "action_masks")
+
+
+def _shape(value: Any) -> Tuple[int, ...]:
+    try:
+        return np.shape(value)
+    except ValueError:  # Ragged. Converting it gives the error that names the input.
+        return (len(value),)
+
+
+class Policy:
+    """Acts greedily, on one observation or a batch. It keeps no state: the caller carries that.
+
+    Get one from `load_policy` or `Experiment.policy`. `description` is the content of its policy.json.
+    """
+
+    def __init__(self, predictor: Predictor, description: Dict[str, Any]) -> None:
+        self.description = description
+        self._spec = EnvSpec.from_json(description["spaces"])
+        self._predictor = with_labels(predictor, self._spec, holds_text(description["inputs"]))
+        self._state = Input("state", "box", (description["state_size"],), "float32")
+        self._inputs = [*self._spec.inputs, *([self._state] if self.state_size else [])]
+        self._action_names = [part.name for part in self._spec.actions.parts]
+
+    @property
+    def state_size(self) -> int:
+        """How many numbers a state has: 0 without memory or stacked frames."""
+        return self._state.shape[0]
+
+    @property
+    def labels(self) -> Dict[str, Sequence[str]]:
+        """For each input that is a table's column of text, the values that it may have."""
+        return {field.name: field.labels for field in self._spec.inputs if field.labels}
+
+    @property
+    def output_names(self) -> List[str]:
+        """All that `predict` can give. A run folder's policy also has every layer."""
+        return list(self.description["outputs"])
+
+    def initial_state(self, batch_size: Optional[int] = None) -> np.ndarray:
+        """The state that starts an episode: zeros, and empty for a policy without memory."""
+        return np.zeros(
+            (self.state_size,) if batch_size is None else (batch_size, self.state_size), np.float32
+        )
+
+    def act(self, observation: Any, state: Any = None, action_mask: Any = None) -> Tuple[Any, np.ndarray]:
+        """The action for `env.step`, and the state for the next call. A Dict or Tuple action comes as one."""
+        names = self._action_names + ["next_state"] * bool(self.state_size)
+        outputs = self.predict(observation, state, action_mask, names)
+        values = [
+            outputs[name].item() if outputs[name].ndim == 0 else outputs[name] for name in self._action_names
+        ]
+        next_state = outputs["next_state"] if self.state_size else self._empty_state(outputs[names[0]])
+        return self._spec.actions.assemble(values), next_state
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        action_mask: Any = None,
+        outputs: Optional[Sequence[str]] = None,
+    ) -> Arrays:
+        """The named `outputs`, or all of `output_names`, for one observation or a batch."""
+        self._refuse_unused(observation, state, action_mask)
+        first, observation = self._spec.observations[0], self._spec.arranged(observation)
+        shape = _shape(first.pick(observation))
+        batched = len(shape) == len(first.shape) + 1
+        inputs = self._spec.flatten(observation, action_mask, batched)
+        if self.state_size:
+            inputs["state"] = self._checked_state(state, shape[0] if batched else None)
+        if batched:
+            return self._run(inputs, outputs)
+        results = self._run({name: array[None] for name, array in inputs.items()}, outputs)
+        return {name: array[0] for name, array in results.items()}
+
+    def predict_inputs(self, inputs: Dict[str, Any], outputs: Optional[Sequence[str]] = None) -> Arrays:
+        """As `predict`, for batches keyed by the export's input names."""
+        names = [field.name for field in self._inputs]
+        for name in inputs:
+            if name not in names:
+                raise UserError(f"{name!r:.80} is not an input.{suggest(str(name)[:80], names)}")
+        for name in names:
+            if name not in inputs:
+                raise UserError(f"The input {name} is missing. This policy takes: {', '.join(names)}.")
+        checked = {field.name: field.convert(inputs[field.name], batched=True) for field in self._inputs}
+        return self._run(checked, outputs)
+
+    def _refuse_unused(self, observation: Any, state: Any, action_mask: Any) -> None:
+        if self._spec.mask is None and (action_mask is not None or self._holds_a_mask(observation)):
+            raise UserError(
+                "This policy was trained without masks, so it cannot keep to action_mask. Leave the mask "
+                "out, or train in an environment that gives it."
+            )
+        if not self.state_size and state is not None and 0 not in _shape(state):
+            raise UserError(
+                f"This policy has no memory, and state is {state!r:.80}. Leave it out, or pass what "
+                "initial_state() or act() returned. A mask goes in action_mask=."
+            )
+
+    def _holds_a_mask(self, observation: Any) -> bool:
+        """Other than one that training saw too, as a feature or among the parts that it left out."""
+        if not hasattr(observation, "keys"):
+            return False
+        omitted = self.description.get("config", {}).get("env", {}).get("omit", [])
+        known = {*omitted, *self._spec.columns, *(key for x in self._spec.inputs for key in x.path[:1])}
+        return any(key in observation and key not in known for key in MASK_KEYS)
+
+    def _run(self, inputs: Arrays, outputs: Optional[Sequence[str]]) -> Arrays:
+        sizes = {name: len(array) for name, array in inputs.items()}
+        if len(set(sizes.values())) > 1 or not all(sizes.values()):
+            raise UserError(f"The inputs must have one batch size of at least 1, and have {sizes}.")
+        mask = self._spec.mask
+        if mask is not None and not self._spec.actions.allows_any(inputs[mask.name]).all():
+            raise UserError("action_mask allows no action. Each row must allow at least one.")
+        if outputs is not None and (isinstance(outputs, str) or not len(outputs)):
+            raise UserError(f"outputs is {outputs!r}. Give a list of names, or None for all.")
+        for name in outputs or ():
+            if name not in self.description["outputs"]:
+                raise UserError(
+                    f"{name!r} is not an output of this policy.{suggest(name, self.output_names)}"
+                )
+        return self._predictor(inputs, outputs or self.output_names)
+
+    def _checked_state(self, state: Any, batch_size: Optional[int]) -> np.ndarray:
+        wanted = self.initial_state(batch_size).shape
+        if state is None or _shape(state) != wanted:
+            found = "is missing" if state is None else f"has shape {list(_shape(state))}"
+            raise UserError(
+                f"This policy has memory, and state {found}. It must be float32 {list(wanted)}: start each "
+                f"episode with policy.initial_state({batch_size or ''}), then pass on what act() returns."
+            )
+        return self._state.convert(state, batched=batch_size is not None)
+
+    def _empty_state(self, action: np.ndarray) -> np.ndarray:
+        is_batch = action.ndim > len(self._spec.actions.parts[0].space.shape)
+        return self.initial_state(len(action) if is_batch else None)
+
+
+def with_labels(predictor: Predictor, spec: EnvSpec, takes_text: bool) -> Predictor:
+    """It takes the codes that `spec` converts labels to, and gives actions as `str`."""
+    texts = {
+        field.name: np.array([label.encode() for label in field.labels], object)
+        for field in spec.inputs
+        if field.labels and takes_text
+    }
+    spaces = {part.name: part.space for part in spec.actions.parts if part.space.dtype == "string"}
+
+    def predict(inputs: Arrays, names: Sequence[str]) -> Arrays:
+        outputs = predictor({**inputs, **{name: text[inputs[name]] for name, text in texts.items()}}, names)
+        return {name: _labels_of(x, spaces[name]) if name in spaces else x for name, x in outputs.items()}
+
+    return predict if texts or spaces else predictor
+
+
+def holds_text(signature: Dict[str, Any]) -> bool:
+    return any(tensor["dtype"] == "string" for tensor in signature.values())
+
+
+def _labels_of(values: np.ndarray, space: Any) -> np.ndarray:
+    columns = [
+        np.array(labels)[codes_of(column, labels, "action") if column.dtype == object else column]
+        for column, labels in zip(values.reshape(len(values), -1).T, space.labels)
+    ]
+    return np.stack(columns, axis=1).reshape(values.shape)

@@ -1,1 +1,0 @@
-"""The store of raw steps, windows over it, and samplers. No TensorFlow."""

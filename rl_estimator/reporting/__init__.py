@@ -1,1 +1,0 @@
-"""Reports, statistics over seeds, and videos. No TensorFlow."""

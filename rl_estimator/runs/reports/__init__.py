@@ -1,0 +1,1 @@
+"""What runs have done, as a page or a film."""

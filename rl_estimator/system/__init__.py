@@ -1,0 +1,1 @@
+"""Signals, child processes, the terminal, and TensorFlow's import and private API."""

@@ -1,9 +1,0 @@
-import pytest
-
-from rl_estimator.compat import tf
-
-
-@pytest.fixture(autouse=True)
-def own_graph():
-    with tf.Graph().as_default():
-        yield
