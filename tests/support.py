@@ -65,6 +65,6 @@ def checkpoint_values(model_dir):
 
 def saved_store(run):
     """The replay of an Experiment's newest checkpoint."""
-    from rl_estimator.hooks.saved import newest_replay
+    from rl_estimator.run_state import newest_replay
 
-    return newest_replay(run.model_dir, run._parts.run).store
+    return newest_replay(run._folder, run._run).store

@@ -1,4 +1,4 @@
-"""Imports point one way, and the lower layers stay free of TensorFlow."""
+"""Imports point one way, TensorFlow comes through one door, and algorithms' names stay in their records."""
 
 import ast
 
@@ -7,11 +7,14 @@ from tests.support import ROOT
 PACKAGE = ROOT / "rl_estimator"
 # A module imports from its own entry and earlier ones. The list is the one in docs/reference/architecture.md.
 LAYERS = """
-    errors wording importing ram arrays randomness schedules interrupts processes process_setup
-    specs config storage envs replay data acting reporting
-    compat private_api session_setup ops networks heads agent memory inference plans distributed hooks
-    estimator exporting estimating runs serving cli
+    errors system specs algorithms config storage envs memory model offline run_spec run_state sources hooks
+    trainer policies offline.estimates runs cli
 """.split()
+
+
+def layer_of(module):
+    """The place of the longest entry that holds it."""
+    return LAYERS.index(max((entry for entry in LAYERS if f"{module}.".startswith(f"{entry}.")), key=len))
 
 
 def imported_modules(path):
@@ -25,14 +28,25 @@ def imported_modules(path):
 def test_imports_point_one_way():
     faults = []
     for path in sorted(set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}):
-        layer = path.relative_to(PACKAGE).with_suffix("").parts[0]
+        own = ".".join(path.relative_to(PACKAGE).with_suffix("").parts)
         for module in imported_modules(path):
             top, _, rest = module.partition(".")
-            inner = rest.split(".")[0]
-            upward = top == "rl_estimator" and inner in LAYERS and LAYERS.index(inner) > LAYERS.index(layer)
+            upward = top == "rl_estimator" and "." in rest and layer_of(rest) > layer_of(own)
             # The protocol buffers of file formats are the same in both versions.
-            direct = top == "tensorflow" and layer != "compat" and not rest.startswith("core.protobuf.")
-            if upward or direct or (top == "absl" and layer != "cli"):
-                faults.append(f"{path.relative_to(ROOT)} imports {module}")
-        assert layer in LAYERS
+            direct = top == "tensorflow" and own != "system.compat" and not rest.startswith("core.protobuf.")
+            if upward or direct or (top == "absl" and not own.startswith("cli.")):
+                faults.append(f"{own} imports {module}")
     assert not faults
+
+
+def test_only_the_records_know_an_algorithm_by_name():
+    from rl_estimator.algorithms import ALGORITHMS
+
+    naming = [
+        f"{path.relative_to(ROOT)}, line {node.lineno}"
+        for path in PACKAGE.rglob("*.py")
+        if path.parent.name != "algorithms"
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Str) and node.s in ALGORITHMS
+    ]
+    assert not naming

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import rl_estimator as rle
-from rl_estimator.config.schema import settings_of_format_2
+from rl_estimator.config.migrations import with_reading_of_logs
 from rl_estimator.offline.log import summary
 from rl_estimator.offline.log_files import read_again, read_log
 
@@ -355,7 +355,8 @@ def test_a_thousand_files_and_millions_of_different_times_are_read(tmp_path):
 
 def as_release_0_2_0_stored(path, text, **data):
     path.write_text(text)
-    return rle.load_config({"data": settings_of_format_2({"files": [str(path)], **COLUMNS, **data})})
+    saved = rle.load_config({"data": {"files": [str(path)], **COLUMNS, **data}}).choices()
+    return rle.load_config(with_reading_of_logs(saved))
 
 
 @pytest.mark.parametrize(
