@@ -72,7 +72,9 @@ def run(flags: Any, arguments: List[str]) -> None:
     if flags.seeds is not None or SeedsFolder(model_dir).exists():
         if "seed" in overrides:
             raise UserError("This folder is for several seeds. Name them with --seeds, and leave out --seed.")
-        _train_seeds(config, model_dir, None if flags.seeds is None else _parse_seeds(flags.seeds))
+        _train_seeds(
+            config, model_dir, None if flags.seeds is None else _parse_seeds(flags.seeds), flags.json
+        )
         return
     RunFolder(model_dir).require_ours_or_empty()
 
@@ -93,28 +95,29 @@ def _parse_seeds(text: str) -> List[int]:
     return [int(word) for word in words]
 
 
-def _train_seeds(config: Any, model_dir: str, seeds: Optional[List[int]]) -> None:
+def _train_seeds(config: Any, model_dir: str, seeds: Optional[List[int]], as_json: bool) -> None:
     from rl_estimator.runs.seeds import train_seeds
-    from rl_estimator.runs.seeds_folder import SeedsFolder
-    from rl_estimator.storage.checkpoints import Checkpoints
 
-    failures = train_seeds(config, model_dir, seeds)
-    for seed in (seed for seed, failure in failures.items() if not failure):
-        facts = Checkpoints(SeedsFolder(model_dir).run(seed).path).all()[-1].manifest()
-        is_on_logs = bool(facts["config"].get("data", {}).get("files"))
-        print(f"Seed {seed}: {_extent(facts, is_on_logs)}. {_best(facts)}".strip())
-    failed = [f"\n  seed {seed}: {failure}" for seed, failure in failures.items() if failure]
+    endings = train_seeds(config, model_dir, seeds)
+    results: Dict[int, Any] = {seed: ending.result for seed, ending in endings.items() if not ending.failure}
+    if as_json:
+        print(json.dumps({"seeds": results}))
+    else:
+        for seed, result in results.items():
+            print(f"Seed {seed}: {_extent(result)}. {_best(result)}".strip())
+    failed = [f"\n  seed {seed}: {ending.failure}" for seed, ending in endings.items() if ending.failure]
     if failed:
         raise UserError(
-            f"{len(failed)} of {len(failures)} seeds failed. The same command resumes them.{''.join(failed)}"
+            f"{len(failed)} of {len(endings)} seeds failed. The same command resumes them.{''.join(failed)}"
         )
-    print("Next:")
-    print(" ", _evaluation(config, model_dir))
-    print(" ", command_line("report", model_dir, "--out=report.html"))
+    if not as_json:
+        print("Next:")
+        print(" ", _evaluation(config, model_dir))
+        print(" ", command_line("report", model_dir, "--out=report.html"))
 
 
 def _print_summary(result: Dict[str, Any], config: Any, model_dir: str) -> None:
-    print(f"Trained for {_extent(result, config.learns_from_logs)}, in {result['wall_seconds']:.1f} s.")
+    print(f"Trained for {_extent(result)}, in {result['wall_seconds']:.1f} s.")
     if result["best"]:
         print(_best(result))
     if result["random_return"] is not None:
@@ -132,9 +135,9 @@ def _evaluation(config: Any, model_dir: str) -> str:
     return command_line("evaluate", f"--model_dir={model_dir}", *logs, *["--estimate"] * bool(logs))
 
 
-def _extent(result: Dict[str, Any], is_on_logs: bool) -> str:
+def _extent(result: Dict[str, Any]) -> str:
     updates = f"{result['updates']:,} updates"
-    return updates if is_on_logs else f"{result['env_steps']:,} steps and {updates}"
+    return updates if "log_rows" in result else f"{result['env_steps']:,} steps and {updates}"
 
 
 def _best(result: Dict[str, Any]) -> str:

@@ -19,9 +19,9 @@ from rl_estimator.envs.groups import Streams
 from rl_estimator.envs.registries import import_gym, libraries_with, library_of
 from rl_estimator.envs.vectors import VectorEnv, close_vector
 from rl_estimator.errors import UserError
+from rl_estimator.specs import EnvSpec
 from rl_estimator.system.importing import import_callable, install_hint
 from rl_estimator.system.interrupts import waits_for
-from rl_estimator.specs import EnvSpec
 
 EnvFn = Callable[..., Any]
 

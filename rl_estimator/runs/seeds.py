@@ -40,8 +40,8 @@ Futures = Dict[int, "concurrent.futures.Future[Ending]"]
 logger = logging.getLogger(__name__)
 
 
-def train_seeds(config: Config, model_dir: PathLike, seeds: Optional[List[int]]) -> Dict[int, Optional[str]]:
-    """Trains or resumes `seeds`, or else all of the folder's. Returns, by seed, why it failed or None."""
+def train_seeds(config: Config, model_dir: PathLike, seeds: Optional[List[int]]) -> Dict[int, Ending]:
+    """Trains or resumes `seeds`, or else all of the folder's. An ending's result is that of `train`."""
     folder, own = SeedsFolder(model_dir), RunFolder(model_dir)
     if own.exists():
         raise UserError(f"{folder.path} holds a single run. Give a new --model_dir for several seeds.")
@@ -63,10 +63,10 @@ def train_seeds(config: Config, model_dir: PathLike, seeds: Optional[List[int]])
         with pool_for(config) as pool:
             futures = {seed: pool.submit(job) for seed, job in jobs.items()}
             total = config.data.updates if config.learns_from_logs else config.train.env_steps
-            failures = _watch(futures, folder, total, interrupts.pending)
+            endings = _watch(futures, folder, total, interrupts.pending)
         if interrupts.pending():
-            _report_stop({seed: futures[seed] for seed in seeds if seed not in failures}, folder)
-    return {**failures, **_unlike_seeds(folder, failures)}
+            _report_stop({seed: futures[seed] for seed in seeds if seed not in endings}, folder)
+    return {**endings, **_unlike_seeds(folder, endings)}
 
 
 def _started(folder: SeedsFolder, seeds: List[int]) -> List[RunFolder]:
@@ -138,14 +138,16 @@ def _comparable(shared: Shared, stored: Shared, folder: SeedsFolder, seeds: List
     return shared._replace(changed=sorted({*shared.changed, *changed}))
 
 
-def _unlike_seeds(folder: SeedsFolder, failures: Dict[int, Optional[str]]) -> Dict[int, Optional[str]]:
+def _unlike_seeds(folder: SeedsFolder, endings: Dict[int, Ending]) -> Dict[int, Ending]:
     """A log can also be replaced while a seed waits for its turn."""
-    unlike: Dict[int, Optional[str]] = {}
+    unlike: Dict[int, Ending] = {}
     started = _started(folder, folder.read().seeds)
-    for seed in (seed for seed, failure in failures.items() if not failure):
+    for seed in (seed for seed, ending in endings.items() if not ending.failure):
         difference = comparability.difference(started[0], folder.run(seed))
         if difference:
-            unlike[seed] = f"It differs from {started[0].path.name} in {difference}. Delete one of the two."
+            unlike[seed] = Ending(
+                f"It differs from {started[0].path.name} in {difference}. Delete one of the two."
+            )
     return unlike
 
 
@@ -173,10 +175,10 @@ def _report_stop(futures: Futures, folder: SeedsFolder) -> None:
 
 def _watch(
     futures: Futures, folder: SeedsFolder, total: int, interrupted: Callable[[], bool]
-) -> Dict[int, Optional[str]]:
+) -> Dict[int, Ending]:
     readers = {seed: MetricsReader(folder.run(seed).path) for seed in futures}
     steps, scores = dict.fromkeys(futures, 0), {}
-    failures: Dict[int, Optional[str]] = {}
+    endings: Dict[int, Ending] = {}
 
     def read() -> int:
         for seed, reader in readers.items():
@@ -187,19 +189,18 @@ def _watch(
         return sum(steps.values())
 
     with contextlib.closing(Progress(total * len(futures), read())) as progress:
-        while len(failures) < len(futures) and not interrupted():
-            running = {future: seed for seed, future in futures.items() if seed not in failures}
+        while len(endings) < len(futures) and not interrupted():
+            running = {future: seed for seed, future in futures.items() if seed not in endings}
             done, _ = concurrent.futures.wait(running, POLL_SECONDS, concurrent.futures.FIRST_COMPLETED)
             progress.show_scores(read(), scores)
             for future in done:
                 seed = running[future]
-                ending = ending_of(future)
-                failures[seed] = ending.failure
+                endings[seed] = ending = ending_of(future)
                 for line in last_lines(folder.run(seed).path / LOG):
                     if line.startswith(WARNING):
                         progress.say(f"Seed {seed}: {line[len(WARNING) :]}")
                 progress.say(f"Seed {seed} {_outcome(ending, total)}.")
-    return dict(sorted(failures.items()))
+    return dict(sorted(endings.items()))
 
 
 def _outcome(ending: Ending, total: int) -> str:
@@ -214,5 +215,4 @@ def _train(job: Job) -> Dict[str, Any]:
     """In the seed's process."""
     from rl_estimator.runs.experiment import Experiment
 
-    result = Experiment(job.settings, job.model_dir).train()
-    return {key: result[key] for key in ("stopped_by", "env_steps")}
+    return Experiment(job.settings, job.model_dir).train()

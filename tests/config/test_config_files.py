@@ -44,10 +44,17 @@ def load(tmp_path):
     return load
 
 
-@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize(
+    "encoding, newline", [("utf-8", "\n"), ("utf-8", "\r"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")]
+)
 def test_encodings_and_line_ends(load, encoding, newline):
     assert load(CLEAN.replace("\n", newline).encode(encoding)) == load_config(MEANT).flat()
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-32"])
+def test_other_encodings_are_refused_with_the_remedy(load, encoding):
+    with pytest.raises(UserError, match="Save it as UTF-8"):
+        load(CLEAN.encode(encoding))
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ def test_every_preset_loads_and_fits_its_environment(name):
         if "pip install" not in str(error):
             raise
         pytest.skip(str(error))
-    resolved = resolve(config, env.spec)
+    resolved = resolve(config.choices(), env.spec)
     env.close()
     assert resolved.train.warmup_steps < resolved.train.env_steps
     assert presets()[name].samefile(ROOT / "configs" / f"{name}.yaml")
@@ -49,6 +49,23 @@ def test_one_argument_joins_the_others_and_a_mapping_replaces_them():
     assert load_config(base, parse_assignments(["env.kwargs.b=x=y"])).env.kwargs == {"a": 1, "b": "x=y"}
     assert load_config(base, parse_assignments(["env.kwargs={c: 3}"])).env.kwargs == {"c": 3}
     assert base.env.kwargs == {"a": 1, "b": 2}
+
+
+def test_an_entry_inside_an_argument_is_set_and_its_neighbours_stay():
+    base = load_config({"env.kwargs": {"a": {"b": 1, "c": 2}, "d": 3}})
+    changed = load_config(base, parse_assignments(["env.kwargs.a.b=5", "env.kwargs.e.f=6"]))
+    assert changed.env.kwargs == {"a": {"b": 5, "c": 2}, "d": 3, "e": {"f": 6}}
+    with pytest.raises(UserError, match="env.kwargs.d.x leads into 3, which is no mapping"):
+        load_config(base, {"env.kwargs.d.x": 1})
+
+
+def test_choices_are_kept_as_they_were_given():
+    given = {
+        "agent.algo": "td3",
+        "agent.discount": 0.99,
+        "network.hidden": [8],
+    }  # The discount is the base's.
+    assert load_config(load_config(given), {"seed": 1}).choices() == {**given, "seed": 1}
 
 
 def test_values_that_python_users_have_at_hand():

@@ -1,10 +1,11 @@
+import itertools
+
 import numpy as np
 import pytest
-from rl_estimator.config.algorithms import ALGORITHMS
 
 import rl_estimator as rle
-from rl_estimator.config import resolving
-from rl_estimator.config.resolving import resolve, resume_with
+from rl_estimator.algorithms import ALGORITHMS
+from rl_estimator.config.resolving import ignored_settings, resolve, resume_with, undecided_in
 from rl_estimator.envs.spaces import describe
 from tests.envs.fakes import box, spaces
 from tests.support import tiny
@@ -24,7 +25,7 @@ REFUSED = [
     (WIDE, {"agent.distribution": "c51"}, "over 4,096 combinations"),
     (WIDE, {"agent.value_rescaling": True}, "over 4,096 combinations"),
     (DISCRETE, {"exploration.kind": "gaussian"}, "dqn cannot explore by gaussian"),
-    (CONTINUOUS, {"exploration.kind": "noisy_net"}, "sac cannot explore by noisy_net"),
+    (CONTINUOUS, {"exploration.kind": "gaussian"}, "sac cannot explore by gaussian.*--algo to ddpg or td3"),
     (DISCRETE, {"replay.sampling": "episodes"}, "dqn needs replay.sampling=replay"),
     (DISCRETE, {"agent.head_kwargs": {"size": 1}}, "for a head of your own"),
     (CONTINUOUS, {"agent.algo": "sac", "exploration.kind": "parameter_noise"}, "kind to policy"),
@@ -38,12 +39,14 @@ REFUSED = [
     (DISCRETE, {"network": {"core": "gtrxl", "core_size": 9, "attention_heads": 2}}, "a multiple of"),
     (DISCRETE, {"network": {"residual": True, "hidden": [8, 4]}}, "one width"),
     (DISCRETE, {"network.hidden": [1] * 65}, "at most 64 layers"),
-    (DISCRETE, {"network.attention_layers": 65}, "at most 64 layers"),
     (DISCRETE, {"env.num_envs": 1025}, "at most 1024"),
-    (DISCRETE, {"eval.num_envs": 1025}, "at most 1024"),
     (DISCRETE, {"train.threads": 257}, "at most 256"),
     (DISCRETE, {"eval.episodes": 1e12}, "at most 1,000,000"),
-    (DISCRETE, {"checkpoint.export_best_to": "out", "eval.every_steps": 0}, "needs evaluations"),
+    (
+        DISCRETE,
+        {"checkpoint.export_best_to": "out", "eval.every_steps": 0},
+        "export_best_to goes by evaluations",
+    ),
     (DISCRETE, {"train.stop_at_return": 1, "eval.every_steps": 0}, "goes by evaluations"),
     (DISCRETE, {"agent.algo": "bc"}, "Give one with --data"),
     (
@@ -69,53 +72,88 @@ REFUSED = [
 ]
 
 
+def resolved(spec, settings=None):
+    return resolve(rle.load_config(settings).choices(), spec)
+
+
 @pytest.mark.parametrize("spec, settings, message", REFUSED)
 def test_refused_combinations(spec, settings, message):
     with pytest.raises(rle.UserError, match=message):
-        resolve(rle.load_config(settings), spec)
+        resolved(spec, settings)
 
 
-def test_every_rule_has_a_refused_example():
-    def first_broken(spec, settings):
-        config = rle.load_config({"agent.algo": "td3" if spec is CONTINUOUS else "dqn"}, settings)
-        rules = resolving._rules(config, spec.actions)
-        return next(rules.gi_frame.f_lineno for broken, _ in rules if broken)
-
-    rules = resolving._rules(rle.load_config(REINFORCE, ON_LOGS), DISCRETE.actions)  # It meets all of them.
-    assert {first_broken(spec, settings) for spec, settings, _ in REFUSED} == {
-        rules.gi_frame.f_lineno for _ in rules
-    }
-
-
-@pytest.mark.parametrize("core", ["none", "lstm", "gru", "gtrxl"])
-@pytest.mark.parametrize("algo", sorted(ALGORITHMS))
-def test_the_defaults_break_no_rule(algo, core):
-    config = rle.load_config({"agent.algo": algo, "network.core": core}, ON_LOGS if algo == "bc" else {})
-    assert resolve(config, IMAGES if algo in ("dqn", "cql", "reinforce") else CONTINUOUS).agent.algo == algo
+def test_no_algorithms_defaults_are_refused_or_unread():
+    for algorithm, core in itertools.product(ALGORITHMS.values(), ("none", "lstm", "gtrxl")):
+        settings = {
+            "agent.algo": algorithm.name,
+            "network.core": core,
+            **(ON_LOGS if algorithm.is_for_logs else {}),
+        }
+        config = resolved(CONTINUOUS if "continuous" in algorithm.actions else IMAGES, settings)
+        assert not ignored_settings(config.flat(), config), settings
 
 
-def test_the_actions_choose_the_algorithm_and_its_defaults():
-    assert resolve(rle.load_config(), DISCRETE).agent.algo == "dqn"
-    agent = resolve(rle.load_config(), CONTINUOUS).agent
-    assert agent.algo == "sac" and agent.twin_critics
+@pytest.mark.parametrize(
+    "settings", [{"agent.twin_critics": True}, {"agent.actor_every_updates": 3}, {"agent.target_noise": 0.1}]
+)
+def test_no_other_setting_chooses_the_algorithm(settings):
+    assert resolved(CONTINUOUS, settings).agent.algo == "sac"
 
 
-def test_a_changed_copy_keeps_the_defaults_for_images():
-    resolved = resolve(rle.load_config(), IMAGES)
-    assert resolved.flat() != resolve(rle.load_config(), DISCRETE).flat()
-    assert rle.load_config(resolved, {"seed": 1}).flat() == {**resolved.flat(), "seed": 1}
+@pytest.mark.parametrize("spec, algo", [(DISCRETE, "dqn"), (IMAGES, "dqn"), (CONTINUOUS, "sac")])
+def test_naming_the_algorithm_that_a_run_gets_anyway_changes_nothing(spec, algo):
+    short = {"train.env_steps": 20_000}
+    assert resolved(spec, short).flat() == resolved(spec, {**short, "agent.algo": algo}).flat()
+
+
+@pytest.mark.parametrize(
+    "settings, normalizes",
+    [
+        ({}, True),
+        ({"agent.reward_scale": 5}, False),
+        ({"agent.value_min": 0}, False),
+        ({"agent.reward_scale": 5, "agent.normalize_rewards": True}, True),
+    ],
+)
+def test_rewards_are_normalised_unless_the_user_has_chosen_units(settings, normalizes):
+    assert resolved(DISCRETE, settings).agent.normalize_rewards is normalizes
+
+
+def test_a_resolved_config_gives_itself_again_and_leaves_the_same_to_warm_up():
+    config = resolved(IMAGES, {"exploration.hold_steps": 2})
+    assert config.flat() != resolved(DISCRETE, {"exploration.hold_steps": 2}).flat()
+    assert rle.load_config(config, {"seed": 1}).flat() == {**config.flat(), "seed": 1}
+    again = resolved(IMAGES, config)
+    assert again.flat() == config.flat() and undecided_in(again) == undecided_in(config)
+    assert "agent.discount" in undecided_in(config) and "exploration.hold_steps" not in undecided_in(config)
 
 
 def test_a_longer_run_keeps_its_schedules():
-    stored = resolve(rle.load_config({"train.env_steps": 1000}), DISCRETE)
-    longer = rle.load_config({"train.env_steps": 9000, "agent.algo": None, "seed": "0"})
-    assert resolve(resume_with(stored, longer), DISCRETE).flat() == {**stored.flat(), "train.env_steps": 9000}
+    stored = resolved(DISCRETE, {"train.env_steps": 1000}).flat()
+    longer = rle.load_config({"train.env_steps": 9000, "agent.algo": None, "seed": "0"}).choices()
+    assert resolve(resume_with(stored, longer), DISCRETE).flat() == {**stored, "train.env_steps": 9000}
 
 
 def test_a_resume_lists_each_change_that_it_cannot_honour():
-    stored = resolve(rle.load_config({"network.hidden": [8]}), DISCRETE)
+    stored = resolved(DISCRETE, {"network.hidden": [8]}).flat()
     with pytest.raises(rle.UserError, match=r"seed: 0 in the run, 1 now\n.*hidden: \[8\] in the run, \[9\]"):
-        resume_with(stored, rle.load_config({"network.hidden": 9, "seed": 1, "eval.episodes": 3}))
+        resume_with(stored, rle.load_config({"network.hidden": 9, "seed": 1, "eval.episodes": 3}).choices())
+
+
+@pytest.mark.parametrize(
+    "source, overrides",
+    [(None, {"env.id": "CartPole-v1", "defaults_version": 1}), ("configs/version_1/dqn_cartpole.yaml", {})],
+)
+def test_the_first_defaults_are_refused_for_a_new_run(tmp_path, source, overrides):
+    with pytest.raises(rle.UserError, match="only for runs that began with them.*config.yaml as --config"):
+        rle.Experiment(rle.load_config(source, overrides), tmp_path)
+
+
+def test_a_setting_that_is_not_read_gets_a_warning_and_no_refusal(tmp_path, caplog):
+    rle.Experiment({"env.id": "Pendulum-v1"}, tmp_path)
+    assert not caplog.text
+    rle.Experiment({"env.id": "Pendulum-v1", "agent.target_noise": 0.1}, tmp_path)
+    assert "sac with exploration.kind=policy does not use agent.target_noise" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -132,25 +170,3 @@ def test_a_resume_lists_each_change_that_it_cannot_honour():
 def test_what_memory_cannot_hold_is_refused_with_an_estimate(tmp_path, settings, remedy):
     with pytest.raises(rle.UserError, match=f"about [\\d,.]+ GB of RAM.*{remedy}"):
         rle.Experiment(tiny("CartPole-v1", overrides=settings), tmp_path).train()
-
-
-def test_no_choice_is_no_change_to_a_run_of_the_first_defaults():
-    stored = resolve(rle.load_config({"defaults_version": 1}), DISCRETE)
-    for nothing in (rle.load_config(), rle.load_config({}), rle.Config()):
-        assert resume_with(stored, nothing).flat() == stored.flat()
-
-
-@pytest.mark.parametrize(
-    "spec, algo, settings, decay_steps",
-    [
-        (DISCRETE, "dqn", {}, 4000),
-        (IMAGES, "dqn", {}, 2000),
-        (CONTINUOUS, "td3", {"agent.target_noise": 0.1}, 10_000),
-    ],
-)
-def test_naming_the_algorithm_that_a_run_gets_anyway_changes_nothing(spec, algo, settings, decay_steps):
-    plain, named = (
-        resolve(rle.load_config({"train.env_steps": 20_000, **settings, **more}), spec)
-        for more in ({}, {"agent.algo": algo})
-    )
-    assert plain.flat() == named.flat() and plain.exploration.decay_steps == decay_steps

@@ -13,7 +13,7 @@ from rl_estimator.runs.tuning.study_folder import Trial
 def resolved(settings):
     config = rle.load_config({"env.id": "CartPole-v1", **settings})
     with contextlib.closing(make_env(config.env)) as env:
-        return resolve(config, env.spec)
+        return resolve(config.choices(), env.spec)
 
 
 def read(tmp_path, text, settings=None):
@@ -89,7 +89,7 @@ def test_each_default_space_proposes_settings_that_its_algorithm_takes_and_reads
     assert {has, "agent.learning_rate", "agent.discount"} <= set(space) and lacks not in space
     for score in range(10):
         changes = Proposer(space, seed=0).propose(trials)
-        assert not ignored_settings(rle.load_config(changes), resolved({**settings, **changes}))
+        assert not ignored_settings(changes, resolved({**settings, **changes}))
         trials.append(Trial(changes=changes, values=changes, state="finished", score=score))
 
 

@@ -12,8 +12,8 @@ from rl_estimator import UserError
 from rl_estimator.config.resolving import resolve
 from rl_estimator.envs import spaces as describing
 from rl_estimator.envs.factory import fitted_to, on_trial
-from rl_estimator.envs.registries import import_gym
 from rl_estimator.envs.failures import Failures
+from rl_estimator.envs.registries import import_gym
 from rl_estimator.envs.simulators import Simulators
 from rl_estimator.sources.collector import LocalCollector
 from tests.envs.fakes import Constant, Counter, Fixed, OldWalk, OldWrapper, collect, gym, made, spaces

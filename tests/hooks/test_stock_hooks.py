@@ -37,10 +37,17 @@ def stop_above(threshold):
     ]
 
 
-@pytest.mark.long_after(1)
+@pytest.mark.long
 def test_early_stopping_fires_on_the_return_and_only_then(tmp_path, train):
     assert train(tmp_path / "low", stop_above(-1000)) < 128  # The first evaluation is at step 70.
     assert train(tmp_path / "high", stop_above(1000)) == 160
+
+
+def test_early_stopping_fires_beside_a_listener(tmp_path):
+    parts, estimator = stock(tmp_path)
+    listeners = [tf.train.CheckpointSaverListener()]
+    estimator.train(parts.train_input_fn, stop_above(-1000)(estimator), saving_listeners=listeners)
+    assert metrics(tmp_path)[-1]["env_steps"] < 128
 
 
 def test_a_hook_with_a_variable_can_join_a_run_that_has_begun(stopped, train, twin):

@@ -9,8 +9,9 @@ import pytest
 
 import rl_estimator as rle
 from rl_estimator.policies.predictors import open_saved_model
+from rl_estimator.storage.run_folder import RunFolder
 from rl_estimator.system.compat import tf
-from tests.runs.walks import everything, experiment, metrics, saved_steps
+from tests.runs.walks import AfterRound, contents, everything, experiment, metrics, saved_steps
 from tests.support import ROOT, checkpoint_values
 from tests.trainer.stock import AtStart, stock
 
@@ -88,7 +89,40 @@ def test_train_and_evaluate_runs_both_exporters_and_their_exports_open(tmp_path)
     assert rle.load_policy(tmp_path / "export" / "best").act([0.5, 0.1])[0] in (0, 1)
 
 
-@pytest.mark.parametrize("core", ["none", "gru"])
+@pytest.mark.parametrize(
+    "overrides, max_steps, exports",
+    [
+        ({}, None, 1),
+        pytest.param({}, 99, 1, marks=pytest.mark.long),
+        pytest.param({"train.stop_at_return": -1e9}, None, 1, marks=pytest.mark.long),
+        pytest.param({"train.max_seconds": 1e-9}, None, 0, marks=pytest.mark.long),
+    ],
+    ids=["no max_steps", "max_steps is never reached", "the return is reached", "only paused"],
+)
+def test_a_final_exporter_exports_when_the_run_has_ended(tmp_path, overrides, max_steps, exports):
+    parts, estimator = stock(tmp_path, {"checkpoint.every_steps": 0, **overrides})
+    exporter = tf.estimator.FinalExporter("final", parts.serving_input_receiver_fn)
+    tf.estimator.train_and_evaluate(
+        estimator,
+        tf.estimator.TrainSpec(parts.train_input_fn, max_steps),
+        tf.estimator.EvalSpec(parts.eval_input_fn, steps=None, exporters=exporter),
+    )
+    versions = list(tmp_path.glob("export/final/*"))
+    assert len(versions) == exports
+    for version in versions:
+        trained = experiment(tmp_path, overrides).policy("latest").predict([0.5, 0.1])["q_values"]
+        assert (rle.load_policy(version).predict([0.5, 0.1])["q_values"] == trained).all()
+
+
+def test_checkpoints_that_are_kept_every_n_hours_outlast_the_recent_ones_and_a_resume(tmp_path):
+    quiet = {"checkpoint.every_steps": 40, "eval.every_steps": 0}
+    parts, estimator = stock(tmp_path, quiet, keep_checkpoint_max=1, keep_checkpoint_every_n_hours=1e-12)
+    estimator.train(parts.train_input_fn, max_steps=4)
+    experiment(tmp_path, {**quiet, "checkpoint.keep": 1}).train()
+    assert saved_steps(tmp_path) == [80, 96, 160]
+
+
+@pytest.mark.parametrize("core", ["none", pytest.param("gru", marks=pytest.mark.long)])
 def test_a_receiver_of_examples_serves_the_same_policy(tmp_path, core):
     parts, estimator = stock(tmp_path / "run", {"network.core": core})
     estimator.train(parts.train_input_fn, max_steps=2)
@@ -132,6 +166,45 @@ def test_an_estimator_in_another_folder_is_refused(tmp_path):
     parts, _ = stock(tmp_path / "one")
     with pytest.raises(rle.UserError, match="same model_dir"):
         tf.estimator.Estimator(parts.model_fn, str(tmp_path / "other")).train(parts.train_input_fn)
+
+
+def test_a_home_folder_that_the_estimator_would_not_expand_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    parts, estimator = stock("~/run")
+    with pytest.raises(rle.UserError, match="same model_dir, with no ~"):
+        estimator.train(parts.train_input_fn)
+    assert not (tmp_path / "home").exists()
+
+
+def test_a_stock_estimator_and_a_command_keep_each_other_out(stopped):
+    parts, estimator = stock(stopped)
+    before = contents(stopped)
+    with RunFolder(stopped).locked(), pytest.raises(rle.UserError, match="Another trainer is running"):
+        estimator.train(parts.train_input_fn)
+    assert contents(stopped) == before
+
+    def intrude(context):
+        with pytest.raises(rle.UserError, match="Another trainer is running"):
+            experiment(stopped).train()
+        raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        estimator.train(parts.train_input_fn, hooks=[AfterRound(1, intrude)])
+    with RunFolder(stopped).locked():  # The error has freed it.
+        pass
+
+
+def test_a_call_that_failed_before_its_session_does_not_keep_the_folder_from_this_process(stopped, twin):
+    class Broken(tf.train.SessionRunHook):
+        def begin(self):
+            raise ZeroDivisionError
+
+    parts, estimator = stock(stopped)
+    with pytest.raises(ZeroDivisionError):
+        estimator.train(parts.train_input_fn, hooks=[Broken()])
+    experiment(stopped).train()
+    assert everything(stopped) == twin
 
 
 def test_a_loss_that_is_not_finite_names_the_step_under_the_stock_guard(tmp_path):

@@ -23,8 +23,7 @@ def test_a_job_schedulers_tf_config_is_ignored_and_left_alone(tmp_path, monkeypa
     assert os.environ["TF_CONFIG"] == job
 
 
-@pytest.mark.long_after(1)
-@pytest.mark.parametrize("dtype", [np.uint8, np.int32])
+@pytest.mark.parametrize("dtype", [np.uint8, pytest.param(np.int32, marks=pytest.mark.long)])
 def test_multi_discrete_actions_keep_their_type(tmp_path, dtype):
     made = []
 
