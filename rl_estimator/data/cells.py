@@ -166,7 +166,8 @@ class Cells:
     def _append(self, file: TableFile, positions: List[int]) -> None:
         self.reading, types = file.path, [file.types[position] for position in positions]
         self._allow(2 * file.buffer_bytes, f"The largest row group of {file.path}")
-        mark, unclear = None if self.data.decimal == "auto" else self.data.decimal, []
+        mark = None if self.data.decimal == "auto" else self.data.decimal
+        unclear: List[Tuple[str, int]] = []
         with file.query(positions) as query:
             self._parse(query, types, mark)
             if mark is None and not all(map(is_numeric, types)):

@@ -177,7 +177,7 @@ def _is_cased_id(text: str) -> bool:
 def is_within(values: np.ndarray, most: float) -> np.ndarray:
     """NaN is not."""
     with np.errstate(invalid="ignore"):
-        return np.abs(values) <= most
+        return (values >= -most) & (values <= most)
 
 
 def unknown_value(labels: Sequence[Any]) -> str:

@@ -169,7 +169,7 @@ def _action_space(columns: Columns, data: DataConfig, is_step: np.ndarray) -> Ac
             ranges.append(None)
         else:
             values = columns.numbers(name, is_step)
-            choices.append(choices_among(values[is_step], data.action_kind, data, f"The column {name}"))
+            choices.append(choices_among(values, data.action_kind, data, f"The column {name}"))
             ranges.append((values.min(), values.max()))
             if not choices[-1]:
                 columns.ask_about_outliers(name, values, needed=is_step, **_ACTION_OUTLIERS)

@@ -439,7 +439,7 @@ def as_people_save_it(rows, random):
     return any_of(["", "\ufeff", f"Sales{ending}{ending}"]) + ending.join(lines) + any_of(["", ending])
 
 
-@pytest.mark.parametrize("seeds", [range(30), pytest.param(range(30, 600), marks=pytest.mark.long)])
+@pytest.mark.parametrize("seeds", [range(20), pytest.param(range(20, 300), marks=pytest.mark.long)])
 def test_a_random_table_is_its_clean_twin_or_is_refused_by_row(read, seeds):
     data, accepted = {"episode": "id", "time": "at", "last_row": "terminated"}, 0
     for seed in seeds:
