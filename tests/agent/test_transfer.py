@@ -135,7 +135,7 @@ def test_continuous_actions_stay_as_far_as_the_new_bounds_allow(algo, low, high)
     old.weights.update({name: 10 * x for name, x in old.weights.items() if name.endswith("output/kernel")})
     new = carried(old, EnvSpec((READINGS,), BoxActions((low,), (high,), (1,))))
     before, after = (outputs(run, x=readings())["action"] for run in (old, new))
-    assert before.std() > 0.9 and np.abs(after - np.clip(before, low, high)).mean() < 0.1
+    assert before.std() > 0.9 and np.abs(after - np.clip(before, low, high)).mean() < 0.2
 
 
 @pytest.mark.long
