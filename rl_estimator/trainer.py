@@ -101,7 +101,7 @@ class Trainer:
         # The Estimator runs these first, then the hooks passed to `train`, and then the list below.
         chief_hooks = [
             VariablesHook(state.weights),  # Holds the graph against the checkpoint that it restores.
-            *WarmStartHook.if_needed(run, state),  # Loads an older run's weights.
+            *WarmStartHook.if_needed(run, source.first_steps.store),  # Loads an older run's weights.
             divergence,  # Names the step at which a metric is not finite.
         ]
         hooks = [

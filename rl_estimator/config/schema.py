@@ -234,8 +234,8 @@ class ExplorationConfig(Section):
         choices="epsilon_greedy gaussian ornstein_uhlenbeck parameter_noise noisy_net policy",
         fixed=True,
     )
-    initial_epsilon: Fraction = setting(1.0, "Chance of a random action at the start.")
-    final_epsilon: Fraction = setting(0.05, "That chance after the decay.")
+    initial_epsilon: Fraction = setting(1.0, "Probability of a random action at the start.")
+    final_epsilon: Fraction = setting(0.05, "That probability after the decay.")
     decay_steps: Optional[Size] = setting(
         None, "Length of the decay. Unset: a tenth of the run's first `train.env_steps`."
     )

@@ -9,7 +9,6 @@ from rl_estimator.memory.store import Store
 from rl_estimator.model.networks.weights import assign_by_name
 from rl_estimator.model.transfer.weights import transferred
 from rl_estimator.run_spec import RunSpec
-from rl_estimator.run_state import RunState
 from rl_estimator.specs.arrays import Arrays
 from rl_estimator.system.compat import tf
 
@@ -23,15 +22,13 @@ class WarmStartHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
         self._values = values
 
     @classmethod
-    def if_needed(cls, run: RunSpec, state: RunState) -> List["WarmStartHook"]:
+    def if_needed(cls, run: RunSpec, first_steps: Store) -> List["WarmStartHook"]:
         """The old weights are fitted to what warm-up, or the log, shows of the new task."""
         if run.old_run is None:
             return []
         if run.has_own_model_fn:
             raise UserError("train.warm_start_from needs our model_fn. Use tf.estimator.WarmStartSettings.")
-        return [
-            cls(transferred(run.old_run, run.config, run.spec, run.torso(), _stretches(state.replay.store)))
-        ]
+        return [cls(transferred(run.old_run, run.config, run.spec, run.torso(), _stretches(first_steps)))]
 
     def after_create_session(self, session: Any, coord: Any) -> None:
         assign_by_name(session, self._values)

@@ -77,11 +77,11 @@ class ParameterNoise:
             return {"parameter_scale": tf.identity(scale), "parameter_distance": distance}
 
 
-def input_placeholders(spec: EnvSpec, state_size: int, takes_words: bool = False) -> Tensors:
-    """The export's inputs. Without `takes_words`, a table's words come as their codes."""
+def input_placeholders(spec: EnvSpec, state_size: int, takes_labels: bool = False) -> Tensors:
+    """The export's inputs. Without `takes_labels`, a table's labels come as their codes."""
     inputs = {
         field.name: tf.placeholder(
-            tf.string if field.labels and takes_words else field.dtype, [None, *field.shape], field.name
+            tf.string if field.labels and takes_labels else field.dtype, [None, *field.shape], field.name
         )
         for field in spec.inputs
     }

@@ -126,13 +126,17 @@ def scores(agent: Agent, features: Tensors) -> Any:
 
 
 def _agreement(actions: Actions, greedy: Tensor, taken: Tensor) -> Tensor:
-    """1 where all choices are the same, and all numbers close."""
-    (choices, numbers), (taken_choices, taken_numbers) = (split_action(actions, x) for x in (greedy, taken))
+    """1 where all choices are the same, and all continuous values close."""
+    (choices, continuous), (taken_choices, taken_continuous) = (
+        split_action(actions, x) for x in (greedy, taken)
+    )
     agrees = []
     if choices is not None:
         agrees.append(tf.reshape(tf.equal(choices, taken_choices), [-1, len(actions.factors)]))
-    if numbers is not None:
-        distance = tf.abs(tf.clip_by_value(numbers, -1.0, 1.0) - tf.clip_by_value(taken_numbers, -1.0, 1.0))
+    if continuous is not None:
+        distance = tf.abs(
+            tf.clip_by_value(continuous, -1.0, 1.0) - tf.clip_by_value(taken_continuous, -1.0, 1.0)
+        )
         agrees.append(distance <= _AGREEMENT_TOLERANCE)
     return tf.cast(tf.reduce_all(tf.concat(agrees, axis=1), axis=1), tf.float32)
 

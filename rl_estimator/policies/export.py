@@ -47,7 +47,7 @@ def checkpoint_policy(run: RunSpec, checkpoint: Checkpoint) -> Policy:
 def export(
     run: RunSpec, checkpoint: Checkpoint, export_dir: Path, format: str, layers: Sequence[str]
 ) -> Path:
-    held = run._replace(spec=run.spec.without_words()) if format == "onnx" else run
+    held = run._replace(spec=run.spec.without_labels()) if format == "onnx" else run
     with _scratch_in(export_dir) as scratch:
         folder = write_saved_model(held, checkpoint, scratch, layers, widen=format == "saved_model")
         saved = open_saved_model(folder, run.config.train.threads)

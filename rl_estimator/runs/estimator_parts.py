@@ -143,7 +143,9 @@ class EstimatorParts:
     def serving_input_receiver_fn(self) -> Any:
         """The inputs of our exports' signature, for stock exporters."""
         run = self._run
-        placeholders = input_placeholders(run.spec, inputs.state_size(run.config, run.spec), takes_words=True)
+        placeholders = input_placeholders(
+            run.spec, inputs.state_size(run.config, run.spec), takes_labels=True
+        )
         return tf.estimator.export.ServingInputReceiver(placeholders, placeholders)
 
     def close(self) -> None:

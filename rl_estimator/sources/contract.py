@@ -18,6 +18,7 @@ class Source:
         self._run = run
         self._state = state
         self._is_interrupted = is_interrupted  # Asked before each step.
+        self.first_steps = state.replay  # What shows the task before anything is learned.
 
     def warm_up(self, collect: Collect, say: Callable[[str], None]) -> RunSpec:
         """Whatever comes before the graph is built. Returns the run with its final settings."""

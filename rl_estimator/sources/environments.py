@@ -37,7 +37,8 @@ class Environments(Source):
         self._lacks_states = state.weights is None or state.replay.is_empty
         self._has_checked_info = False
         # Before any other instance of the environment is in use.
-        self._probed = warmup.probe(run) if self._needs_a_probe() else None
+        if self._needs_a_probe():
+            self.first_steps = warmup.probe(run)
         self._collector = _collector(run, simulators)
         with contextlib.ExitStack() as unless_ready:
             unless_ready.callback(self._collector.close)
@@ -110,7 +111,9 @@ class Environments(Source):
         return self._next_round_at <= self._random_until
 
     def _needs_a_probe(self) -> bool:
-        return self._run.config.on_policy and bool(self._run.undecided) and not self._is_settled
+        run = self._run
+        has_choices_left = run.config.on_policy and bool(run.undecided) and not self._is_settled
+        return has_choices_left or (run.old_run is not None and not run.config.train.warmup_steps)
 
     def _restore(self, saved: State) -> None:
         config, has_replay = self._run.config, not self._replay.is_empty
@@ -126,8 +129,8 @@ class Environments(Source):
 
     def _settle(self, say: Callable[[str], None]) -> None:
         """Makes the choices that were left to warm-up."""
-        changes = warmup.choices(self._run, self._probed or self._replay)
-        self._is_settled, self._probed = True, None
+        changes = warmup.choices(self._run, self.first_steps)
+        self._is_settled = True
         if not changes:
             return
         before, self._run = self._run.config.train.warmup_steps, self._run.with_settings(changes)

@@ -45,14 +45,14 @@ def stand_in(run: RunSpec, own_weights: Optional[str]) -> Any:
 
 
 def probe(run: RunSpec) -> EpisodicContents:
-    """Random steps to look at, for an algorithm that could not learn from them. They are not counted."""
+    """What warm-up would show, for a run that has none. The steps are neither counted nor learned from."""
     steps = min(_MOST_PROBE_STEPS, int(_PROBE_SHARE * (run.config.agent.schedule_steps or 0)))
     run = run.with_settings({"seed": randomness.derive_seed(run.config.seed, "probe steps")})
     seen = run.new_replay(None)
     with contextlib.closing(run.simulators()) as simulators:
         collector = LocalCollector(run.config, run.spec, run.training_envs(simulators))
         with contextlib.closing(collector):
-            actor: Any = StandIn()
+            actor = stand_in(run, None)
             for stream, rows in collector.collect(actor, Request(0, steps, steps, steps, False, bool)).rows:
                 seen.append(stream, rows)
     return seen

@@ -65,14 +65,6 @@ class EnvSpec:
         return any(field.kind == "image" for field in self.inputs)
 
     @property
-    def format_version(self) -> int:
-        """Of a file that describes these spaces: 1 if release 0.1.0 can read them, so that it still does."""
-        has_new_actions = isinstance(self.actions, NestedActions) or self.actions.kind == "multi_discrete"
-        return (
-            2 if has_new_actions or self.has_labels or any(f.kind == "unscaled" for f in self.inputs) else 1
-        )
-
-    @property
     def has_labels(self) -> bool:
         spaces = [*self.inputs, *(part.space for part in self.actions.parts)]
         return any(getattr(space, "labels", ()) for space in spaces)
@@ -108,10 +100,10 @@ class EnvSpec:
 
         return dataclasses.replace(self, inputs=tuple(map(encoded, self.inputs)))
 
-    def without_words(self) -> "EnvSpec":
+    def without_labels(self) -> "EnvSpec":
         """Each label is then its index."""
         inputs = tuple(dataclasses.replace(field, labels=()) for field in self.inputs)
-        return dataclasses.replace(self, inputs=inputs, actions=_without_words(self.actions))
+        return dataclasses.replace(self, inputs=inputs, actions=_without_labels(self.actions))
 
     def arranged(self, observation: Any) -> Any:
         """A table's row, or its columns by name, in the form in which the inputs find their parts."""
@@ -158,9 +150,9 @@ class EnvSpec:
         return cls(inputs, actions_from_json(data["actions"]), tuple(data.get("columns", ())))
 
 
-def _without_words(space: Any) -> Actions:
+def _without_labels(space: Any) -> Actions:
     if isinstance(space, NestedActions):
-        return dataclasses.replace(space, members=tuple(map(_without_words, space.members)))
+        return dataclasses.replace(space, members=tuple(map(_without_labels, space.members)))
     return dataclasses.replace(space, labels=(), dtype="int64") if space.dtype == "string" else space
 
 

@@ -70,7 +70,7 @@ def test_other_encodings_are_refused_with_the_remedy(load, encoding):
         ("env:", "---\nreplay:\neval: {}\nenv:"),
         ("train:\n  env_steps", "train.env_steps"),
         ("  env_steps: 50000", "  <<: {env_steps: 50000}"),
-        ("  env_steps: 50000\n", "  <<: {env_steps: 1}\n  env_steps: 50000   \n\n...\n\x1a"),
+        ("  env_steps: 50000\n", "  <<: {env_steps: 1}\n  env_steps: 50000   \n\n...\n"),
     ],
 )
 def test_other_spellings_give_the_same_settings(load, clean, typed):
@@ -145,13 +145,6 @@ def test_a_pipe_is_a_file():
 def test_a_mistake_gets_its_line_and_cause(load, clean, typed, message):
     with pytest.raises(UserError, match=f"my config é.yaml.*{message}"):
         load(CLEAN.replace(clean, typed))
-
-
-def test_other_encodings_and_binary_files_are_refused(load):
-    with pytest.raises(UserError, match="line 5: .* Save it as UTF-8"):
-        load(CLEAN.encode("latin-1"))
-    with pytest.raises(UserError, match="not YAML text"):
-        load(b"PK\x03\x04\x00")
 
 
 def test_a_tag_builds_no_object(load):

@@ -223,7 +223,7 @@ def _with_actions(log: Log, both_actions: np.ndarray) -> Log:
         dataclasses.replace(field, kind="categorical" if field.sizes else "box")
         if field.kind == "unscaled"
         else field
-        for field in log.spec.without_words().observations
+        for field in log.spec.without_labels().observations
     ]
     spec = EnvSpec(
         (*inputs, Input(_ACTIONS, "unscaled", both_actions.shape[1:], "float32")), DiscreteActions((1,), (0,))
