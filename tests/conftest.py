@@ -1,4 +1,3 @@
-import collections
 import functools
 import logging
 import os
@@ -16,16 +15,6 @@ os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 
 set_up_process()  # As the commands do. tests/trainer/test_guest.py checks what happens without it.
-
-
-@pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
-def pytest_collection_modifyitems(items):
-    cases_seen = collections.Counter()
-    for item in items:
-        for marker in item.iter_markers("long_after"):
-            cases_seen[item.function] += 1
-            if cases_seen[item.function] > marker.args[0]:
-                item.add_marker(pytest.mark.long)
 
 
 @pytest.fixture(autouse=True)

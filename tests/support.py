@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import rl_estimator as rle
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -43,6 +45,17 @@ def tiny_settings(env=None, algo=None, overrides=None):
 
 def tiny(env=None, algo=None, overrides=None):
     return rle.load_config(None, tiny_settings(env, algo, overrides))
+
+
+def cases(quick, long):
+    """For `parametrize`. Those of `long` that are not also in `quick` run only in `make test-long`."""
+
+    def marked(case):
+        if not hasattr(case, "marks"):
+            case = pytest.param(*case) if isinstance(case, tuple) else pytest.param(case)
+        return pytest.param(*case.values, id=case.id, marks=[*case.marks, pytest.mark.long])
+
+    return [*quick, *(marked(case) for case in long if case not in quick)]
 
 
 def script_command(name, *arguments):

@@ -9,7 +9,7 @@ import pytest
 
 import rl_estimator as rle
 from rl_estimator.envs.registries import import_gym
-from tests.support import ROOT, checkpoint_values, tiny
+from tests.support import ROOT, cases, checkpoint_values, tiny
 
 gym = import_gym()
 spaces = gym.spaces
@@ -212,8 +212,7 @@ def test_a_combination_resumes_exactly_and_exports_its_policy(case, tmp_path):
         observation, _, _, _, info = env.step(action)
 
 
-@pytest.mark.long_after(1)
-@pytest.mark.parametrize("algo", ALGOS)
+@pytest.mark.parametrize("algo", cases(quick=["dqn"], long=ALGOS))
 def test_the_documented_table_says_what_is_refused(algo, tmp_path):
     usual = "box" if algo in ("ddpg", "td3") else "discrete"
     for (feature, column), works in DOCUMENTED.items():

@@ -10,22 +10,23 @@ from rl_estimator.envs.tasks import OtherUnits
 from tests.envs.fakes import gym, spaces
 from tests.runs.walk import Walk
 from tests.runs.walks import SETTINGS, metrics
-from tests.support import checkpoint_values, saved_store, tiny
+from tests.support import cases, checkpoint_values, saved_store, tiny
 
 
-@pytest.mark.long_after(1)
 @pytest.mark.parametrize(
     "algo, settings",
-    [
-        ("dqn", {"agent.loss": "huber"}),
-        ("sac", {"network.core": "gru"}),
-        ("reinforce", {"replay.prioritized": False, "train.warmup_steps": 0, "train.updates": 1}),
-        ("dqn", {"agent.distribution": "c51", "network.core": "lstm"}),
-        ("dqn", {"agent.distribution": "quantile", "network.core": "gtrxl"}),
-        ("dqn", {"agent.munchausen": True, "agent.value_rescaling": True}),
-        ("ddpg", {"exploration.kind": "parameter_noise"}),
-        ("td3", {"train.xla": True}),
-    ],
+    cases(
+        quick=[("dqn", {"agent.loss": "huber"})],
+        long=[
+            ("sac", {"network.core": "gru"}),
+            ("reinforce", {"replay.prioritized": False, "train.warmup_steps": 0, "train.updates": 1}),
+            ("dqn", {"agent.distribution": "c51", "network.core": "lstm"}),
+            ("dqn", {"agent.distribution": "quantile", "network.core": "gtrxl"}),
+            ("dqn", {"agent.munchausen": True, "agent.value_rescaling": True}),
+            ("ddpg", {"exploration.kind": "parameter_noise"}),
+            ("td3", {"train.xla": True}),
+        ],
+    ),
     ids=str,
 )
 def test_rewards_times_a_power_of_two_give_the_very_same_actions(tmp_path, algo, settings):
@@ -73,15 +74,16 @@ def learned(folder, make, env_steps=1500, **more):
     return run
 
 
-@pytest.mark.long_after(1)
 @pytest.mark.parametrize(
     "pay",
-    [
-        pytest.param(lambda number, right: 1e-6 * right * (number > 500), id="warm-up pays nothing"),
-        pytest.param(lambda number, right: 1e4 * right * (number % 40 == 0), id="rare"),
-        pytest.param(lambda number, right: right * 100 ** (number / 1500), id="growing"),
-        pytest.param(lambda number, right: right + 1e5, id="plus a constant"),
-    ],
+    cases(
+        quick=[pytest.param(lambda number, right: 1e-6 * right * (number > 500), id="warm-up pays nothing")],
+        long=[
+            pytest.param(lambda number, right: 1e4 * right * (number % 40 == 0), id="rare"),
+            pytest.param(lambda number, right: right * 100 ** (number / 1500), id="growing"),
+            pytest.param(lambda number, right: right + 1e5, id="plus a constant"),
+        ],
+    ),
 )
 def test_the_right_door_is_learned(tmp_path, pay):
     policy = learned(tmp_path, functools.partial(Doors, pay)).policy()

@@ -9,7 +9,7 @@ from rl_estimator.system.compat import tf
 from tests.model.graphs import Rounds, plan, random_batch, updates
 from tests.model.ops.tensors import assert_close
 from tests.model.tasks import Noisy, Watcher, part, same, variable_values
-from tests.support import checkpoint_values, tiny
+from tests.support import cases, checkpoint_values, tiny
 
 LINEAR = {
     "network.hidden": [],
@@ -151,14 +151,12 @@ def assert_agree(found, expected, tolerance):
         np.testing.assert_allclose(found[name], expected[name], tolerance, tolerance, False, name)
 
 
-@pytest.mark.long_after(1)
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", cases(quick=["rainbow"], long=VARIANTS))
 def test_a_round_of_three_updates_equals_three_rounds_of_one(plain_rounds, variant):
     assert_agree(run_variant(variant, 1, False), plain_rounds(variant), 1e-5)
 
 
-@pytest.mark.long_after(1)
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", cases(quick=["rainbow"], long=VARIANTS))
 def test_compiled_and_plain_rounds_agree(plain_rounds, variant):
     assert_agree(run_variant(variant, 3, True), plain_rounds(variant), 1e-4)
 

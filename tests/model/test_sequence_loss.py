@@ -7,7 +7,7 @@ from rl_estimator.system.compat import tf
 from tests.model.graphs import constants, plan, random_agent, random_batch, stepper
 from tests.model.ops.tensors import assert_close
 from tests.model.tasks import Noisy, box
-from tests.support import tiny
+from tests.support import cases, tiny
 
 CORES = ["lstm", "gru", "gtrxl"]
 NINE_INTEGERS = Input("observation", "box", (9,), "int32")
@@ -57,9 +57,9 @@ def check_against_a_loop(settings, batch_size):
         assert_close(session.run(assessed.priorities), priorities, 1e-4)
 
 
-@pytest.mark.long_after(1)
-@pytest.mark.parametrize("loss", ["huber", "squared"])
-@pytest.mark.parametrize("batch_size", [16, 5])
+@pytest.mark.parametrize(
+    "batch_size, loss", cases(quick=[(16, "huber")], long=[(16, "squared"), (5, "huber"), (5, "squared")])
+)
 def test_any_batch_size_goes_with_any_length(own_graph, batch_size, loss):
     check_against_a_loop({**WIDE_LSTM, "agent.loss": loss, "agent.n_step": 3}, batch_size)
 
@@ -84,8 +84,7 @@ def test_a_recurrent_run_trains_on_integer_features(tmp_path, batch_size, loss, 
     assert run.train()["updates"] == 8
 
 
-@pytest.mark.long_after(1)
-@pytest.mark.parametrize("core", CORES)
+@pytest.mark.parametrize("core", cases(quick=["lstm"], long=CORES))
 def test_burn_in_warms_the_state_and_gets_no_gradient(own_graph, core):
     config, spec = plan("dqn", {"network.core": core, "replay.burn_in": 2})
     agent, session = random_agent(config, spec)
@@ -106,16 +105,17 @@ def test_burn_in_warms_the_state_and_gets_no_gradient(own_graph, core):
         assert session.run(loss, {tensors[name]: changed}) != session.run(loss)
 
 
-@pytest.mark.long_after(1)
 @pytest.mark.parametrize(
     "algo, core",
-    [
-        ("dqn", "lstm"),
-        ("dqn", "gru"),
-        ("dqn", "gtrxl"),
-        ("ddpg", "gru"),
-        ("reinforce", "gru"),
-    ],
+    cases(
+        quick=[("dqn", "lstm")],
+        long=[
+            ("dqn", "gru"),
+            ("dqn", "gtrxl"),
+            ("ddpg", "gru"),
+            ("reinforce", "gru"),
+        ],
+    ),
 )
 def test_padding_changes_neither_loss_nor_gradient(algo, core):
     settings = {"network.core": core, "agent.n_step": 1, "replay.burn_in": 0, "agent.baseline": "standardize"}

@@ -12,13 +12,10 @@ import yaml
 
 import rl_estimator as rle
 from tests.released.store import PLACEHOLDER, RUNS, memories, outputs, relocate
+from tests.support import cases
 
 HERE = Path(__file__).parent
 DELETED_KEYS = {"defaults_version"}
-
-
-def cases(names, quick):
-    return [pytest.param(name, marks=[] if name in quick else [pytest.mark.long]) for name in names]
 
 
 @pytest.fixture
@@ -72,7 +69,7 @@ def settings_in(config_file):
     return settings
 
 
-@pytest.mark.parametrize("name", cases(RUNS, quick=["bc_labels"]))
+@pytest.mark.parametrize("name", cases(quick=["bc_labels"], long=RUNS))
 def test_a_run_opens_evaluates_and_exports(unpack, name):
     case = unpack("0.2.0")[name]
     stored, observation = case["stored"], case["observation"]
@@ -88,7 +85,7 @@ def test_a_run_opens_evaluates_and_exports(unpack, name):
         assert_outputs(rle.load_policy(export), stored["outputs"], observation)
 
 
-@pytest.mark.parametrize("name", cases(RUNS, quick=["dqn_in_warmup", "first_defaults", "cql_episodes"]))
+@pytest.mark.parametrize("name", cases(quick=["dqn_in_warmup", "first_defaults", "cql_episodes"], long=RUNS))
 def test_the_command_that_started_a_run_takes_it_where_its_release_did(unpack, command, name):
     case = unpack("0.2.0")[name]
     assert command(*case["command"], *case["further"]).error is None
@@ -98,7 +95,7 @@ def test_the_command_that_started_a_run_takes_it_where_its_release_did(unpack, c
 _REUSED = ["ddpg", "first_defaults", "first_preset", "td3_by_its_keys", "ppo", "cql_episodes"]
 
 
-@pytest.mark.parametrize("name", cases(_REUSED, quick=[]))
+@pytest.mark.parametrize("name", cases(quick=[], long=_REUSED))
 def test_the_config_file_of_a_run_resumes_it_and_starts_another(unpack, command, name):
     case = unpack("0.2.0")[name]
     shutil.copy(f"{name}/run/config.yaml", "copy.yaml")
@@ -132,7 +129,7 @@ def test_a_folder_of_seeds_resumes_and_takes_another_seed(unpack, command):
     assert_settings("seeds/seed_3", {**expected["settings"], "seed": 3})
 
 
-@pytest.mark.parametrize("name", cases(["finished_study", "unfinished_study"], quick=[]))
+@pytest.mark.parametrize("name", cases(quick=[], long=["finished_study", "unfinished_study"]))
 def test_a_study_ends_as_it_did_in_its_release(unpack, command, name):
     case = unpack("0.2.0")["studies"]
     tuned = command("tune", f"--model_dir={name}", *case["flags"], "--json")
@@ -175,7 +172,7 @@ FIRST_COMMANDS = {
 }
 
 
-@pytest.mark.parametrize("name", cases(FIRST_RUNS, quick=["dqn"]))
+@pytest.mark.parametrize("name", cases(quick=["dqn"], long=FIRST_RUNS))
 def test_a_run_of_the_first_release_opens_with_its_export_and_episodes_and_goes_on(unpack, name):
     unpack("0.1.0")
     expected = json.loads(Path(name, "expected.json").read_text())
@@ -191,7 +188,7 @@ def test_a_run_of_the_first_release_opens_with_its_export_and_episodes_and_goes_
     assert_outputs(longer.policy("latest"), expected["later_outputs"])
 
 
-@pytest.mark.parametrize("name", cases(FIRST_COMMANDS, quick=["preset"]))
+@pytest.mark.parametrize("name", cases(quick=["preset"], long=FIRST_COMMANDS))
 def test_a_command_of_the_first_release_resumes_its_run_with_the_values_that_it_had(unpack, command, name):
     """A seed that is added gets them too."""
     unpack("0.1.0")

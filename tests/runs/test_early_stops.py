@@ -12,7 +12,7 @@ from rl_estimator.system.compat import tf
 from tests.cli.waiting import tiny_flags
 from tests.runs.walk import Walk
 from tests.runs.walks import contents, everything, experiment, metrics, saved_steps
-from tests.support import tiny
+from tests.support import cases, tiny
 
 SEEN = []
 
@@ -55,14 +55,15 @@ def test_a_callback_gets_every_line_once_and_a_stop_resumes_exactly(tmp_path, tw
     assert everything(tmp_path) == twin
 
 
-@pytest.mark.long_after(1)
 @pytest.mark.parametrize(
     "fail, error",
-    [
-        (lambda: 1 / 0, ZeroDivisionError),
-        (lambda: next(iter([])), RuntimeError),
-        (lambda: sys.exit(0), UserError),
-    ],
+    cases(
+        quick=[(lambda: 1 / 0, ZeroDivisionError)],
+        long=[
+            (lambda: next(iter([])), RuntimeError),
+            (lambda: sys.exit(0), UserError),
+        ],
+    ),
 )
 def test_a_callbacks_error_comes_once_the_run_is_saved(stopped, fail, error):
     with pytest.raises(error):

@@ -11,7 +11,7 @@ from rl_estimator.errors import UserError
 from rl_estimator.system.compat import tf
 from tests.runs.walk import SignalAt, Walk
 from tests.runs.walks import AfterRound, contents, everything, experiment, metrics, saved_steps
-from tests.support import ROOT
+from tests.support import ROOT, cases
 
 
 def test_a_run_that_a_hook_stopped_resumes_with_no_settings(stopped, twin, caplog):
@@ -72,34 +72,37 @@ def test_epsilon_carries_on_from_half_way_without_a_second_warm_up(tmp_path):
     assert everything(tmp_path / "run") == everything(tmp_path / "twin")
 
 
-@pytest.mark.long_after(2)
 @pytest.mark.parametrize(
     "algo, settings",
-    [
-        pytest.param(
-            "ddpg", {"exploration.kind": "parameter_noise", "env.num_envs": 2}, id="parameter noise"
-        ),
-        pytest.param("dqn", {"network.core": "gru", "env.frame_stack": 2}, id="memory"),
-        pytest.param("sac", {"train.overlap": True, "train.log_every_steps": 64}, id="overlap"),
-        pytest.param(
-            "dqn",
-            {"train.overlap": True, "network.core": "lstm", "env.num_envs": 3},
-            id="overlap with memory",
-        ),
-        pytest.param("reinforce", {"env.num_envs": 3, "replay.capacity": 1000}, id="reinforce"),
-        pytest.param(
-            "td3", {"exploration.kind": "ornstein_uhlenbeck", "env.num_envs": 3}, id="drifting noise"
-        ),
-        pytest.param("sac", {}, id="sac"),
-        pytest.param(
-            "dqn", {"exploration.kind": "noisy_net", "agent.distribution": "c51"}, id="noisy layers"
-        ),
-        pytest.param("dqn", {"network.core": "gtrxl", "env.num_envs": 2}, id="gtrxl"),
-        pytest.param(
-            "reinforce", {"network.core": "lstm", "replay.capacity": 1000}, id="reinforce with memory"
-        ),
-        pytest.param("td3", {"train.xla": True}, id="xla"),
-    ],
+    cases(
+        quick=[
+            pytest.param(
+                "ddpg", {"exploration.kind": "parameter_noise", "env.num_envs": 2}, id="parameter noise"
+            ),
+            pytest.param("dqn", {"network.core": "gru", "env.frame_stack": 2}, id="memory"),
+        ],
+        long=[
+            pytest.param("sac", {"train.overlap": True, "train.log_every_steps": 64}, id="overlap"),
+            pytest.param(
+                "dqn",
+                {"train.overlap": True, "network.core": "lstm", "env.num_envs": 3},
+                id="overlap with memory",
+            ),
+            pytest.param("reinforce", {"env.num_envs": 3, "replay.capacity": 1000}, id="reinforce"),
+            pytest.param(
+                "td3", {"exploration.kind": "ornstein_uhlenbeck", "env.num_envs": 3}, id="drifting noise"
+            ),
+            pytest.param("sac", {}, id="sac"),
+            pytest.param(
+                "dqn", {"exploration.kind": "noisy_net", "agent.distribution": "c51"}, id="noisy layers"
+            ),
+            pytest.param("dqn", {"network.core": "gtrxl", "env.num_envs": 2}, id="gtrxl"),
+            pytest.param(
+                "reinforce", {"network.core": "lstm", "replay.capacity": 1000}, id="reinforce with memory"
+            ),
+            pytest.param("td3", {"train.xla": True}, id="xla"),
+        ],
+    ),
 )
 def test_every_kind_of_state_survives_a_stop_inside_episodes(tmp_path, algo, settings):
     walk = {"continuous": algo in ("ddpg", "td3", "sac")}

@@ -15,7 +15,7 @@ import rl_estimator as rle
 from rl_estimator.errors import UserError
 from rl_estimator.system.compat import tf
 from tests.runs.walks import checkpoints, contents, everything, experiment, metrics, parts, saved_steps
-from tests.support import checkpoint_values
+from tests.support import cases, checkpoint_values
 
 
 def cut_in_half(path):
@@ -27,15 +27,16 @@ def newest_part(folder):
     return next(folder / "replay" / name for name in parts(newest) if name not in parts(older))
 
 
-@pytest.mark.long_after(1)
 @pytest.mark.parametrize(
     "damage",
-    [
-        lambda folder: cut_in_half(newest_part(folder)),
-        lambda folder: newest_part(folder).unlink(),
-        lambda folder: cut_in_half(next(checkpoints(folder)[-1].glob("model.ckpt.data*"))),
-        lambda folder: shutil.rmtree(checkpoints(folder)[-1]),
-    ],
+    cases(
+        quick=[lambda folder: cut_in_half(newest_part(folder))],
+        long=[
+            lambda folder: newest_part(folder).unlink(),
+            lambda folder: cut_in_half(next(checkpoints(folder)[-1].glob("model.ckpt.data*"))),
+            lambda folder: shutil.rmtree(checkpoints(folder)[-1]),
+        ],
+    ),
     ids=["replay cut", "replay deleted", "weights cut", "checkpoint deleted"],
 )
 def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(stopped, twin, caplog, damage):
@@ -166,15 +167,16 @@ def test_a_value_that_is_not_finite_stops_the_run_at_its_step(tmp_path, spoil, f
     assert_all_finite(tmp_path)
 
 
-@pytest.mark.long_after(1)
 @pytest.mark.parametrize(
     "algo, settings",
-    [
-        ("dqn", {"agent.learning_rate": 1e30}),
-        ("dqn", {"agent.learning_rate": 1e39, "train.updates": 1, "checkpoint.every_steps": 32}),
-        ("ddpg", {"agent.actor_learning_rate": 1e30, "train.updates": 1, "network.hidden": [8, 8]}),
-        ("reinforce", {"agent.learning_rate": 1e30, "network.hidden": [8, 8]}),
-    ],
+    cases(
+        quick=[("dqn", {"agent.learning_rate": 1e30})],
+        long=[
+            ("dqn", {"agent.learning_rate": 1e39, "train.updates": 1, "checkpoint.every_steps": 32}),
+            ("ddpg", {"agent.actor_learning_rate": 1e30, "train.updates": 1, "network.hidden": [8, 8]}),
+            ("reinforce", {"agent.learning_rate": 1e30, "network.hidden": [8, 8]}),
+        ],
+    ),
     ids=["the loss overflows", "the last update overflows", "actions overflow", "logits overflow"],
 )
 def test_divergence_is_named_and_never_committed(tmp_path, algo, settings):

@@ -12,7 +12,7 @@ from rl_estimator.errors import UserError
 from rl_estimator.runs.planning import Planner
 from tests.memory import goal_tasks as tasks
 from tests.runs.walks import AfterRound, everything
-from tests.support import saved_store, tiny
+from tests.support import cases, saved_store, tiny
 
 BIT_FLIP = "rl_estimator.envs.applied:BitFlip"
 
@@ -27,17 +27,18 @@ def said(caplog):
     return lambda: caplog.text
 
 
-@pytest.mark.long_after(1)
 @pytest.mark.parametrize(
     "task, forms, info",
-    [
-        (tasks.Plane, {"compute_reward": "arrays"}, []),
-        (tasks.Unbatched, {"compute_reward": "each", "compute_terminated": "each"}, []),
-        (tasks.OnlyBatched, {"compute_reward": "arrays"}, []),
-        (tasks.WithEffort, {"compute_reward": "arrays"}, ["effort"]),
-        (tasks.WithListOfInfos, {"compute_reward": "dicts"}, ["effort"]),
-        (tasks.WithRareInfo, {"compute_reward": "arrays"}, ["bump"]),
-    ],
+    cases(
+        quick=[(tasks.Plane, {"compute_reward": "arrays"}, [])],
+        long=[
+            (tasks.Unbatched, {"compute_reward": "each", "compute_terminated": "each"}, []),
+            (tasks.OnlyBatched, {"compute_reward": "arrays"}, []),
+            (tasks.WithEffort, {"compute_reward": "arrays"}, ["effort"]),
+            (tasks.WithListOfInfos, {"compute_reward": "dicts"}, ["effort"]),
+            (tasks.WithRareInfo, {"compute_reward": "arrays"}, ["bump"]),
+        ],
+    ),
 )
 def test_each_way_of_writing_the_reward_is_found_and_passes_the_check(tmp_path, said, task, forms, info):
     goals = Planner(tiny(), tmp_path, task, None).plan().spec.goals
@@ -46,23 +47,24 @@ def test_each_way_of_writing_the_reward_is_found_and_passes_the_check(tmp_path, 
     assert "Hindsight replay is on" in said()
 
 
-@pytest.mark.long_after(1)
 @pytest.mark.parametrize(
     "task, algo, cause",
-    [
-        (tasks.PaysDouble, None, "does not give what step() paid, in"),
-        (tasks.IgnoresGoals, None, "gives the same for a goal that is reached"),
-        (tasks.ShowsTheWay, None, "observation_observation repeats desired_goal or the way to it"),
-        (tasks.ShowsTheDistance, None, "observation_observation repeats desired_goal or the way to it"),
-        (tasks.ShowsTheWayInOtherUnits, None, "observation_observation repeats desired_goal"),
-        *[
-            (functools.partial(tasks.ReadsTheDistance, measure), None, "info['cost'], which follows from")
-            for measure in ("distance", "shaped", "progress", "near")
+    cases(
+        quick=[(tasks.PaysDouble, None, "does not give what step() paid, in")],
+        long=[
+            (tasks.IgnoresGoals, None, "gives the same for a goal that is reached"),
+            (tasks.ShowsTheWay, None, "observation_observation repeats desired_goal or the way to it"),
+            (tasks.ShowsTheDistance, None, "observation_observation repeats desired_goal or the way to it"),
+            (tasks.ShowsTheWayInOtherUnits, None, "observation_observation repeats desired_goal"),
+            *[
+                (functools.partial(tasks.ReadsTheDistance, measure), None, "info['cost'], which follows from")
+                for measure in ("distance", "shaped", "progress", "near")
+            ],
+            (tasks.ReadsText, None, "reads info['note']"),
+            (tasks.Unjudged, None, "has no compute_reward"),
+            (tasks.Plane, "ppo", "ppo has no replay"),
         ],
-        (tasks.ReadsText, None, "reads info['note']"),
-        (tasks.Unjudged, None, "has no compute_reward"),
-        (tasks.Plane, "ppo", "ppo has no replay"),
-    ],
+    ),
 )
 def test_what_cannot_be_made_right_is_off_with_a_warning_or_refused(tmp_path, said, task, algo, cause):
     assert experiment(tmp_path / "auto", task, {"train.env_steps": 96}, algo).train()["env_steps"] == 96

@@ -7,7 +7,7 @@ import pytest
 
 from tests.runs.walk import SignalAt
 from tests.runs.walks import contents, everything, experiment, metrics, saved_steps
-from tests.support import script_command, tiny_settings
+from tests.support import cases, script_command, tiny_settings
 
 
 def is_alive(pid):
@@ -18,10 +18,12 @@ def is_alive(pid):
     return True
 
 
-@pytest.mark.long_after(1)
 @pytest.mark.parametrize(
     "number, raised, step, evaluating, saved_at",
-    [(signal.SIGINT, KeyboardInterrupt, 20, False, 20), (signal.SIGTERM, SystemExit, 5, True, 70)],
+    cases(
+        quick=[(signal.SIGINT, KeyboardInterrupt, 20, False, 20)],
+        long=[(signal.SIGTERM, SystemExit, 5, True, 70)],
+    ),
     ids=["ctrl-c in warm-up", "sigterm in evaluation"],
 )
 def test_a_signal_saves_and_leaves_no_worker(tmp_path, twin, number, raised, step, evaluating, saved_at):

@@ -8,7 +8,7 @@ from rl_estimator.envs.registries import import_gym
 from rl_estimator.errors import UserError
 from rl_estimator.system.randomness import derive_seed
 from tests.runs.walks import AfterRound, everything, metrics
-from tests.support import checkpoint_values, saved_store, tiny
+from tests.support import cases, checkpoint_values, saved_store, tiny
 
 TRAINING_SEED = derive_seed(0, "training episode", 0, 2)
 SELECTION_SEED = derive_seed(0, "selection episode", 1)
@@ -36,8 +36,7 @@ def plain(tmp_path_factory):
     return everything(trained(tmp_path_factory.mktemp("plain"), "Plain").model_dir)
 
 
-@pytest.mark.long_after(1)
-@pytest.mark.parametrize("name", ["Licensed", "SharedWorld", "SeedsGlobals"])
+@pytest.mark.parametrize("name", cases(quick=["Licensed"], long=["SharedWorld", "SeedsGlobals"]))
 def test_it_trains_and_resumes_just_as_a_well_behaved_twin(tmp_path, plain, name):
     experiment(tmp_path, name).train(hooks=[AfterRound(2)])
     run = trained(tmp_path, name)
@@ -89,8 +88,9 @@ def vector_modes():
         yield {"library": "gymnasium"}
 
 
-@pytest.mark.long_after(1)
-@pytest.mark.parametrize("kwargs", [*vector_modes(), {"count": 1}], ids=str)
+@pytest.mark.parametrize(
+    "kwargs", cases(quick=[{"library": "gym"}], long=[*vector_modes(), {"count": 1}]), ids=str
+)
 def test_a_vector_environment_gives_whole_episodes_with_true_last_observations(tmp_path, kwargs):
     run = trained(tmp_path, "vector", {"env.kwargs": kwargs, "env.info_metrics": {"age": "last"}})
     assert run.config.env.num_envs == kwargs.get("count", 2)
@@ -152,14 +152,17 @@ def test_a_failure_in_evaluation_plays_the_episode_again(tmp_path, plain, how, s
     assert (found["variables"], found["evaluate"]) == (plain["variables"], plain["evaluate"])
 
 
-@pytest.mark.long_after(2)
 @pytest.mark.parametrize(
     "how, settings, error, words",
-    [
-        ("raise", {"restarts": 0}, ConnectionError, "went away"),
-        ("nan", {}, UserError, "reward is nan"),
-        ("hang", {"timeout_seconds": 1}, UserError, "timeout_seconds=1.*env.workers=true"),
-    ],
+    cases(
+        quick=[
+            ("raise", {"restarts": 0}, ConnectionError, "went away"),
+            ("nan", {}, UserError, "reward is nan"),
+        ],
+        long=[
+            ("hang", {"timeout_seconds": 1}, UserError, "timeout_seconds=1.*env.workers=true"),
+        ],
+    ),
 )
 def test_what_is_not_survived(tmp_path, how, settings, error, words):
     with pytest.raises(error, match=words):

@@ -10,7 +10,7 @@ from rl_estimator.errors import UserError
 from rl_estimator.system.compat import tf
 from tests.runs import dosing, shop, tables
 from tests.runs.walks import AfterRound, checkpoints, everything, metrics, saved_steps
-from tests.support import checkpoint_values
+from tests.support import cases, checkpoint_values
 
 # None of the algorithm's or the network's settings, which must come along.
 NEW = {
@@ -69,8 +69,9 @@ def test_the_algorithms_settings_come_along_unless_set_and_the_others_do_not(tmp
     assert config.train.env_steps == config.agent.schedule_steps == 100_000
 
 
-@pytest.mark.long_after(1)
-@pytest.mark.parametrize("overrides", [{}, {"env.kwargs.choices": 0, "agent.algo": "ddpg"}])
+@pytest.mark.parametrize(
+    "overrides", cases(quick=[{}], long=[{"env.kwargs.choices": 0, "agent.algo": "ddpg"}])
+)
 def test_the_first_actions_are_the_old_policys(tmp_path, shop_run, td3_run, overrides):
     source = td3_run if overrides else shop_run
     shop.PLAYED.clear()
@@ -113,18 +114,27 @@ def test_a_part_that_the_policy_does_not_need_may_start_anew(tmp_path, caplog):
     assert "start anew: online/critic_1." in caplog.text
 
 
-@pytest.mark.long_after(1)
 @pytest.mark.parametrize(
     "overrides, words",
-    [
-        ({"network.hidden": [9]}, r"kernel: \[21, 8\] in the old run, \[21, 9\] in the new.*network.hidden"),
-        ({"env.kwargs.choices": 0}, r"dimensions were \[action\], and are \[\].*old spaces"),
-        ({"exploration.kind": "noisy_net"}, "deviation: absent in the old run.*exploration.kind"),
-        ({"network.layer_norm": False}, "absent in the new.*network.layer_norm: True"),
-        ({"network.normalize_observations": False}, "statistics/.*absent in the new"),
-        ({"agent.algo": "reinforce", "train.updates": 1, "train.warmup_steps": 0}, "starts from one of dqn"),
-        ({"train.warm_start_from": "absent"}, "train.warm_start_from: .*absent holds no run"),
-    ],
+    cases(
+        quick=[
+            (
+                {"network.hidden": [9]},
+                r"kernel: \[21, 8\] in the old run, \[21, 9\] in the new.*network.hidden",
+            )
+        ],
+        long=[
+            ({"env.kwargs.choices": 0}, r"dimensions were \[action\], and are \[\].*old spaces"),
+            ({"exploration.kind": "noisy_net"}, "deviation: absent in the old run.*exploration.kind"),
+            ({"network.layer_norm": False}, "absent in the new.*network.layer_norm: True"),
+            ({"network.normalize_observations": False}, "statistics/.*absent in the new"),
+            (
+                {"agent.algo": "reinforce", "train.updates": 1, "train.warmup_steps": 0},
+                "starts from one of dqn",
+            ),
+            ({"train.warm_start_from": "absent"}, "train.warm_start_from: .*absent holds no run"),
+        ],
+    ),
 )
 def test_what_does_not_fit_is_named_and_no_run_is_left(tmp_path, shop_run, overrides, words):
     with pytest.raises(UserError, match=f"(?s){words}"):
