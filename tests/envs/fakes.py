@@ -11,8 +11,8 @@ from rl_estimator.config.resolving import resolve
 from rl_estimator.envs.adapter import Env
 from rl_estimator.envs.batches import select
 from rl_estimator.envs.factory import make_env
-from rl_estimator.envs.registries import import_gym
 from rl_estimator.envs.groups import EnvGroup
+from rl_estimator.envs.registries import import_gym
 from rl_estimator.sources.collector import LocalCollector, Request
 
 gym = import_gym()
@@ -184,7 +184,7 @@ def group_of(*envs):
 def collector_of(*envs, settings=None):
     group = group_of(*envs)
     spec = group.envs[0].spec
-    return LocalCollector(resolve(load_config(settings), spec), spec, group)
+    return LocalCollector(resolve(load_config(settings).choices(), spec), spec, group)
 
 
 def collect(collector, steps, actor=None, since=0):

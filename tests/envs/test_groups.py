@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from rl_estimator import UserError, load_config
+from rl_estimator import UserError
 from rl_estimator.config.resolving import resolve
 from rl_estimator.envs.workers import make_group
 from rl_estimator.sources.collector import LocalCollector
@@ -31,7 +31,7 @@ def test_workers_give_the_same_replay_and_each_environment_its_own_stream():
 
     def replay(in_workers):
         with contextlib.closing(make_group(lambda: made(env_fn=Walk), 2, in_workers)) as group:
-            return as_lists(collect(LocalCollector(resolve(load_config(), spec), spec, group), 101))
+            return as_lists(collect(LocalCollector(resolve({}, spec), spec, group), 101))
 
     first, second = replay(True)
     assert [first, second] == replay(False)

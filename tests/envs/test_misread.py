@@ -12,8 +12,8 @@ from rl_estimator import UserError
 from rl_estimator.config.resolving import resolve
 from rl_estimator.envs import spaces as describing
 from rl_estimator.envs.factory import fitted_to, on_trial
-from rl_estimator.envs.registries import import_gym
 from rl_estimator.envs.failures import Failures
+from rl_estimator.envs.registries import import_gym
 from rl_estimator.envs.simulators import Simulators
 from rl_estimator.sources.collector import LocalCollector
 from tests.envs.fakes import Constant, Counter, Fixed, OldWalk, OldWrapper, collect, gym, made, spaces
@@ -28,7 +28,7 @@ FORMS = ["method", "wrapped", "wrapper", "property", "attribute", "info:action_m
 def collecting(env_fn, **settings):
     config = rle.load_config({"env": settings})
     with on_trial(config.env, env_fn) as env:
-        config, spec = resolve(fitted_to(config, env), env.spec), env.spec
+        config, spec = resolve(fitted_to(config, env).choices(), env.spec), env.spec
     simulators = Simulators(spec, env_fn, 0, Failures(config.env.restarts))
     with contextlib.closing(LocalCollector(config, spec, simulators.for_training(config.env))) as collector:
         yield collector

@@ -12,6 +12,7 @@ from rl_estimator.config.resolving import resolve
 from rl_estimator.envs.goals import ACHIEVED, DESIRED, REWARD, TERMINATED
 from rl_estimator.memory import hindsight
 from rl_estimator.memory.episodic import EpisodicContents
+from rl_estimator.model.network import core_state_size
 from rl_estimator.specs import DiscreteActions, EnvSpec, Input
 from rl_estimator.specs.env_spec import Goals
 from tests.memory.naive import seeded
@@ -46,7 +47,8 @@ def replay_for(overrides=None, methods=(REWARD,)):
         "train.updates": 1,
         "train.batch_size": 400,
     }
-    return EpisodicContents(resolve(load_config(settings, overrides), spec), spec)
+    config = resolve(load_config(settings, overrides).choices(), spec)
+    return EpisodicContents(config, spec, core_state_size(config))
 
 
 def play(replay, places, goal, terminated=False, reward_fn=sparse, penalty=0, stream=0):

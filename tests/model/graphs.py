@@ -25,8 +25,8 @@ def plan(algo, settings, observation=VECTOR, masked=False):
     actions = DiscreteActions((2,), (0,)) if discrete else BoxActions((-1.0, -1.0), (1.0, 1.0), (2,))
     masks = [Input("action_mask", "mask", (2,), "bool")] if masked else []
     spec = EnvSpec((observation, *masks), actions)
-    plain = {"defaults_version": 1, "network.normalize_observations": False}
-    return resolve(tiny(None, algo, {**plain, **settings}), spec), spec
+    plain = {"agent.normalize_rewards": False, "network.normalize_observations": False}
+    return resolve(tiny(None, algo, {**plain, **settings}).choices(), spec), spec
 
 
 def random_batch(config, spec, *shape):

@@ -94,7 +94,7 @@ def test_dict_observations_and_masks_by_dimension():
         Input("action_mask", "mask", (200,), "bool"),
     )
     spec = EnvSpec(inputs, DiscreteActions((50,) * 4, (0,) * 4))
-    plain, quick = actors_for(resolve(tiny(None, "dqn", {}), spec), spec)
+    plain, quick = actors_for(resolve(tiny(None, "dqn").choices(), spec), spec)
     random = np.random.default_rng(0)
     seen = [
         {
@@ -123,7 +123,7 @@ def test_dict_observations_and_masks_by_dimension():
 )
 def test_sampled_actions_follow_the_graphs_distribution_and_the_seed(algo, space):
     spec = EnvSpec((Input("observation", "box", (3,), "float32"),), space)
-    plain, quick = actors_for(resolve(tiny(None, algo, {}), spec), spec)
+    plain, quick = actors_for(resolve(tiny(None, algo).choices(), spec), spec)
     count, seen = 4000, {"observation": np.float32([[0.2, -0.1, 0.3]])}
     seeds = np.random.default_rng(0).integers(2**53, size=count).tolist()
     expected = plain.sample(select(seen, [0] * count), NO_STATE, 0)[0].reshape(count, -1)

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-import rl_estimator as rle
 from rl_estimator.config.resolving import resolve
 from rl_estimator.errors import UserError
 from rl_estimator.model.agent import Agent
@@ -16,7 +15,7 @@ from rl_estimator.model.transfer.weights import OldRun, transferred
 from rl_estimator.specs import BoxActions, DiscreteActions, EnvSpec, Input, NestedActions
 from rl_estimator.system.compat import tf
 from tests.model.ops.tensors import new_session
-from tests.support import tiny_settings
+from tests.support import tiny
 
 ROWS = 200
 READINGS = Input("observation_x", "box", (2,), "float32", ("x",))
@@ -40,9 +39,7 @@ def as_rows(x, rewards=1.0):
 
 def run_of(algo, spec, settings=None, torso_fn=None):
     """Its weights are three times as large as new ones, so that its actions vary."""
-    config = resolve(
-        rle.load_config(tiny_settings(None, algo, {"network.hidden": [32], **(settings or {})})), spec
-    )
+    config = resolve(tiny(None, algo, {"network.hidden": [32], **(settings or {})}).choices(), spec)
     with tf.Graph().as_default(), new_session() as session:
         agent = Agent(config, spec, torso_fn)
         session.run(tf.global_variables_initializer())

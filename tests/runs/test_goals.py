@@ -41,7 +41,7 @@ def said(caplog):
     ),
 )
 def test_each_way_of_writing_the_reward_is_found_and_passes_the_check(tmp_path, said, task, forms, info):
-    goals = Planner(tiny(), tmp_path, task, None).plan().spec.goals
+    goals = Planner(tiny(), tmp_path, task, None).planned.spec.goals
     assert (goals.forms, [part.key for part in goals.info]) == (forms, info)
     experiment(tmp_path, task, {"train.env_steps": 64}).train()
     assert "Hindsight replay is on" in said()
@@ -108,9 +108,9 @@ def test_true_is_refused_without_goals_and_for_a_run_that_began_without(tmp_path
         experiment(tmp_path / "run", tasks.Plane, {"replay.hindsight": True})
 
 
-@pytest.mark.parametrize("overrides", [{"replay.hindsight": False}, {"defaults_version": 1}])
-def test_it_is_off_on_request_and_on_the_first_defaults(tmp_path, overrides):
-    assert Planner(tiny(None, None, overrides), tmp_path, tasks.Plane, None).plan().spec.goals is None
+def test_it_is_off_on_request(tmp_path):
+    config = tiny(None, None, {"replay.hindsight": False})
+    assert Planner(config, tmp_path, tasks.Plane, None).planned.spec.goals is None
 
 
 @pytest.mark.long

@@ -34,16 +34,16 @@ def stacked_frames(folder, capacity):
 @pytest.mark.parametrize("frames", [10_000, pytest.param(100_000, marks=pytest.mark.long)])
 def test_stacked_frames_are_held_once_also_while_saving_and_loading(tmp_path, frames):
     run = stacked_frames(tmp_path / "run", frames)
-    spec = run._parts.run.spec
+    spec = run._run.spec
     tracemalloc.start()
     try:
-        experience = EpisodicContents(run.config, spec)
+        experience = EpisodicContents(run.config, spec, state_size=0)
         rows = {name: np.ones_like(column[:100]) for name, column in experience.store.columns.items()}
         for _ in range(frames // 100):
             experience.store.write(0, rows)
         state = experience.save(tmp_path / "replay")
         experience.close()
-        experience = EpisodicContents(run.config, spec)
+        experience = EpisodicContents(run.config, spec, state_size=0)
         experience.load(tmp_path / "replay", state)
         peak = tracemalloc.get_traced_memory()[1]
     finally:

@@ -11,6 +11,12 @@ from rl_estimator.system.compat import tf
 from tests.model.ops.tensors import new_session
 
 CONTINUOUS = BoxActions((-1.0,), (1.0,), (1,))
+_PLAIN = {
+    "network.hidden": [],
+    "agent.normalize_rewards": False,
+    "agent.saturation_penalty": 0,
+    "agent.initial_temperature": 1,
+}
 
 
 def discrete(count):
@@ -21,9 +27,7 @@ class LinearHeads:
     """An online and a target head, in the default graph. Weights that are not given are 0."""
 
     def __init__(self, algo, settings, actions, features, online, target=None):
-        config = rle.load_config(
-            None, {"defaults_version": 1, "agent.algo": algo, "network.hidden": [], **settings}
-        )
+        config = rle.load_config(None, {**_PLAIN, "agent.algo": algo, **settings})
         self._session = new_session()
         self._variables = {}
         self.online, self.target = (

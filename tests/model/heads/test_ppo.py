@@ -97,8 +97,8 @@ def test_the_whole_loss_and_the_metrics_by_hand():
 
 
 def test_a_rollout_holds_each_new_step_once_and_each_epoch_visits_all():
-    config = resolve(tiny(None, "ppo", {"train.updates": 4, "train.batch_size": 3}), SPEC)
-    replay, stream = EpisodicContents(config, SPEC), Stream(config)
+    config = resolve(tiny(None, "ppo", {"train.updates": 4, "train.batch_size": 3}).choices(), SPEC)
+    replay, stream = EpisodicContents(config, SPEC, state_size=0), Stream(config)
 
     def rollout(*ends):
         replay.append(0, as_columns([row for end in ends for row in stream.add(1.0, end)]))
