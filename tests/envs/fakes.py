@@ -184,7 +184,7 @@ def group_of(*envs):
 def collector_of(*envs, settings=None):
     group = group_of(*envs)
     spec = group.envs[0].spec
-    return LocalCollector(resolve(load_config(settings), spec), spec, group)
+    return LocalCollector(resolve(load_config(settings).choices(), spec), spec, group)
 
 
 def collect(collector, steps, actor=None, since=0):

@@ -28,7 +28,7 @@ FORMS = ["method", "wrapped", "wrapper", "property", "attribute", "info:action_m
 def collecting(env_fn, **settings):
     config = rle.load_config({"env": settings})
     with on_trial(config.env, env_fn) as env:
-        config, spec = resolve(fitted_to(config, env), env.spec), env.spec
+        config, spec = resolve(fitted_to(config, env).choices(), env.spec), env.spec
     simulators = Simulators(spec, env_fn, 0, Failures(config.env.restarts))
     with contextlib.closing(LocalCollector(config, spec, simulators.for_training(config.env))) as collector:
         yield collector
