@@ -68,10 +68,8 @@ class BuildWithPresets(build_py):
         super().run()
         target = Path(self.build_lib, "rl_estimator", "presets")
         self.mkpath(str(target))
-        for preset in (ROOT / "configs").rglob("*.yaml"):
-            copy = target / preset.relative_to(ROOT / "configs")
-            self.mkpath(str(copy.parent))
-            self.copy_file(str(preset), str(copy))
+        for preset in (ROOT / "configs").glob("*.yaml"):
+            self.copy_file(str(preset), str(target / preset.name))
 
 
 def read_version():

@@ -49,7 +49,7 @@ def log_of(name: str, folder: Path, seed: int = LOGGING_SEED) -> Dict[str, Any]:
     with path.open() as file:
         header = next(csv.reader(file))
     columns = {key: [name for name in header if name.startswith(key)] for key in ("observation", "action")}
-    return {"files": [path], **columns}
+    return {"files": [path], **columns, "last_row": "cut"}
 
 
 def _write_table(task: LogTask, path: Path, seed: int) -> None:

@@ -2,7 +2,7 @@
 
 A twin is an ordinary `scripts/train.py` process. The runs that get killed are the same command, forked from
 this process once TensorFlow is imported, which spares a hundred imports. They tell us through a pipe when
-a save begins and ends, and are otherwise unchanged.
+a save begins and ends, in warm-up or after it, and are otherwise unchanged.
 """
 
 import argparse
@@ -25,7 +25,7 @@ import rl_estimator.runs.experiment  # noqa: F401  (Imported once, before the fo
 from benchmarks import RESULTS, ROOT
 from rl_estimator.cli.main import main as command
 from rl_estimator.envs.registries import import_gym
-from rl_estimator.hooks.checkpoint import CheckpointHook
+from rl_estimator.hooks.checkpoint import CheckpointHook, Saving
 from rl_estimator.system.compat import tf
 
 FORMAT_VERSION = 1
@@ -101,7 +101,14 @@ KINDS: Dict[str, Dict[str, Any]] = {
 AIMS = {"start_up": 0.15, "training": 0.45, "save": 0.4}
 _TIMED = ("time", "wall_seconds", "steps_per_second", "seconds_")
 _PATIENCE_SECONDS = 120
-_BEGIN, _END = b"(", b")"
+_BEGIN, _END, _BEGIN_IN_WARMUP, _END_IN_WARMUP = b"(", b")", b"[", b"]"
+_PHASES = {  # By the last event.
+    None: "before_a_save",
+    _BEGIN: "inside_a_save",
+    _END: "between_saves",
+    _BEGIN_IN_WARMUP: "inside_a_warmup_save",
+    _END_IN_WARMUP: "after_a_warmup_save",
+}
 
 
 class Victim:
@@ -121,6 +128,10 @@ class Victim:
                 os._exit(1)
         os.close(theirs)
 
+    @property
+    def phase(self) -> str:
+        return _PHASES[self._last]
+
     def wait_for_event(self) -> float:
         """Returns the seconds until a save began or ended, or the process did."""
         started = time.perf_counter()
@@ -135,10 +146,10 @@ class Victim:
         if kill:
             os.kill(self._pid, signal.SIGKILL)
         with open(self._events, "rb") as events:
-            last = events.read()[-1:] or self._last
+            self._last = events.read()[-1:] or self._last
         status = os.waitpid(self._pid, 0)[1]
         if kill and os.WIFSIGNALED(status) and os.WTERMSIG(status) == signal.SIGKILL:
-            return {None: "before_a_save", _BEGIN: "inside_a_save", _END: "between_saves"}[last]
+            return self.phase
         return "failed" if status else "finished"
 
 
@@ -146,24 +157,30 @@ def _train_and_tell(arguments: List[str], log: Path, pipe: int) -> None:
     output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(output, 1)
     os.dup2(output, 2)
-    save = CheckpointHook._commit
+    save = Saving._commit
 
-    def save_and_tell(*arguments: Any) -> None:
-        os.write(pipe, _BEGIN)
-        save(*arguments)
-        os.write(pipe, _END)
+    def save_and_tell(saving: Saving, *arguments: Any) -> None:
+        has_graph = isinstance(saving, CheckpointHook)
+        os.write(pipe, _BEGIN if has_graph else _BEGIN_IN_WARMUP)
+        save(saving, *arguments)
+        os.write(pipe, _END if has_graph else _END_IN_WARMUP)
 
-    CheckpointHook._commit = save_and_tell
+    Saving._commit = save_and_tell
     command(["train", *arguments])
 
 
-def _wait_for_moment(victim: Victim, seen: Dict[str, List[float]], chance: random.Random) -> None:
+def _wait_for_moment(
+    victim: Victim, seen: Dict[str, List[float]], chance: random.Random, is_first: bool
+) -> None:
     """`seen` gathers how long each phase takes, so that the moments cover it on any machine."""
     aim = chance.choices(list(AIMS), list(AIMS.values()))[0]
     events = {"start_up": 0, "training": chance.choice([2, 4]), "save": chance.choice([1, 3, 5])}[aim]
-    for event in range(events):
-        seen["save" if event % 2 else "training" if event else "start_up"].append(victim.wait_for_event())
-    length = statistics.median(seen[aim] or [0.5 if aim == "start_up" else 0.02])
+    if is_first:  # A run's second save is inside any warm-up, and its first has shown how long one takes.
+        aim, events = "save", 3
+    for _ in range(events):
+        phase = victim.phase
+        seen[phase].append(victim.wait_for_event())
+    length = statistics.median(seen[victim.phase] or [0.5 if aim == "start_up" else 0.02])
     time.sleep(chance.random() * length * (2 if aim == "training" else 1))
 
 
@@ -201,7 +218,7 @@ def try_kind(settings: Dict[str, Any], kills: int, chance: random.Random, scratc
         raise RuntimeError(f"The twin failed:\n{twin.stderr}")
     variables, metrics = _outcome(scratch / "twin")
     landed: Counter[str] = collections.Counter()
-    seen: Dict[str, List[float]] = {aim: [] for aim in AIMS}
+    seen: Dict[str, List[float]] = collections.defaultdict(list)
     runs = []
     while sum(landed.values()) < kills:
         folder, log = scratch / f"run_{len(runs)}", scratch / f"run_{len(runs)}.log"
@@ -210,7 +227,7 @@ def try_kind(settings: Dict[str, Any], kills: int, chance: random.Random, scratc
             victim = Victim([f"--model_dir={folder}", *flags], log)
             kill = sum(landed.values()) < kills
             if kill:
-                _wait_for_moment(victim, seen, chance)
+                _wait_for_moment(victim, seen, chance, is_first=sum(landed.values()) == before)
             ending = victim.end(kill)
             if ending == "failed":
                 raise RuntimeError(f"A resumed run failed:\n{log.read_text()}")
@@ -244,9 +261,11 @@ def main() -> None:
             os.chdir(ROOT)
         print(kind, result["landed"], result["runs"], flush=True)
     runs = [run for result in kinds.values() for run in result["runs"]]
+    landed = sum((collections.Counter(result["landed"]) for result in kinds.values()), collections.Counter())
     summary = {
         "kills": sum(run["kills"] for run in runs),
-        "inside_a_save": sum(result["landed"].get("inside_a_save", 0) for result in kinds.values()),
+        "inside_a_save": landed["inside_a_save"] + landed["inside_a_warmup_save"],
+        "inside_a_warmup_save": landed["inside_a_warmup_save"],
         "runs": len(runs),
         "identical_runs": sum(run["same_metrics"] and not run["differing_variables"] for run in runs),
         "seconds": round(time.monotonic() - started),

@@ -58,23 +58,23 @@ def _plain_write_ms(path: Path, size: int) -> float:
 
 
 def _watch_saves(preset: Any, settings: Dict[str, Any]) -> List[Dict[str, float]]:
-    """Trains, and gives one row for each save."""
+    """Trains, and gives one row for each save after warm-up, whose own saves hold no weights."""
     import rl_estimator as rle
-    from rl_estimator.hooks.checkpoint import CheckpointHook
+    from rl_estimator.hooks.checkpoint import Saving
 
     rows: List[Dict[str, float]] = []
-    save = CheckpointHook._commit
+    save = Saving._commit
     with tempfile.TemporaryDirectory() as scratch:
         run = Path(scratch) / "run"
 
-        def measured_save(hook: CheckpointHook) -> None:
+        def measured_save(saving: Saving, env_steps: int, write_weights: Any) -> None:
             before, started = _files(run), time.perf_counter()
-            save(hook)
+            save(saving, env_steps, write_weights)
             elapsed, after = time.perf_counter() - started, _files(run)
             written = sum(size for path, size in after.items() if path not in before)
-            if written:
+            if written and write_weights:
                 row = {
-                    "env_steps": hook._counters.env_steps,
+                    "env_steps": env_steps,
                     "save_ms": 1000 * elapsed,
                     "plain_write_ms": _plain_write_ms(Path(scratch) / "plain", written),
                     "written_mb": written / 1e6,
@@ -84,7 +84,7 @@ def _watch_saves(preset: Any, settings: Dict[str, Any]) -> List[Dict[str, float]
                 }
                 rows.append({name: round(value, 3) for name, value in row.items()})
 
-        CheckpointHook._commit = measured_save
+        Saving._commit = measured_save
         rle.Experiment(rle.load_config(preset, settings), run).train()
     return rows
 

@@ -24,14 +24,14 @@ def switch_off(trick: str) -> None:
 
     plain = {
         "prebuilt_step": ("hooks.rounds", "prebuild_steps", lambda session: None),
-        "prebuilt_acting": ("inference.graph_actor", "fast_callable", _stock_callable),
-        "quick_compiling": ("session_setup", "_quick_compiling", contextlib.nullcontext),
-        "numpy_acting": ("inference.row_runner", "_MOST_OPS", 0),
-        "old_weights": ("ops.loops", "_keep_old_values", lambda variables: tf.constant(0.0)),
-        "transposes": ("ops.products", "_LARGE", float("inf")),
-        "patches": ("networks.torsos", "convolve_input", lambda *given: tf.nn.conv2d(*given, "VALID")),
-        "freed_memory": ("estimator.model", "keep_freed_memory", lambda: None),
-        "xla": ("agent.learner", "_UPDATES_THAT_REPAY_COMPILING", float("inf")),
+        "prebuilt_acting": ("model.acting", "fast_callable", _stock_callable),
+        "quick_compiling": ("model.sessions", "_quick_compiling", contextlib.nullcontext),
+        "numpy_acting": ("model.row_runner", "_MOST_OPS", 0),
+        "old_weights": ("model.ops.loops", "_keep_old_values", lambda variables: tf.constant(0.0)),
+        "transposes": ("model.networks.layers", "_LARGE", float("inf")),
+        "patches": ("model.networks.torsos", "convolve_input", lambda *given: tf.nn.conv2d(*given, "VALID")),
+        "freed_memory": ("model.graphs", "keep_freed_memory", lambda: None),
+        "xla": ("model.learner", "_UPDATES_THAT_REPAY_COMPILING", float("inf")),
     }
     if trick != "none":
         _replace(*plain[trick])

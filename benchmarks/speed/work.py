@@ -153,8 +153,15 @@ def _algorithm_settings(row: Row) -> Tuple[Settings, Settings]:
     if row.algo == "ppo":  # Here SBX can clip gradients, so all sides do.
         epochs = row.updates * row.batch_size // row.collect_steps
         return {"agent.max_gradient_norm": 0.5}, {"n_steps": row.collect_steps, "n_epochs": epochs}
+    # Neither warm-up nor the budget may change how these two explore.
+    steady = {
+        "exploration.hold_steps": 1,
+        "exploration.warmup_hold_steps": 1,
+        "exploration.decay_steps": ENDLESS // 5,
+    }
     if row.algo == "dqn":
         ours = {
+            **steady,
             "agent.double_q": False,
             "agent.dueling": False,
             "agent.loss": "huber",
@@ -177,6 +184,8 @@ def _algorithm_settings(row: Row) -> Tuple[Settings, Settings]:
         return ours, {"tau": TARGET_RATE, "ent_coef": "auto"}
     ours.update(
         {
+            **steady,
+            "agent.saturation_penalty": 0.0,
             "agent.actor_every_updates": 2,
             "agent.target_every_updates": 2,
             "agent.target_noise": 0.2,
@@ -189,10 +198,9 @@ def _algorithm_settings(row: Row) -> Tuple[Settings, Settings]:
 
 
 def our_row(row: Row) -> Settings:
+    """It turns off each default that would add work which the peers lack."""
     frames = row.env == "frames"
     return {
-        # The later defaults would add work that the peers lack, but only they draw actions in NumPy.
-        "defaults_version": 2 if row.algo in ("sac", "ppo") else 1,
         "agent.normalize_rewards": False,
         "env.id": "benchmarks.speed.frames:make" if frames else row.env,
         "env.num_envs": 1,

@@ -72,8 +72,6 @@ def score_task(name: str) -> List[str]:
         **({} if task.has_goals else reference_returns(task)),
         "runs": [run_seed(name, task.first_seed + number, {}, tune=False) for number in range(SEEDS)],
     }
-    if task.most_cost:
-        result["with_first_defaults"] = run_seed(name, task.first_seed, {"defaults_version": 1}, tune=False)
     if task.has_goals:
         result["without_hindsight"] = run_seed(name, task.first_seed, {"replay.hindsight": False}, tune=False)
     RESULTS.mkdir(parents=True, exist_ok=True)

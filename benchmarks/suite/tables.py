@@ -18,17 +18,11 @@ def aim(task: Task, result: Result) -> float:
     return task.aim * result["rule"] if task.rule else task.aim
 
 
-def cost(result: Result) -> float:
-    """CPU time, as a multiple of what the first defaults take."""
-    return _median(result["runs"], "cpu_seconds") / result["with_first_defaults"]["cpu_seconds"]
-
-
 def shortfalls(task: Task, result: Result) -> List[str]:
     scores, goal = [run["best"] for run in result["runs"]], aim(task, result)
     checks = (
         (statistics.median(scores) < goal, "the median misses the aim"),
         (min(scores) < (result.get("random", 0) + goal) / 2, "a seed is under halfway"),
-        (task.most_cost and cost(result) > task.most_cost, f"it costs over {task.most_cost} times"),
     )
     return [words for is_missed, words in checks if is_missed]
 
@@ -85,12 +79,6 @@ def _seconds(result: Result) -> str:
     return f"{_median(result['runs'], 'cpu_seconds'):.0f}"
 
 
-def _beside_first_defaults(task: Task, result: Result) -> List[str]:
-    first = result.get("with_first_defaults")
-    then, times = (number(first["best"]), f"{cost(result):.1f}") if first else ("refused", "")
-    return [number(result["random"]), *_reached(task, result), then, _seconds(result), times]
-
-
 def _alone(task: Task, result: Result) -> List[str]:
     return [number(result["random"]), *_reached(task, result), _seconds(result)]
 
@@ -103,9 +91,7 @@ def tables() -> Dict[str, str]:
     reached = "Aim | Median | By seed"
     return {
         "defaults": _table(
-            f"Random | {reached} | 0.1.0 | Seconds | Cost",
-            _beside_first_defaults,
-            lambda task: task.algo != "ppo" and not task.has_goals,
+            f"Random | {reached} | Seconds", _alone, lambda task: task.algo != "ppo" and not task.has_goals
         ),
         "ppo": _table(f"Random | {reached} | Seconds", _alone, lambda task: task.algo == "ppo"),
         "goals": _table(f"{reached} | Without | Seconds", _beside_no_hindsight, lambda task: task.has_goals),

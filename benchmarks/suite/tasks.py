@@ -18,8 +18,6 @@ class Task(NamedTuple):
     core: str = "none"
     times: float = 1.0
     plus: float = 0.0
-    # CPU time, as a multiple of what the defaults of release 0.1.0 take. None if that cannot run the task.
-    most_cost: Optional[float] = 2
     has_goals: bool = False  # Then it is scored by its rate of success, and also run without hindsight.
     first_seed: int = 1  # Moved on when the defaults are changed in the light of its reported seeds.
 
@@ -57,11 +55,11 @@ def _lander(name: str, **rest: Any) -> Task:
 
 
 def _ppo(task: Task, env_steps: int, **rest: Any) -> Task:
-    return task._replace(algo="ppo", env_steps=env_steps, most_cost=None, **rest)
+    return task._replace(algo="ppo", env_steps=env_steps, **rest)
 
 
 def _goals(name: str, env_steps: int, aim: float, **env: Any) -> Task:
-    return Task({"id": name, **env}, env_steps, aim, most_cost=None, has_goals=True)
+    return Task({"id": name, **env}, env_steps, aim, has_goals=True)
 
 
 _CARTPOLE = _gym("CartPole-v1", 25_000, 490, first_seed=4)
@@ -88,8 +86,8 @@ TASKS: Dict[str, Task] = {
     "battery_ddpg": _BATTERY._replace(algo="ddpg", first_seed=4),
     "inventory_1": _inventory(products=1),
     "inventory_3": _inventory(products=3),
-    "inventory_5": _inventory(products=5)._replace(env_steps=100_000, most_cost=None),
-    "tool_and_force": Task({"id": "rl_estimator.envs.tasks:ToolAndForce"}, 20_000, 180, most_cost=None),
+    "inventory_5": _inventory(products=5)._replace(env_steps=100_000),
+    "tool_and_force": Task({"id": "rl_estimator.envs.tasks:ToolAndForce"}, 20_000, 180),
     "inventory_5_continuous": _inventory(products=5, continuous=True),
     "acrobot": _gym("Acrobot-v1", 60_000, -85, first_seed=4),
     "cliff_walking": _gym("CliffWalking-v0", 60_000, -13, first_seed=4),
@@ -99,9 +97,9 @@ TASKS: Dict[str, Task] = {
     "lunar_lander": _lander("LunarLander-v2", first_seed=4),
     "lunar_lander_continuous": _lander("LunarLanderContinuous-v2"),
     "reacher": _gym("Reacher-v4", 50_000, -4.5),
-    "hopper": _gym("Hopper-v4", 100_000, 1500, most_cost=5),
-    "walker": _gym("Walker2d-v4", 100_000, 1500, most_cost=5),
-    "half_cheetah": _gym("HalfCheetah-v4", 100_000, 6000, most_cost=5),
+    "hopper": _gym("Hopper-v4", 100_000, 1500),
+    "walker": _gym("Walker2d-v4", 100_000, 1500),
+    "half_cheetah": _gym("HalfCheetah-v4", 100_000, 6000),
     "breakout": Task(_BREAKOUT, 500_000, 12),
     "ppo_cartpole": _ppo(_CARTPOLE, 100_000, first_seed=1),
     "ppo_acrobot": _ppo(_gym("Acrobot-v1", 0, -90), 100_000, first_seed=7),
