@@ -4,10 +4,9 @@ from pathlib import Path
 from typing import Any, Dict, List, Optional
 
 from rl_estimator.config.schema import Config
-from rl_estimator.config.stopping import early_end
 from rl_estimator.errors import UserError
 from rl_estimator.specs import EnvSpec
-from rl_estimator.storage.checkpoints import Checkpoints
+from rl_estimator.storage.checkpoints import Checkpoints, early_end
 from rl_estimator.storage.files import checksum, json_checksum
 from rl_estimator.storage.run_folder import RunFolder
 
