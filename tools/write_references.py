@@ -1,19 +1,23 @@
-"""Rewrites the ends of three pages from the source: every key, the API, and Stable-Baselines3's names."""
+"""Rewrites three pages' ends from the source: keys and defaults, the API, and Stable-Baselines3's names."""
 
 import inspect
 import json
 import re
 from pathlib import Path
 
-from rl_estimator.config.defaults import LAYERS_BY_VERSION
-from rl_estimator.config.situation import Rule
-
 import rl_estimator as rle
+from rl_estimator.algorithms import ALGORITHMS
+from rl_estimator.algorithms.defaults import COMMON, ON_LOGS
+from rl_estimator.algorithms.record import Rule, always
 from rl_estimator.config.other_names import OUR_NAMES
 from rl_estimator.config.schema import KEYS, SECTIONS, Config, is_fixed
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 MARK = "<!-- tools/write_references.py writes the rest of this page. -->\n"
+ORDER_OF_DEFAULTS = """\
+A run gets each row that fits it, first from the shared table and then from its algorithm's. Later rows win,
+but the row for logs comes last of all. "Replay" and "rollouts" are the values of `replay.sampling`.
+[Learning without tuning](defaults.md) gives the reasons."""
 
 # Each public name, in the page's order, with the members that are public too.
 PUBLIC = {
@@ -59,19 +63,33 @@ def _key_row(key, default):
 
 
 def _setting(key, value):
-    return f"`{key}`: {value.words}" if isinstance(value, Rule) else f"`{key}: {json.dumps(value)}`"
+    return f"`{key}`: {value.description}" if isinstance(value, Rule) else f"`{key}: {json.dumps(value)}`"
 
 
-def config_tables():
+def key_tables():
     base, parts = Config().flat(), []
     for section in ("", *SECTIONS):
         rows = [_key_row(key, base[key]) for key in KEYS if key.rpartition(".")[0] == section]
         parts.append(_table(f"### {section or 'Top level'}", ["Key", "Base", "On resume", "Meaning"], rows))
-    for version, layers in enumerate(LAYERS_BY_VERSION, 1):
-        rows = [
-            [layer.runs, ", ".join(_setting(*item) for item in layer.settings.items())] for layer in layers
-        ]
-        parts.append(_table(f"## Defaults from version {version} on", ["A run with", "Gets"], rows))
+    return "".join(parts)
+
+
+def _layer_table(title, layers):
+    rows = []
+    for layer in layers:
+        settings = ", ".join(_setting(*item) for item in layer.settings.items())
+        if rows and rows[-1][0] == layer.description:
+            rows[-1][1] += f", {settings}"
+        else:
+            rows.append([layer.description, settings])
+    return _table(f"### {title}", ["A run with", "Gets"], rows)
+
+
+def default_tables():
+    parts = [f"\n## Defaults\n\n{ORDER_OF_DEFAULTS}\n", _layer_table("Shared", [*COMMON, ON_LOGS])]
+    for name, algorithm in ALGORITHMS.items():
+        kinds = always({"exploration.kind": algorithm.exploration[0], "replay.sampling": algorithm.sampling})
+        parts.append(_layer_table(name, [kinds, *algorithm.defaults]))
     return "".join(parts)
 
 
@@ -109,7 +127,7 @@ def other_names():
 def pages():
     """Each page as it should be."""
     ends = {
-        DOCS / "reference" / "config.md": config_tables(),
+        DOCS / "reference" / "config.md": key_tables() + default_tables(),
         DOCS / "reference" / "api.md": api(),
         DOCS / "guides" / "from-stable-baselines3.md": other_names(),
     }
