@@ -7,8 +7,9 @@ import pytest
 
 import rl_estimator as rle
 from benchmarks import publish
-from tests.manual.pages import DOCS, MANUAL, README, prose
+from tests.manual.pages import CHANGELOG, DOCS, MANUAL, README, prose
 from tests.support import ROOT
+from tests.test_layout import LAYERS, PACKAGE
 
 
 def anchors(page):
@@ -21,7 +22,7 @@ def links(page):
     return [link for link in re.findall(r'(?:\]\(|\bsrc=")([^)"]+)', text) if "://" not in link]
 
 
-@pytest.mark.parametrize("page", [README, *MANUAL], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [README, CHANGELOG, *MANUAL], ids=lambda page: page.name)
 def test_relative_links_resolve(page):
     broken = []
     for link in links(page):
@@ -34,13 +35,26 @@ def test_relative_links_resolve(page):
 
 def test_the_index_lists_every_page():
     index = DOCS / "README.md"
-    assert {DOCS / link for link in links(index)} == set(MANUAL) - {index}
+    assert {(DOCS / link).resolve() for link in links(index)} == {CHANGELOG, *MANUAL} - {index}
 
 
 def test_the_pages_that_the_source_names_exist():
     sources = [path.read_text("utf-8") for path in (ROOT / "rl_estimator").rglob("*.py")]
     named = set(re.findall(r"docs/[\w/-]+\.md", "".join(sources)))
     assert named and not [name for name in named if not (ROOT / name).exists()]
+
+
+@pytest.mark.parametrize("name", ["reference/architecture.md", "guides/contributing.md"])
+def test_the_modules_that_a_page_names_exist(name):
+    named = re.findall(r"`([\w/]+(?:\.py|/))`", prose(DOCS / name))
+    missing = [path for path in named if not ((ROOT / path).exists() or (PACKAGE / path).exists())]
+    assert named and not missing
+
+
+def test_the_architectures_layers_are_those_that_are_held():
+    section = prose(DOCS / "reference" / "architecture.md").partition("## Layers")[2].partition("\n## ")[0]
+    layers = re.findall(r"^\| `([\w/]+?)(?:\.py|/)` \|", section, re.MULTILINE)
+    assert [layer.replace("/", ".") for layer in layers] == LAYERS
 
 
 def test_the_references_are_those_of_the_source():

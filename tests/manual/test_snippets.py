@@ -67,7 +67,6 @@ def prepare(page, folder):
         columns = {"observation": ["stock", "forecast"], "action": "order", "reward": "profit"}
         rle.Experiment({"data": {"files": ["log.csv"], "updates": 100, **columns}}, "runs/a").train()
     (folder / "my_module.py").write_text(BUSIER_SHOP)
-    (folder / "configs").symlink_to(ROOT / "configs")
 
 
 class Reader:
