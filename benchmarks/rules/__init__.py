@@ -1,0 +1,1 @@
+"""The defaults against hand-written rules, on tasks of the kinds that users bring."""
