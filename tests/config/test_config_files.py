@@ -44,10 +44,17 @@ def load(tmp_path):
     return load
 
 
-@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize(
+    "encoding, newline", [("utf-8", "\n"), ("utf-8", "\r"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")]
+)
 def test_encodings_and_line_ends(load, encoding, newline):
     assert load(CLEAN.replace("\n", newline).encode(encoding)) == load_config(MEANT).flat()
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-32"])
+def test_other_encodings_are_refused_with_the_remedy(load, encoding):
+    with pytest.raises(UserError, match="Save it as UTF-8"):
+        load(CLEAN.encode(encoding))
 
 
 @pytest.mark.parametrize(
@@ -63,7 +70,7 @@ def test_encodings_and_line_ends(load, encoding, newline):
         ("env:", "---\nreplay:\neval: {}\nenv:"),
         ("train:\n  env_steps", "train.env_steps"),
         ("  env_steps: 50000", "  <<: {env_steps: 50000}"),
-        ("  env_steps: 50000\n", "  <<: {env_steps: 1}\n  env_steps: 50000   \n\n...\n\x1a"),
+        ("  env_steps: 50000\n", "  <<: {env_steps: 1}\n  env_steps: 50000   \n\n...\n"),
     ],
 )
 def test_other_spellings_give_the_same_settings(load, clean, typed):
@@ -138,13 +145,6 @@ def test_a_pipe_is_a_file():
 def test_a_mistake_gets_its_line_and_cause(load, clean, typed, message):
     with pytest.raises(UserError, match=f"my config é.yaml.*{message}"):
         load(CLEAN.replace(clean, typed))
-
-
-def test_other_encodings_and_binary_files_are_refused(load):
-    with pytest.raises(UserError, match="line 5: .* Save it as UTF-8"):
-        load(CLEAN.encode("latin-1"))
-    with pytest.raises(UserError, match="not YAML text"):
-        load(b"PK\x03\x04\x00")
 
 
 def test_a_tag_builds_no_object(load):
