@@ -11,7 +11,7 @@ from rl_estimator.envs.info_metrics import warn_of_missing
 from rl_estimator.envs.players import Player, RandomPlayer
 from rl_estimator.envs.rollouts import Outcome, summarize, with_states
 from rl_estimator.errors import UserError
-from rl_estimator.hooks.episodes import EpisodeSource, episodes_input, with_episodes
+from rl_estimator.hooks.episodes import EpisodeSource, episodes_input
 from rl_estimator.model.sessions import make_estimator
 from rl_estimator.offline.estimates.estimate import MOST_ROWS, estimate
 from rl_estimator.offline.log_files import read_as_episodes, read_log
@@ -34,7 +34,7 @@ def _evaluate(
     run: RunSpec, checkpoint: Checkpoint, source: EpisodeSource, steps_together: int = 1
 ) -> Dict[str, Any]:
     def scoring_fn(features: Tensors, mode: str) -> Any:
-        return with_episodes(model_fn(run, features, mode))
+        return model_fn(run, features, mode)
 
     # The checkpoint is a private copy, so the summaries that the Estimator writes stay out of the run.
     estimator = make_estimator(scoring_fn, run.config, checkpoint.path)
