@@ -5,6 +5,7 @@ import statistics
 from typing import Any, Callable, Dict, List
 
 import numpy as np
+from scipy.stats import spearmanr
 
 from benchmarks import RESULTS
 from benchmarks.decisions.tables import markdown
@@ -47,8 +48,7 @@ def _errors(policies: List[Result]) -> np.ndarray:
 
 
 def _rank_correlation(policies: List[Result]) -> float:
-    ranks = [np.argsort([policy[key] for policy in policies]).argsort() for key in ("true", "estimate")]
-    return np.corrcoef(ranks)[0, 1]
+    return spearmanr(*([policy[key] for policy in policies] for key in ("true", "estimate")))[0]
 
 
 def _accuracy(name: str, result: Result) -> List[str]:

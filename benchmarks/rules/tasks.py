@@ -62,7 +62,7 @@ def earliest_finish(observation):
 
 
 class Reactor(gym.Env):
-    """Hold a temperature with a valve that acts six steps late. The sensor is noisy, and 95 degrees trip it."""
+    """Hold a temperature with a valve that acts six steps late. Its sensor is noisy. It trips at 95."""
 
     # The measured temperature, the set point and the valve.
     observation_space = Box(np.float32([0, 60, 0]), np.float32([120, 95, 100]))
