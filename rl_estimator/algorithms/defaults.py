@@ -1,6 +1,6 @@
 """The defaults that algorithms share. docs/reference/defaults.md has the reasons."""
 
-from typing import Optional
+from typing import Optional, Union
 
 from rl_estimator.algorithms.record import Algorithm, Findings, Layer, Rule, Settings, Situation
 
@@ -113,6 +113,15 @@ def defaults_for(algorithm: Optional[Algorithm], run: Situation) -> Settings:
     suited = algorithm.explorations(run.spec.actions) if run.spec else ()
     settings["exploration.kind"] = (suited or algorithm.exploration)[0]
     return {**settings, "replay.sampling": algorithm.sampling, **algorithm.head_defaults}
+
+
+def history_before_warmup(run: Situation) -> Union[int, str]:
+    """What `network.history=auto` comes to. It stays `auto` where warm-up is to choose."""
+    has_own_head = ":" in (run.settings["agent.algo"] or "")
+    # A log's actions follow from earlier ones, so a policy that saw those would learn to repeat itself.
+    if run.on_logs or has_own_head or run.settings["network.torso"]:
+        return 0
+    return 1 if run.has_core else 0 if run.has_images else "auto"
 
 
 def discount_for(found: Findings) -> Settings:

@@ -95,7 +95,7 @@ def _of_schedule(config: Config) -> Iterator[str]:
 
 def _of_replay(config: Config) -> Iterator[str]:
     replay = config.replay
-    span = config.env.frame_stack + config.agent.n_step
+    span = config.window_rows + config.agent.n_step
     span += 2 * replay.sequence_length + replay.burn_in if config.has_memory else 0
     needed = span * config.env.num_envs * max(1, config.distributed.actors)
     if replay.capacity < needed:

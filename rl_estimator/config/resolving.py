@@ -4,7 +4,7 @@ import logging
 from typing import Any, Dict, List, Optional
 
 from rl_estimator.algorithms import OPTIONAL_SETTINGS, algorithm_named, usual_algorithm
-from rl_estimator.algorithms.defaults import LEFT_TO_WARMUP, defaults_for
+from rl_estimator.algorithms.defaults import LEFT_TO_WARMUP, defaults_for, history_before_warmup
 from rl_estimator.algorithms.record import Findings, Settings, Situation
 from rl_estimator.config.loading import make_config
 from rl_estimator.config.migrations import FIRST_DEFAULTS_ARE_GONE
@@ -48,7 +48,12 @@ def resolve(chosen: Settings, spec: EnvSpec, findings: Optional[Findings] = None
     # An older run has chosen already, and a log has been looked at.
     has_decided = on_logs or settings["train.warm_start_from"]
     undecided = () if has_decided else LEFT_TO_WARMUP if run.replays else ("agent.discount",)
-    config = make_config(settings, set(KEYS) - set(undecided).difference(chosen))
+    if settings["network.history"] == "auto":
+        settings["network.history"] = history_before_warmup(run)
+    given = set(KEYS) - set(undecided).difference(chosen)
+    config = make_config(
+        settings, given - {"network.history"} if settings["network.history"] == "auto" else given
+    )
     require_sound(config, spec.actions)
     return config
 
@@ -69,6 +74,8 @@ def require_todays_defaults(requested: Config) -> None:
 def resume_with(stored: Settings, chosen: Settings) -> Settings:
     """The settings of a run that has begun, with new choices laid over them."""
     changes = {key: value for key, value in chosen.items() if value is not None or key not in FILLED_IN}
+    if changes.get("network.history") == "auto":  # It means what warm-up has chosen, or will.
+        del changes["network.history"]
     refused = [
         f"\n  {key}: {stored[key]!r} in the run, {value!r} now"
         for key, value in changes.items()

@@ -24,6 +24,7 @@ from rl_estimator.config.types import (
     Reductions,
     Section,
     Size,
+    StepsOrAuto,
     setting,
 )
 from rl_estimator.specs import EnvSpec, Input
@@ -218,6 +219,10 @@ class NetworkConfig(Section):
     )
     normalize_observations: Flag = setting(True, "Standardise Box inputs, but not images, as training goes.")
     observation_clip: Positive = setting(10.0, "Bound on a standardised input.")
+    history: StepsOrAuto = setting(
+        "auto",
+        "Earlier steps that the policy sees, with their actions. `auto` asks warm-up, or is 1 with a core.",
+    )
     core: str = setting("none", "The policy's memory.", choices="none lstm gru gtrxl")
     before_core: Widths = setting([64], "Dense layers before a core.")
     core_size: Size = setting(64, "Width of the core.")
@@ -367,6 +372,21 @@ class Config(Section):
     @property
     def has_memory(self) -> bool:
         return self.network.core != "none"
+
+    @property
+    def history_steps(self) -> int:
+        """The earlier actions that the policy sees. There are none until warm-up has chosen."""
+        return 0 if isinstance(self.network.history, str) else self.network.history
+
+    @property
+    def frames(self) -> int:
+        """The observations that the network sees at once. A core remembers those of its history itself."""
+        return max(self.env.frame_stack, 1 if self.has_memory else self.history_steps + 1)
+
+    @property
+    def window_rows(self) -> int:
+        """The rows of replay that one step's input is cut from."""
+        return max(self.frames, self.history_steps)
 
     @property
     def learns_from_logs(self) -> bool:

@@ -2,10 +2,10 @@
 
 import os
 import re
-from typing import Any, Dict
+from typing import Any, Dict, Union
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
-from typing_extensions import Annotated
+from typing_extensions import Annotated, Literal
 
 from rl_estimator.errors import suggest
 
@@ -44,6 +44,15 @@ def _whole_number(value: Any) -> Any:
     return _number(value)
 
 
+def _whole_number_or_auto(value: Any) -> Any:
+    if isinstance(value, str) and value.strip().lower() == "auto":
+        return "auto"
+    try:
+        return _whole_number(value)
+    except ValueError:
+        raise ValueError("expected auto, or a whole number") from None
+
+
 def _path_as_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
@@ -76,6 +85,9 @@ def truth(value: Any) -> Any:
 Float = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
 Count = Annotated[int, Field(ge=0, le=10**15), BeforeValidator(_whole_number)]
 Size = Annotated[int, Field(ge=1, le=10**15), BeforeValidator(_whole_number)]
+StepsOrAuto = Annotated[
+    Union[Annotated[int, Field(ge=0, le=1000)], Literal["auto"]], BeforeValidator(_whole_number_or_auto)
+]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_number)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_number)]
 Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_number)]

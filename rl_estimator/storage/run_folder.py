@@ -147,7 +147,10 @@ class RunFolder:
             _warn_once(f"{path} is missing. Using the newest checkpoint's settings.")
             return saved
         try:
-            return resume_with(saved, read_settings(path))
+            written = read_settings(path)
+            if saved["network.history"] == "auto":  # Warm-up has perhaps chosen since that checkpoint.
+                saved["network.history"] = written.get("network.history", "auto")
+            return resume_with(saved, written)
         except UserError as error:
             raise UserError(
                 f"{error}\nThe fault is in the run's own config.yaml. Delete that file to go on with the "
