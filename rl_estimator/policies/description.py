@@ -76,6 +76,12 @@ def read_description(version_folder: Path) -> Dict[str, Any]:
     return description
 
 
+def history_steps(description: Dict[str, Any]) -> int:
+    """How many actions the export's state records."""
+    steps = description.get("config", {}).get("network", {}).get("history")
+    return steps if type(steps) is int else 0
+
+
 def _short_integer(digits: str) -> int:
     if len(digits) > 1000:  # Python reads an integer in quadratic time.
         raise ValueError("a number has more than 1,000 digits")
