@@ -28,6 +28,7 @@ from rl_estimator.offline.log import Log
 from rl_estimator.offline.log_files import read_again
 from rl_estimator.offline.replay import LoggedContents
 from rl_estimator.specs import Actions, EnvSpec
+from rl_estimator.specs.recorded import RecordedActions
 from rl_estimator.system.compat import tf
 from rl_estimator.system.importing import import_callable
 
@@ -89,6 +90,10 @@ class RunSpec(NamedTuple):
     def unit(self) -> str:
         """What its clock counts."""
         return "update" if self.log else "step"
+
+    def recorded_actions(self) -> Optional[RecordedActions]:
+        """None unless the policy's state holds actions."""
+        return RecordedActions(self.spec.actions) if self.config.history_steps else None
 
     def with_settings(self, changes: Settings) -> "RunSpec":
         return self._replace(config=make_config({**self.config.flat(), **changes}))

@@ -141,7 +141,7 @@ class FreshSampler(UniformSampler):
         return {name: np.concatenate([part[name] for part in parts])[None] for name in parts[0]}
 
     def oldest_needed(self, stream: int) -> Optional[int]:
-        lookback = self._windows.length + self._windows.burn_in + self._config.env.frame_stack
+        lookback = self._windows.length + self._windows.burn_in + self._config.window_rows
         return max(0, int(self._since[stream]) - lookback)
 
     def save(self, folder: Path) -> Dict[str, Any]:

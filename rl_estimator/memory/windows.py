@@ -1,4 +1,4 @@
-"""Batches cut from the store: frame stacks, n-step transitions and sequences.
+"""Batches cut from the store: earlier frames and actions, n-step transitions and sequences.
 
 Every batch is one flat dict of arrays shaped [batch, time, ...]. docs/reference/features.md lists its keys.
 """
@@ -15,6 +15,8 @@ from rl_estimator.memory.store import Store
 from rl_estimator.specs import EnvSpec
 from rl_estimator.specs.arrays import Arrays
 from rl_estimator.storage.table import Field
+
+EARLIER_ACTIONS, EARLIER_STEPS = "earlier_actions", "earlier_steps"
 
 
 def clipped_rewards(rewards: np.ndarray, agent: AgentConfig) -> np.ndarray:
@@ -37,20 +39,20 @@ class Transitions:
     def __init__(self, config: Config, spec: EnvSpec, store: Store) -> None:
         self.store = store
         self._spec = spec
-        self._stack = config.env.frame_stack
         self._ahead = np.arange(config.agent.n_step + 1)
         self.reconfigure(config)
 
     def reconfigure(self, config: Config) -> None:
-        """Takes a new discount."""
+        """Takes a new discount and history."""
+        self._frames, self._history, self._rows = config.frames, config.history_steps, config.window_rows
         self.agent = config.agent
         self._discounts = (config.agent.discount**self._ahead).astype(np.float32)
 
     def span(self) -> Tuple[np.ndarray, np.ndarray]:
         """For each stream, the first item whose rows are all kept, and one past the last that is complete."""
         first = self.store.oldest
-        if self._stack > 1:
-            first = np.where(first > 0, first + (self._stack - 1), 0)
+        if self._rows > 1:
+            first = np.where(first > 0, first + (self._rows - 1), 0)
         return first, np.maximum(first, self.store.written - 1)
 
     def usable(self, streams: np.ndarray, items: np.ndarray) -> np.ndarray:
@@ -123,15 +125,21 @@ class Transitions:
         self, streams: np.ndarray, positions: np.ndarray, prefix: str, new: Optional[NewGoals]
     ) -> Arrays:
         slots = frames = self.store.slots(streams, positions)
-        if self._stack > 1:  # Oldest first. Early in an episode its first frame repeats.
-            back = np.minimum(self.store.columns["age"].take(slots)[..., None], np.arange(self._stack)[::-1])
-            frames = self.store.slots(streams[..., None], positions[..., None] - back)
+        if self._frames > 1 or self._history:  # Oldest first. Early in an episode its first row repeats.
+            ages = self.store.columns["age"].take(slots)
+            back = np.minimum(ages[..., None], np.arange(self._rows)[::-1])
+            window = self.store.slots(streams[..., None], positions[..., None] - back)
+            frames = window[..., -self._frames :] if self._frames > 1 else slots
         arrays = {
             prefix + field.name: self.store.columns[field.name].take(
                 slots if field.kind == "mask" else frames, axis=0
             )
             for field in self._spec.inputs
         }
+        if self._history:  # A row holds the action that led to it.
+            actions = self.store.columns["action"].take(window[..., -self._history :], axis=0)
+            arrays[prefix + EARLIER_ACTIONS] = actions
+            arrays[prefix + EARLIER_STEPS] = np.minimum(ages, self._history)
         if new:
             new.write_into(arrays[prefix + DESIRED])
         return arrays

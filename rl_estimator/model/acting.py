@@ -144,6 +144,7 @@ def build_acting(agent: Agent, explores: bool) -> Optional[ParameterNoise]:
             "seed": seed,
             "greedy": decisions(greedy),
             "core_size": agent.core_state_size,
+            "history": agent.history.steps,
         }
         if "q_values" in greedy:
             mask = agent.encoder.action_mask(inputs.get(ACTION_MASK))
@@ -261,6 +262,9 @@ class CollectingActor(GraphActor):
     def _callables(self, feeds: List[Any], fetches: List[Any]) -> Tuple[Run, Run]:
         run, _ = super()._callables(feeds, fetches)
         if self._samples_in_graph and fetches is self._tensors.get("sample"):
+            return run, run
+        # Cores are no quicker in NumPy, and stored runs with stacked frames keep the graph's draws.
+        if self.core_state_size or (len(fetches) > 1 and not self._tensors["history"]):
             return run, run
         runner = RowRunner.if_possible(self._session, feeds, fetches)
         if runner is None:

@@ -4,7 +4,9 @@ from typing import Any, Callable, List, NamedTuple, Optional, Tuple
 
 from rl_estimator.config.schema import Config
 from rl_estimator.errors import UserError
+from rl_estimator.memory.windows import EARLIER_ACTIONS
 from rl_estimator.model.heads.base import Loss, Rows
+from rl_estimator.model.history import History
 from rl_estimator.model.network import Network, core_state_size
 from rl_estimator.model.networks.encoder import Encoder
 from rl_estimator.model.networks.keras_torso import TorsoFn
@@ -53,9 +55,10 @@ class Agent:
         self.config = config
         self.spec = spec
         self.encoder = Encoder(config, spec)
+        self.history = History(config, spec)
         self.rewards = RewardUnits(config.agent)
         self.core_state_size = core_state_size(config)
-        self.state_size = self.core_state_size + self.encoder.state_size
+        self.state_size = self.core_state_size + self.history.state_size
         self._torso_fn = torso_fn
         self._example = self.encoder.example()
         self._copies: List[Network] = []
@@ -114,6 +117,8 @@ class Agent:
         for name in _VALUE_OUTPUTS:
             if name in outputs:
                 outputs[name] = self.rewards.value(outputs[name])
+        if self.history.steps:
+            states.append(self.history.record(outputs["action"]))
         return {**outputs, "next_state": tf.concat(states, axis=1)} if states else outputs
 
     def placeholders(self) -> Tensors:
@@ -124,24 +129,21 @@ class Agent:
     def observe(
         self, inputs: Tensors, network: Optional[Network] = None, named: Named = None
     ) -> Tuple[Tensor, List[Tensor]]:
-        """The head's features for one step, and the parts of the next state."""
+        """The head's features for one step, and the parts of the next state but for the action's record."""
         network = network or self.online
-        observations, states = inputs, []
-        if self.encoder.state_size:
-            observations, frames = self.encoder.stack_frames(
-                inputs, inputs["state"][:, self.core_state_size :]
-            )
-            states.append(frames)
-        encoded = self.encoder(observations)
+        observations, actions = inputs, None
+        states: List[Tensor] = []
+        if self.history.state_size:
+            earlier = inputs["state"][:, self.core_state_size :] if self.core_state_size else inputs["state"]
+            observations, actions, states = self.history.advance(inputs, earlier)
+        encoded = {**self.encoder(observations), **({} if actions is None else {EARLIER_ACTIONS: actions})}
         if self.core_state_size:
             state = inputs["state"][:, : self.core_state_size] if states else inputs["state"]
             features, state = network.trunk.unroll(encoded, tf.zeros_like(state[:, :1]), state, named=named)
             features = _merge_time(features)
             states.insert(0, state)
         else:
-            features = network.trunk.torso(encoded, named=named)
-            if named is not None:
-                named.setdefault("torso", features)
+            features = network.trunk.seen(encoded, named=named)
         return features, states
 
     def prepared(self, batch: Tensors) -> Tensors:
@@ -205,20 +207,20 @@ class Agent:
         self, network: Network, batch: Tensors, effects: Optional[SideEffects] = None
     ) -> Tuple[Tensor, Tensor]:
         """Features of the rows to learn from, and of the rows that their targets bootstrap from."""
-        names = [field.name for field in self.spec.observations]
+        names = [*(field.name for field in self.spec.observations), *self.history.names]
         if not self.core_state_size:
             now, following = (
-                self.encoder({name: _merge_time(batch[prefix + name]) for name in names})
+                self._encoded({name: _merge_time(batch[prefix + name]) for name in names})
                 for prefix in ("", "next_")
             )
-            features = network.trunk.torso(now, effects)
+            features = network.trunk.seen(now, effects)
             with tf.control_dependencies(effects.updates if effects else []):  # Else BatchNorm's reads race.
-                return features, network.trunk.torso(following)
+                return features, network.trunk.seen(following)
         whole = {name: tf.concat([batch[name], batch["next_" + name]], axis=1) for name in names}
         burn_in = int(batch[names[0]].shape[1]) - int(batch["reward"].shape[1])
 
         def unroll(part: slice, state: Tensor, effects: Optional[SideEffects]) -> Tuple[Tensor, Tensor]:
-            encoded = self.encoder({name: _merge_time(x[:, part]) for name, x in whole.items()})
+            encoded = self._encoded({name: _merge_time(x[:, part]) for name, x in whole.items()})
             return network.trunk.unroll(encoded, batch["is_first"][:, part], state, effects)
 
         state = batch["state"]
@@ -227,6 +229,10 @@ class Agent:
         with tf.control_dependencies([state]):
             now, following = self._align(unroll(slice(burn_in, None), state, effects)[0], batch)
         return _merge_time(now), _merge_time(following)
+
+    def _encoded(self, raw: Tensors) -> Tensors:
+        actions = {EARLIER_ACTIONS: self.history.of_batch(raw)} if self.history.steps else {}
+        return {**self.encoder(raw), **actions}
 
     def _align(self, sequence: Tensor, batch: Tensors) -> Tuple[Tensor, Tensor]:
         """From [B, any + T + n, D], the T rows to learn from and, for each, the row `steps_ahead` later."""

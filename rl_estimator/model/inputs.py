@@ -9,8 +9,8 @@ from rl_estimator.errors import UserError, suggest
 from rl_estimator.memory.samplers import sweep, sweep_fields
 from rl_estimator.memory.streams import Stream
 from rl_estimator.memory.windows import Transitions, make_windows
+from rl_estimator.model.history import History
 from rl_estimator.model.network import core_state_size
-from rl_estimator.model.networks.encoder import frames_state_size
 from rl_estimator.specs import ACTION_MASK, EnvSpec, Input
 from rl_estimator.specs.arrays import Arrays, row_count
 from rl_estimator.storage.table import Field
@@ -26,7 +26,7 @@ def batched(fields: Mapping[str, Field]) -> Dict[str, Field]:
 
 
 def state_size(config: Config, spec: EnvSpec) -> int:
-    return core_state_size(config) + frames_state_size(config, spec)
+    return core_state_size(config) + History(config, spec).state_size
 
 
 def example_features(config: Config, spec: EnvSpec) -> Dict[str, Any]:
@@ -70,6 +70,12 @@ def array_input_fn(
         missing = [name for name in (_TRANSITION[:1] if predicts else _TRANSITION) if name not in arrays]
         if missing:
             raise UserError(f"This mode needs {', '.join(missing)} among the arrays.")
+        if config.history_steps and not config.has_memory and not (predicts and "state" in arrays):
+            remedy = "Give state among the arrays" if predicts else "Use evaluate(data=) on whole episodes"
+            raise UserError(
+                f"This policy sees {config.history_steps} earlier steps (network.history), which these "
+                f"arrays lack. {remedy}, or train with network.history=0."
+            )
         inputs = spec.flatten(arrays["observation"], arrays.get(ACTION_MASK), batched=True)
         if not predicts:
             # Stored here: inside the Stream an error would only end the data.

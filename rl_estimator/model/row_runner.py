@@ -32,8 +32,7 @@ class RowRunner:
         self._values: List[Any] = [None] * len(feeds)
         self._steps: List[Tuple[int, Kernel, int, Optional[int], List[int]]] = []
         self._fixed: List[Tuple[int, Tensor, bool]] = []
-        require(len(fetches) == 1)  # A second is a core's state, and cores are no quicker here.
-        self._result = self._slot(fetches[0])
+        self._results = [self._slot(fetch) for fetch in fetches]
         require(self._fixed)
         self._read_fixed = fast_callable(session, feeds, [tensor for _, tensor, _ in self._fixed])
         self._has_weights = False
@@ -42,7 +41,7 @@ class RowRunner:
     def if_possible(
         cls, session: Any, feeds: Sequence[Tensor], fetches: Sequence[Tensor]
     ) -> Optional["RowRunner"]:
-        """None unless the piece is small, has one output, and holds only ops that are known here."""
+        """None unless the piece is small, and holds only ops that are known here."""
         try:
             return cls(session, feeds, fetches)
         except UnsupportedError:
@@ -70,7 +69,7 @@ class RowRunner:
                     values[slot] = kernel(values[x]) if y is None else kernel(values[x], values[y])
         finally:
             np.seterrobj(errors)
-        return [values[self._result]]
+        return [values[slot] for slot in self._results]
 
     def _slot(self, source: Any, beside_rows: bool = False) -> int:
         """Where the value of a tensor or a constant will be, once the steps so far have run."""
@@ -210,6 +209,11 @@ def _stacked(tensor: Tensor, *parts: Tensor) -> Call:
     return (lambda *values: np.array(values), *parts)
 
 
+def _tiled(tensor: Tensor, x: Tensor, multiples: Tensor) -> Call:
+    require(x.shape.rank == 2 and _constant(multiples)[0] == 1)
+    return operator.methodcaller("take", np.arange(_size(tensor, 1)) % _size(x, 1), 1), x
+
+
 def _largest(tensor: Tensor, x: Tensor, axis: Tensor) -> Call:
     require(x.shape.rank == 2 and _constant(axis) in (1, -1))
     dtype = _dtype(tensor)
@@ -280,4 +284,5 @@ _TRANSLATORS: Dict[str, Callable[..., Call]] = {
     "StatelessRandomUniformV2": _noise(np.random.Generator.random),
     "StridedSlice": _indexed,
     "Sum": _sum_or_mean,
+    "Tile": _tiled,
 }

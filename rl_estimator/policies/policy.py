@@ -5,9 +5,11 @@ from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple
 import numpy as np
 
 from rl_estimator.errors import UserError, suggest
+from rl_estimator.policies.description import history_steps
 from rl_estimator.specs import ACTION_MASK, EnvSpec, Input
 from rl_estimator.specs.arrays import Arrays
 from rl_estimator.specs.labels import codes_of
+from rl_estimator.specs.recorded import RecordedActions
 
 # Takes checked batches by input name and the names of the wanted outputs; gives those outputs by name.
 Predictor = Callable[[Arrays, Sequence[str]], Arrays]
@@ -37,7 +39,7 @@ class Policy:
 
     @property
     def state_size(self) -> int:
-        """How many numbers a state has: 0 without memory or stacked frames."""
+        """How many numbers a state has: 0 without a core, a history or stacked frames."""
         return self._state.shape[0]
 
     @property
@@ -65,6 +67,26 @@ class Policy:
         ]
         next_state = outputs["next_state"] if self.state_size else self._empty_state(outputs[names[0]])
         return self._spec.actions.assemble(values), next_state
+
+    def record_action(self, state: Any, action: Any) -> np.ndarray:
+        """The `state` that `act` returned, with the action that was applied in place of the policy's own.
+
+        `action` has the form that `act` gives, for one observation or a batch. A policy that sees no earlier
+        actions gets its state back as it is.
+        """
+        batched = len(_shape(state)) == 2
+        state = self._checked_state(state, len(state) if batched else None) if self.state_size else state
+        if not history_steps(self.description):
+            return state
+        actions, states = self._spec.actions, np.atleast_2d(state)
+        encoded = []
+        for part, value in zip(actions.parts, actions.split(action)):
+            if part.space.shape == (1,) and _shape(value) == state.shape[:-1]:
+                value = np.expand_dims(value, -1)
+            encoded.append(part.space.encode(value if batched else [value], part.name))
+            if len(encoded[-1]) != len(states):
+                raise UserError(f"{part.name} has {len(encoded[-1])} rows, and state has {len(states)}.")
+        return RecordedActions(actions).written_into(states, actions.join(encoded)).reshape(state.shape)
 
     def predict(
         self,

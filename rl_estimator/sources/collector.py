@@ -16,6 +16,7 @@ from rl_estimator.memory.store import row_fields
 from rl_estimator.sources.exploration import EXPLORERS
 from rl_estimator.specs import ACTION_MASK, EnvSpec
 from rl_estimator.specs.arrays import Arrays
+from rl_estimator.specs.recorded import RecordedActions
 from rl_estimator.system import randomness
 
 
@@ -47,7 +48,7 @@ class Collector(Protocol):
         """True if the run's total was reached when only some environments had taken their step."""
 
     def reconfigure(self, config: Config) -> None:
-        """Takes new limits on how long random actions are held."""
+        """Takes what warm-up has chosen: how long random actions are held, and the history."""
 
     def hand_over(self, actor: Actor, states: Optional[np.ndarray]) -> None:
         """The run's network acts from now on. If another has played so far, `states` are its own."""
@@ -80,6 +81,7 @@ class LocalCollector:
         self._config = config
         self._spec = spec
         self._envs = envs
+        self._recorded = RecordedActions(spec.actions)
         self._fields = row_fields(spec)
         self._no_action = np.zeros(spec.actions.agent_shape, spec.actions.agent_dtype).tolist()
         random = randomness.generator(config.seed, "exploration")
@@ -104,6 +106,7 @@ class LocalCollector:
         return bool(self._waiting)
 
     def reconfigure(self, config: Config) -> None:
+        self._config = self._config.model_copy(update={"network": config.network})  # The seed is its own.
         self._explorer.hold_as(config.exploration)
 
     def hand_over(self, actor: Actor, states: Optional[np.ndarray]) -> None:
@@ -125,6 +128,7 @@ class LocalCollector:
         rebuild_limit, clock = self._config.checkpoint.rebuild_limit_steps, time.perf_counter
         episodes, acting, started = [], 0.0, clock()
         warm_up = explorer.follow_policy if self._config.train.warm_start_from else explorer.warm_up
+        recorded = self._recorded if self._config.history_steps and actor.state_size else None
         while env_steps < until and not interrupted():
             if len(playing) < count:
                 self._begin_missing(actor, env_steps)
@@ -145,6 +149,8 @@ class LocalCollector:
                         actions, states = warm_up(actor, envs, observations, states)
                     else:
                         actions, states = explorer.act(actor, envs, observations, states, env_steps)
+                    if recorded:  # The explorer may have put another action in the network's place.
+                        states = recorded.written_into(states, actions)
                     acting += clock() - before
                 room = limit - env_steps
                 if len(envs) > room:

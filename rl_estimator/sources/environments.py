@@ -17,6 +17,15 @@ from rl_estimator.sources.contract import Collect, Source
 
 _MOST_STEPS_AT_ONCE = 1024  # Bounds the rows that wait outside replay.
 _MOST_RANDOM_RETURNS = 1000
+_SEES_HISTORY = (
+    "In warm-up, earlier steps predicted what the present did not, so the policy sees them: "
+    "network.history={}. It and its exports need their state: pass each call's next_state to the next. "
+    "For a policy without one, start anew with --set=network.history=0."
+)
+_TOO_LATE_FOR_HISTORY = (
+    "Warm-up shows that the policy should see %d earlier steps (network.history), but this run saved a "
+    "network without them before warm-up had ended, and keeps it. Give a new --model_dir to get them."
+)
 
 logger = logging.getLogger(__name__)
 
@@ -130,17 +139,31 @@ class Environments(Source):
     def _settle(self, say: Callable[[str], None]) -> None:
         """Makes the choices that were left to warm-up."""
         changes = warmup.choices(self._run, self.first_steps)
+        history = {"network.history": self._history()} if self._run.config.network.history == "auto" else {}
         self._is_settled = True
-        if not changes:
+        if not changes and not history:
             return
-        before, self._run = self._run.config.train.warmup_steps, self._run.with_settings(changes)
+        before, self._run = (
+            self._run.config.train.warmup_steps,
+            self._run.with_settings({**changes, **history}),
+        )
         config = self._run.config
         self._random_until += config.train.warmup_steps - before
         self._next_round_at += config.train.warmup_steps - before
         self._replay.reconfigure(config)
         self._collector.reconfigure(config)
         self._state.write_settings(self._run)
-        say(f"Chosen from what warm-up showed: {as_assignments(changes)}.")
+        if changes:
+            say(f"Chosen from what warm-up showed: {as_assignments(changes)}.")
+        if history and config.history_steps:
+            say(_SEES_HISTORY.format(config.history_steps))
+
+    def _history(self) -> int:
+        steps = warmup.history_for(self._run, self.first_steps)
+        if steps and self._state.weights:
+            logger.warning(_TOO_LATE_FOR_HISTORY, steps)
+            return 0
+        return steps
 
     def _pass_round(self) -> None:
         config = self._run.config

@@ -56,9 +56,7 @@ class RolloutWorker:
         if os.path.isdir(directory):
             os.chdir(directory)
         self._collector = LocalCollector(run.config, run.spec, run.training_envs(run.simulators()))
-        self._actor = CollectingActor(
-            run.with_settings({"train.threads": 1}).acting_session(None, explores=True)
-        )
+        self._build(run)
 
     def collect(
         self, weights: Optional[List[np.ndarray]], env_steps: int, count: int, random_until: int
@@ -74,9 +72,17 @@ class RolloutWorker:
 
     def reconfigure(self, config: Config) -> None:
         self._collector.reconfigure(config)
+        if config.history_steps != self._run.config.history_steps:
+            self._build(self._run.with_settings({"network.history": config.history_steps}))
 
     def close(self) -> None:
         self._collector.close()
+
+    def _build(self, run: RunSpec) -> None:
+        self._run = run
+        self._actor = CollectingActor(
+            run.with_settings({"train.threads": 1}).acting_session(None, explores=True)
+        )
 
 
 class _Remote:

@@ -8,6 +8,7 @@ import numpy as np
 from rl_estimator.algorithms.defaults import discount_for, discount_for_goals, exploration_for
 from rl_estimator.algorithms.record import Settings
 from rl_estimator.envs.players import Player
+from rl_estimator.memory.delays import useful_history
 from rl_estimator.memory.episodic import EpisodicContents
 from rl_estimator.memory.findings import findings
 from rl_estimator.memory.store import Store
@@ -20,6 +21,7 @@ from rl_estimator.system import randomness
 
 _MOST_PROBE_STEPS = 1000
 _PROBE_SHARE = 0.25  # Of the budget.
+_WINDOWS_IN_REPLAY = 4
 
 
 class StandIn:
@@ -71,6 +73,13 @@ def choices(run: RunSpec, replay: EpisodicContents) -> Settings:
     return {key: value for key, value in shown.items() if run.undecided.get(key, value) != value}
 
 
+def history_for(run: RunSpec, replay: EpisodicContents) -> int:
+    """What `network.history=auto` comes to. A window must leave most of a small replay to be sampled."""
+    config = run.config
+    room = config.replay.capacity // replay.store.streams - config.agent.n_step
+    return useful_history(replay.store, run.spec, most=room // _WINDOWS_IN_REPLAY)
+
+
 def fill_states(store: Store, run: RunSpec, actor: Player) -> np.ndarray:
     """Gives the stored rows the states that this actor has on them. Returns each stream's newest."""
     states = np.zeros((store.streams, actor.state_size), np.float32)
@@ -78,8 +87,9 @@ def fill_states(store: Store, run: RunSpec, actor: Player) -> np.ndarray:
         return states
     ages, names = store.columns["age"], [field.name for field in run.spec.inputs]
     first, newest = store.oldest, store.written - 1
-    if not actor.core_state_size:  # Stacked frames are not stored, so only the last few steps matter.
-        first = np.maximum(first, newest - run.config.env.frame_stack)
+    if not actor.core_state_size:  # A history is not stored, so only the last few steps matter.
+        first = np.maximum(first, newest - run.config.window_rows)
+    recorded = run.recorded_actions()
     acted_on: List[np.ndarray] = []
     for stream in range(store.streams):
         rows = np.arange(first[stream], newest[stream])
@@ -89,9 +99,9 @@ def fill_states(store: Store, run: RunSpec, actor: Player) -> np.ndarray:
         rows = np.array([acted_on[stream][step] for stream in streams])
         slots = store.slots(streams, rows)
         states[streams[ages[slots] == 0]] = 0
-        states[streams] = actor.greedy({name: store.columns[name][slots] for name in names}, states[streams])[
-            1
-        ]
+        _, after = actor.greedy({name: store.columns[name][slots] for name in names}, states[streams])
+        taken = store.columns["action"][store.slots(streams, rows + 1)]
+        states[streams] = recorded.written_into(after, taken) if recorded else after
         store.write_states(streams, rows + 1, states[streams, : actor.core_state_size])
     states[ages[store.slots(np.arange(store.streams), newest)] == 0] = 0
     return states

@@ -1,6 +1,6 @@
 """From raw observations to floats: one-hot codes, scaled images, standardised values and stacked frames."""
 
-from typing import Any, Dict, List, Optional, Tuple
+from typing import Any, Dict, List, Optional
 
 import numpy as np
 
@@ -78,32 +78,18 @@ class RunningNormalization(tf.keras.layers.Layer):  # type: ignore[name-defined]
         return {**super().get_config(), "clip": self.clip}
 
 
-def _size(field: Input) -> int:
-    return int(np.prod(field.shape, dtype=np.int64))
-
-
-def _state_parts(stack: int, spec: EnvSpec) -> List[int]:
-    """A flag that the episode has begun, then each input's earlier frames."""
-    return [1] + [(stack - 1) * _size(field) for field in spec.observations]
-
-
-def frames_state_size(config: Config, spec: EnvSpec) -> int:
-    return sum(_state_parts(config.env.frame_stack, spec)) if config.env.frame_stack > 1 else 0
-
-
 class Encoder:
     """One encoder serves every copy of the network."""
 
     def __init__(self, config: Config, spec: EnvSpec) -> None:
         self._spec = spec
-        self._stack = config.env.frame_stack
+        self._stack = config.frames
         self._channels = config.network.image_channels
         self.normalizers: Dict[str, Any] = {}
         for field in config.normalized_inputs(spec):
             with tf.name_scope(f"statistics/{field.name}/"):
                 self.normalizers[field.name] = RunningNormalization(config.network.observation_clip)
                 self.normalizers[field.name].build((None, *field.shape))
-        self.state_size = frames_state_size(config, spec)
 
     @property
     def variables(self) -> List[Any]:
@@ -129,20 +115,6 @@ class Encoder:
         mask = tf.cast(raw, tf.float32)
         columns = self._spec.actions.mask_columns(int(raw.shape[1]))
         return mask if columns is None else tf.reduce_min(tf.gather(mask, columns, axis=1), axis=2)
-
-    def stack_frames(self, raw: Tensors, state: Tensor) -> Tuple[Tensors, Tensor]:
-        """For acting: joins an observation to the frames in `state`. At an episode's start it repeats."""
-        begun, *remembered = tf.split(state, _state_parts(self._stack, self._spec), axis=1)
-        stacks, kept = {}, [tf.ones_like(begun)]
-        for field, earlier in zip(self._spec.observations, remembered):
-            dtype = tf.float64 if field.dtype == "float64" else tf.float32
-            frame = tf.reshape(tf.cast(raw[field.name], dtype), [-1, _size(field)])
-            flag = tf.cast(begun, dtype)
-            earlier = flag * tf.cast(earlier, dtype) + (1 - flag) * tf.tile(frame, [1, self._stack - 1])
-            frames = tf.concat([earlier, frame], axis=1)
-            stacks[field.name] = tf.reshape(frames, [-1, self._stack, *field.shape])
-            kept.append(tf.cast(frames[:, _size(field) :], tf.float32))
-        return stacks, tf.concat(kept, axis=1)
 
     def _encode(self, field: Input, x: Tensor) -> Tensor:
         if field.kind == "categorical":
