@@ -3,7 +3,9 @@
 from typing import Any, Dict, Optional, Tuple
 
 from rl_estimator.config.schema import Config
+from rl_estimator.memory.windows import EARLIER_ACTIONS
 from rl_estimator.model.heads import make_head
+from rl_estimator.model.history import History
 from rl_estimator.model.networks.cores import Gru, Lstm
 from rl_estimator.model.networks.gtrxl import Gtrxl
 from rl_estimator.model.networks.keras_torso import KerasTorso, TorsoFn
@@ -32,11 +34,19 @@ class Trunk:
             if torso_fn
             else BuiltInTorso(part, network, spec, example)
         )
-        self.width = self.torso.width
+        self.width = self.torso.width + History(config, spec).width
         if config.has_memory:
             self._before = Mlp(weights.within("before_core"), network, self.width, None, network.before_core)
             self._core = CORES[network.core](weights.within("core"), network, self._before.width)
             self.width = self._before.width + self._core.width
+
+    def seen(self, encoded: Tensors, effects: Optional[SideEffects] = None, named: Named = None) -> Tensor:
+        """The torso's output, and after it the earlier actions, of which no torso need know."""
+        observations = {name: x for name, x in encoded.items() if name != EARLIER_ACTIONS}
+        features = self.torso(observations, effects, named)
+        if named is not None:
+            named.setdefault("torso", features)
+        return tf.concat([features, encoded[EARLIER_ACTIONS]], 1) if EARLIER_ACTIONS in encoded else features
 
     def unroll(
         self,
@@ -50,11 +60,10 @@ class Trunk:
 
         The features hold the core's input beside its output, so the present need not squeeze through memory.
         """
-        seen = self.torso(encoded, effects, named)
+        seen = self.seen(encoded, effects, named)
         x = tf.reshape(self._before(seen), [-1, int(is_first.shape[1]), self._before.width])
         y, state = self._core.unroll(x, is_first, state)
         if named is not None:
-            named.setdefault("torso", seen)
             named.setdefault("core", y[:, 0])
         return tf.concat([y, x], axis=2), state
 
