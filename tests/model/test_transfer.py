@@ -80,6 +80,7 @@ def outputs(run, **observation):
         {},
         {"network.core": "gru"},
         {"env.frame_stack": 3},
+        {"network.history": 2},
         {"exploration.kind": "noisy_net", "network.hidden": []},
     ],
 )
@@ -99,8 +100,8 @@ def test_parts_columns_and_categories_are_found_by_name(settings):
     [
         ("dqn", {"agent.dueling": True}),
         ("dqn", {"agent.factored": True, "agent.distribution": "quantile"}),
-        ("cql", {}),
-        ("sac", {}),
+        ("cql", {"network.history": 2}),
+        ("sac", {"network.core": "gru"}),
         ("ppo", {"agent.factored": True}),
         ("iql", {}),
     ],
@@ -115,6 +116,13 @@ def test_choices_keep_their_values_and_a_new_one_is_not_yet_the_best(algo, setti
     assert len(set(before["action_gear"])) > 1
     for name in ("action_gear", "action_lane"):
         assert_array_equal(after[name], before[name])
+
+
+def test_earlier_actions_mean_the_same_under_new_bounds():
+    old = run_of("td3", EnvSpec((READINGS,), DOSE), {"network.history": 2})
+    new = carried(old, EnvSpec((READINGS,), BoxActions((-1.0,), (10.5,), (1,))))
+    before, after = (outputs(run, x=readings()) for run in (old, new))
+    assert_allclose(after["value"], before["value"], atol=0.05 * before["value"].std())
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,8 @@ _WIDEST_LOGITS = 3.0
 def features_on(agent: Agent, session: Any, rows: Optional[Arrays]) -> np.ndarray:
     """What the head is given, for the rows and for observations that are drawn from the statistics."""
     inputs, random = agent.placeholders(), randomness.generator(agent.config.seed, "warm start")
-    features, states = agent.observe(inputs)
+    features = agent.observe(inputs)[0]
+    states = [agent.act(inputs)["next_state"]] if agent.state_size else []
     count = _STREAMS * _STEPS
     made_up = {field.name: _drawn(field, agent, session, random, count) for field in agent.spec.observations}
     found = []
@@ -41,7 +42,7 @@ def features_on(agent: Agent, session: Any, rows: Optional[Arrays]) -> np.ndarra
                     state * (source["age"][places, None] > 0) if "age" in source else state
                 )
             seen, next_states = session.run([features, states], feeds)
-            state = np.concatenate(next_states, axis=1) if states else state
+            state = next_states[0] if states else state
             found.append(seen)
     return np.concatenate(found)
 

@@ -179,7 +179,7 @@ class _Transfer:
             self._weights[layer + "kernel"] = self._weights[layer + "kernel"] * (new / old)
 
     def _reorder_inputs(self, layer: str, matches: List[InputMatch], changes: List[Any]) -> None:
-        stack, widths = self._old.config.env.frame_stack, self._agent.online.trunk.torso.widths
+        stack, widths = self._old.config.frames, self._agent.online.trunk.torso.widths
         by_old_name = {match.old.name: match for match in matches}
         old_widths = [
             widths[by_old_name[field.name].new.name]
@@ -224,6 +224,8 @@ class _Transfer:
                 "The actions have other bounds or choices than in the old run, and the weights cannot follow "
                 f"{cause}. Give the task the old actions, or leave out train.warm_start_from."
             )
+        if self._old.config.history_steps:
+            self._carry_earlier_actions()
         atoms = 1 if agent.distribution == "none" else agent.atoms
         self._reorder_outputs("q", 1 if agent.dueling else 0, atoms, by_combination[0])
         self._reorder_outputs(_CRITICS, 1, 1, by_combination[0])
@@ -240,6 +242,34 @@ class _Transfer:
             for_actions = for_actions[actions.dimensions] / actions.scale[:, None]
             self._weights[layer + "kernel"] = np.concatenate([for_features, for_actions])
             self._weights[layer + "bias"] = self._weights[layer + "bias"] - actions.offset @ for_actions
+
+    def _carry_earlier_actions(self) -> None:
+        """The first layers read them after the torso's output, as model/history.py encodes them."""
+        actions, steps = self._actions, self._old.config.history_steps
+        if self._readers is None:
+            raise UserError(
+                "The actions have other bounds or choices than in the old run, whose network.history the "
+                "weights cannot follow through a torso of your own, or without network.before_core. Give the "
+                "task the old actions, or leave out train.warm_start_from."
+            )
+        start, choices = self._agent.online.trunk.torso.width, sum(actions.old.choice_counts)
+        end = start + steps * (choices + actions.old.dimensions + 1)
+        for layer in self._layers(self._readers):
+            for name in self._present(layer, "kernel", "kernel_deviation"):
+                before, block, after = np.split(self._weights[name], [start, end])
+                if len(block) < end - start:
+                    return  # The torsos differ, which is refused next.
+                codes, values, flag = np.split(
+                    block.reshape(steps, -1, block.shape[1]), [choices, -1], axis=1
+                )
+                if choices:
+                    codes = _by_choice(codes, actions.members, actions.old.choice_counts, axis=1)
+                if actions.old.dimensions:
+                    values = values[:, actions.dimensions] / actions.scale[:, None]
+                    if name.endswith("kernel"):
+                        flag = flag - (actions.offset @ values)[:, None]
+                block = np.concatenate([codes, values, flag], axis=1).reshape(-1, block.shape[1])
+                self._weights[name] = np.concatenate([before, block, after])
 
     def _reorder_outputs(self, networks: str, values: int, atoms: int, by_combination: bool) -> None:
         """The outputs are `values` of the state, the utilities, and then sets of one for each dimension."""
