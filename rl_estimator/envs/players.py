@@ -15,7 +15,7 @@ class Player(Protocol):
     """States are float32 [batch, state_size], even where that size is 0."""
 
     state_size: int
-    core_state_size: int  # The core's part comes first in a state; stacked frames follow.
+    core_state_size: int  # The core's part comes first in a state; earlier frames and actions follow.
 
     def greedy(self, observations: Arrays, states: np.ndarray) -> Decisions: ...
 

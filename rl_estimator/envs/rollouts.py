@@ -11,6 +11,7 @@ from rl_estimator.envs.info_metrics import EpisodeInfo, info_means
 from rl_estimator.envs.players import Player
 from rl_estimator.specs import Actions, EnvSpec
 from rl_estimator.specs.arrays import Arrays
+from rl_estimator.specs.recorded import RecordedActions
 from rl_estimator.system import randomness
 
 _NEAR_BOUND = 0.95  # agent.saturation_penalty holds a stuck actor near tanh(2), which is 0.964.
@@ -168,13 +169,14 @@ class _Rollout:
         )
 
 
-def with_states(actor: Player, episode: Episode) -> Episode:
+def with_states(actor: Player, episode: Episode, recorded: Optional[RecordedActions]) -> Episode:
     """A logged episode, with the states that this actor's core passes through on it."""
     if not actor.core_state_size:
         return episode
     states = [np.zeros((1, actor.state_size), np.float32)]
     for step in range(len(episode.rewards)):
-        states.append(actor.greedy(select(episode.observations, slice(step, step + 1)), states[-1])[1])
+        after = actor.greedy(select(episode.observations, slice(step, step + 1)), states[-1])[1]
+        states.append(recorded.written_into(after, episode.actions[step : step + 1]) if recorded else after)
     return episode._replace(states=np.array([state[0, : actor.core_state_size] for state in states]))
 
 

@@ -102,7 +102,7 @@ def evaluate_logged(
     def replay(actor: Player) -> Generator[Episode, None, None]:
         for number, episode in enumerate(episodes):
             outcomes.append(Outcome.of(number, episode.rewards, run.config.agent.discount))
-            yield with_states(actor, episode)
+            yield with_states(actor, episode, run.recorded_actions())
 
     results = _evaluate(run, checkpoint, replay, steps_together=_STEPS_TOGETHER)
     return {**results, **summarize(outcomes), **extras}

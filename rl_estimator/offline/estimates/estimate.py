@@ -7,7 +7,7 @@ the policy that made the log is the logged return itself.
 """
 
 import logging
-from typing import Any, Dict, Iterator
+from typing import Any, Dict, Iterator, Optional
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from rl_estimator.offline.estimates.coverage import Comparison, Points, coverage
 from rl_estimator.offline.estimates.fitted_q import fit_critic, span_of
 from rl_estimator.offline.log import Log
 from rl_estimator.run_spec import RunSpec
+from rl_estimator.specs.recorded import RecordedActions
 
 MOST_ROWS = 100_000
 UNTRUSTED = "The estimate cannot be trusted"
@@ -35,7 +36,8 @@ def estimate(run: RunSpec, checkpoint: str, whole: Log, seed: int) -> Dict[str, 
     if log is not whole:
         logger.info("The estimate takes %s steps from all over the log.", f"{log.steps:,}")
     with run.acting_session(checkpoint) as session:
-        actions = Comparison.of(run.spec.actions, log.actions, _policys_actions(GraphActor(session), log))
+        own = _policys_actions(GraphActor(session), log, run.recorded_actions())
+    actions = Comparison.of(run.spec.actions, log.actions, own)
     states = Points.of(log, seed)
     critic = fit_critic(log, actions, run.config, seed)
     fit = least_squares.fit(
@@ -73,7 +75,7 @@ def estimate(run: RunSpec, checkpoint: str, whole: Log, seed: int) -> Dict[str, 
     }
 
 
-def _policys_actions(actor: GraphActor, log: Log) -> np.ndarray:
+def _policys_actions(actor: GraphActor, log: Log, recorded: Optional[RecordedActions]) -> np.ndarray:
     """For each row. A policy with memory remembers the logged episode."""
     actions, sizes = np.zeros_like(log.actions), np.diff(log.bounds)
     if not actor.state_size:  # Then every row may stand alone.
@@ -85,6 +87,7 @@ def _policys_actions(actor: GraphActor, log: Log) -> np.ndarray:
         while len(rows):
             seen = {name: column[rows] for name, column in log.observations.items()}
             actions[rows], after = actor.greedy(seen, states)
+            after = recorded.written_into(after, log.actions[rows]) if recorded else after
             rows, left, states = rows[left > 1] + 1, left[left > 1] - 1, after[left > 1]
     return actions
 
