@@ -113,6 +113,10 @@ class EstimatorParts:
             close_abandoned_call(folder.path)
             opened.enter_context(folder.locked())
             run, state = self._planner.resume(keep)
+            if run.config.network.history == "auto":
+                # A model_fn of the user's may follow, and exporters may have read the inputs already.
+                undecided = {key: x for key, x in run.undecided.items() if key != "network.history"}
+                run = run.with_settings({"network.history": 0})._replace(undecided=undecided)
             if run.config.checkpoint.export_best_to is not None:
                 logger.warning(
                     "checkpoint.export_best_to needs Experiment. With a stock Estimator, use BestExporter."
@@ -190,6 +194,7 @@ def _with_own_model_fn(run: RunSpec) -> RunSpec:
     config = run.config
     needs_our_network = {
         "network.core": config.has_memory,
+        "network.history": config.history_steps > 0,
         "env.frame_stack": config.env.frame_stack > 1,
         "train.overlap": config.train.overlap,
         "distributed.actors": config.distributed.actors > 0,

@@ -200,6 +200,11 @@ class Experiment:
 
     @property
     def _run(self) -> RunSpec:
+        if not self._trainer and self._known.config.network.history == "auto":  # Another may have trained.
+            manifest = self._checkpoints.newest_manifest()
+            history = manifest["config"]["network"].get("history", 0) if manifest else "auto"
+            if history != "auto":
+                self._known = self._known.with_settings({"network.history": history})
         return self._trainer.run if self._trainer else self._known
 
     def _model_fn(self, features: Tensors, mode: str) -> Any:

@@ -21,13 +21,20 @@ from rl_estimator.offline.replay import findings_in_log
 from rl_estimator.run_spec import LogRecord, RunSpec
 from rl_estimator.run_state import RunState, resumed
 from rl_estimator.runs import warm_start
+from rl_estimator.runs.publishing import served_history
 from rl_estimator.specs import EnvSpec
 from rl_estimator.specs.env_spec import Goals
 from rl_estimator.storage.checkpoints import Checkpoints
-from rl_estimator.storage.run_folder import PathLike, RunFolder
+from rl_estimator.storage.run_folder import PathLike, RunFolder, checked_path
 
 _RATES = ("learning_rate", "actor_learning_rate")
-_NOT_WORTH_SAYING = ("agent.schedule_steps", "exploration.decay_steps", "eval.min_steps", "train.env_steps")
+_NOT_WORTH_SAYING = (
+    "agent.schedule_steps",
+    "exploration.decay_steps",
+    "eval.min_steps",
+    "train.env_steps",
+    "network.history",
+)
 
 logger = logging.getLogger(__name__)
 
@@ -91,6 +98,7 @@ class Planner:
             raise UserError(
                 "This run began without hindsight. Leave out replay.hindsight, or give a new --model_dir."
             )
+        chosen = {key: x for key, x in chosen.items() if (key, x) != ("network.history", "auto")}
         log = LogRecord(**identity["log"]) if "log" in identity else None
         if bool(chosen.get("data.files", log)) != bool(log):
             raise UserError(
@@ -122,6 +130,8 @@ def plan_new(
     old, old_spec = warm_start.old_task(requested) if requested.train.warm_start_from else (None, None)
     if old:
         requested = warm_start.before_the_look(requested, old)
+    if requested.network.history == "auto":
+        requested = load_config(requested, _settled_history(requested, old, torso_fn))
     if requested.learns_from_logs:
         requested = load_config(choices_on_logs(requested.choices(), preset, has_environment))
     spec, time_limit, log, findings = None, None, None, None
@@ -149,6 +159,15 @@ def plan_new(
     run = RunSpec(config, spec, time_limit, env_fn, torso_fn, resolving.undecided_in(config), preset, log=log)
     run.torso()
     return run
+
+
+def _settled_history(requested: Config, old: Optional[Config], torso_fn: Optional[TorsoFn]) -> Settings:
+    """Where old weights, a torso or the callers of an export folder leave `auto` no choice."""
+    if old or torso_fn:
+        return {"network.history": old.history_steps if old else 0}
+    served = requested.checkpoint.export_best_to
+    steps = None if served is None else served_history(checked_path(served))
+    return {} if steps is None else {"network.history": steps}
 
 
 def choices_on_logs(chosen: Settings, preset: resolving.PresetRecord, has_environment: bool) -> Settings:

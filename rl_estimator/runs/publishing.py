@@ -16,7 +16,7 @@ from typing import Any, Callable, Dict, List, Optional
 import pydantic
 
 from rl_estimator.errors import UserError, number
-from rl_estimator.policies.description import USED_NUMBERS, read_description, versions
+from rl_estimator.policies.description import USED_NUMBERS, history_steps, read_description, versions
 from rl_estimator.storage.checkpoints import Checkpoints
 from rl_estimator.storage.files import DamagedError, read_json, require_version, write_atomically, writing_to
 from rl_estimator.storage.run_folder import BEST_EXPORTS, checked_path
@@ -199,6 +199,15 @@ class BestPublisher:
             logger.warning("Another run has taken over %s. This one publishes no more.", self._folder.path)
             self._folder = None
         return self._folder
+
+
+def served_history(folder: Path) -> Optional[int]:
+    """The `network.history` that the callers of a folder's newest export count on, if it has one."""
+    if not versions(folder):
+        return None
+    with contextlib.suppress(UserError):
+        return history_steps(read_description(folder / str(versions(folder)[-1])))
+    return 0
 
 
 def _read(path: Path) -> Optional[_Record]:
