@@ -31,6 +31,7 @@ AXES = {
     "actions": list(ACTIONS),
     "num_envs": [1, 3],
     "frame_stack": [1, 2],
+    "history": [0, 2],
     "overlap": [False, True],
     "warm_start": [False, True],
     "evaluation": ["none", "validation", "in_turns"],
@@ -38,7 +39,10 @@ AXES = {
 LOG_ACTIONS = {"bc": list(ACTIONS), "iql": list(ACTIONS), "cql": ["discrete", "wide"], "td3_bc": ["box"]}
 LOG_AXES = {
     "algo": list(LOG_ACTIONS),
-    **{name: AXES[name] for name in ("core", "observation", "actions", "frame_stack", "warm_start")},
+    **{
+        name: AXES[name]
+        for name in ("core", "observation", "actions", "frame_stack", "history", "warm_start")
+    },
     "evaluation": ["none", "validation"],
 }
 
@@ -102,6 +106,7 @@ def settings_of(case, folder):
         "env.kwargs": {"observation": case["observation"], "actions": case["actions"]},
         "env.frame_stack": case["frame_stack"],
         "network.core": case["core"],
+        "network.history": case["history"],
         "agent.schedule_steps": 200,
         "train.warm_start_from": folder / "earlier" if case["warm_start"] else None,
     }

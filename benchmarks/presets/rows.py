@@ -22,6 +22,8 @@ def _preset(name: str, target: float, seeds: int = 5, first_seed: int = 1) -> Di
 
 def _memory(name: str, target: Optional[float], preset: str = "", **network: str) -> Dict[str, Row]:
     overrides = {f"network.{key}": value for key, value in network.items()}
+    if network.get("core") == "none":  # The control, which must remember nothing.
+        overrides["network.history"] = "0"
     return {name: Row("memory", preset or name, target, 3, overrides)}
 
 

@@ -5,6 +5,7 @@ import pytest
 
 from rl_estimator import load_config
 from rl_estimator.memory.windows import make_windows
+from rl_estimator.model.history import History
 from rl_estimator.model.networks.encoder import Encoder
 from rl_estimator.system.compat import tf
 from tests.envs.fakes import Fixed, collect, collector_of, first_of, made, spaces
@@ -52,10 +53,11 @@ def test_acting_pads_a_stack_as_replay_does():
     spec = made(env_fn=Fixed).spec
     config = load_config({"env.frame_stack": 2, "network.normalize_observations": False})
     with tf.Graph().as_default(), tf.Session() as session:
-        encoder, stacks = Encoder(config, spec), []
+        history, stacks = History(config, spec), []
         for episode in ([1.0, 2.0, 3.0], [101.0, 102.0]):
-            state = tf.zeros([1, encoder.state_size])
+            state = tf.zeros([1, history.state_size])
             for value in episode:
-                stack, state = encoder.stack_frames({"observation": tf.constant([[value]])}, state)
+                stack, _, kept = history.advance({"observation": tf.constant([[value]])}, state)
+                state = tf.concat(kept, axis=1)
                 stacks.append(stack["observation"][0, :, 0])
         assert np.array(session.run(stacks)).tolist() == [[1, 1], [1, 2], [2, 3], [101, 101], [101, 102]]

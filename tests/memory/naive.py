@@ -54,10 +54,16 @@ class Stream:
 
     def stack(self, row):
         frames = [row]
-        while len(frames) < self.config.env.frame_stack:
+        history = 0 if self.config.has_memory else self.config.history_steps
+        while len(frames) < max(self.config.env.frame_stack, history + 1):
             frames.insert(0, frames[0] - 1 if self.rows[frames[0]]["age"] else frames[0])
         seen = [self.rows[frame]["observation"] for frame in frames]
         return seen if len(seen) > 1 else seen[0]
+
+    def earlier_actions(self, row):
+        """Those of this row's episode that the policy sees, oldest first."""
+        count = min(self.rows[row]["age"], self.config.history_steps)
+        return [self.rows[earlier]["action"] for earlier in range(row - count + 1, row + 1)]
 
     def ahead(self, row, most):
         """The discounted rewards of up to `most` steps of this row's episode, and how many there are."""

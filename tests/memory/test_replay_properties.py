@@ -16,6 +16,7 @@ from tests.memory.naive import SPEC, Stream, as_columns, seeded
 SETTINGS = {
     "env.num_envs": st.integers(1, 3),
     "env.frame_stack": st.integers(1, 3),
+    "network.history": st.integers(0, 3),
     "agent.n_step": st.integers(1, 4),
     "agent.discount": st.sampled_from([0.5, 1, 0]),
     "agent.reward_clip": st.sampled_from([None, 2]),
@@ -30,12 +31,22 @@ ACTS = st.lists(st.sampled_from(["write", "write", "flood", "cut", "restore"]), 
 BATCH = 12
 
 
+def earlier_actions(item):
+    """For each of its rows, those that count."""
+    if "earlier_actions" not in item:
+        return [[]] * (len(item["observation"]) + len(item["next_observation"]))
+    actions, counts = (
+        np.concatenate([item[name], item["next_" + name]]) for name in ("earlier_actions", "earlier_steps")
+    )
+    return [row[len(row) - count :].tolist() for row, count in zip(actions, counts)]
+
+
 class Pair:
     """The real replay and its twin."""
 
     def __init__(self, settings, spare_rows, seed):
         self.config = config = load_config({"train": {"updates": 1, "batch_size": BATCH}}, settings)
-        window = config.env.frame_stack + config.agent.n_step
+        window = config.window_rows + config.agent.n_step
         window += 2 * config.replay.sequence_length + config.replay.burn_in if config.has_memory else 0
         self.kept = window + spare_rows + 1
         self.random = np.random.default_rng(seed)
@@ -76,10 +87,11 @@ class Pair:
     def items(self):
         """Each window that has a step to learn from, and needs no row that is gone or still to come."""
         config, windows, found = self.config, self.windows, set()
+        reach = max(config.env.frame_stack - 1, config.history_steps - config.has_memory)
         for stream, twin in enumerate(self.twins):
             oldest = max(0, len(twin.rows) - self.kept)
             for item, row in enumerate(range(0, len(twin.rows), windows.stride)):
-                whole = not oldest or row - windows.burn_in - (config.env.frame_stack - 1) >= oldest
+                whole = not oldest or row - windows.burn_in - reach >= oldest
                 done = not config.has_memory or row + windows.length + config.agent.n_step <= len(twin.rows)
                 if whole and done and any(map(twin.is_step, range(row, row + windows.length))):
                     found.add((stream, item))
@@ -98,6 +110,8 @@ class Pair:
                 assert {name: one[name][0].tolist() for name in twin.transition(item)} == twin.transition(
                     item
                 )
+                following = item + twin.ahead(item, self.config.agent.n_step)[1]
+                assert earlier_actions(one) == [twin.earlier_actions(row) for row in (item, following)]
 
     def _check_sequence(self, one, twin, start):
         burn_in = self.windows.burn_in
@@ -105,6 +119,7 @@ class Pair:
         for time, row in enumerate(range(start - burn_in, start - burn_in + len(seen))):
             if 0 <= row < len(twin.rows):
                 assert (seen[time], one["is_first"][time]) == (twin.stack(row), twin.rows[row]["age"] == 0)
+                assert earlier_actions(one)[time] == twin.earlier_actions(row)
         if start >= burn_in:
             assert one["state"].tolist() == twin.rows[start - burn_in]["state"]
         for time, row in enumerate(range(start, start + self.windows.length)):
