@@ -122,7 +122,7 @@ def test_a_terminal_gets_one_bar_in_place_of_lines(tmp_path, monkeypatch):
 
 
 def test_a_line_gives_no_time_left_before_the_first_step(capsys):
-    Progress(1000, 400).show(400, {"kind": "eval", "return_mean": 12.5})
+    Progress(1000, 400).show_line({"kind": "eval", "env_steps": 400, "return_mean": 12.5})
     assert capsys.readouterr().err == "step 400 of 1,000, evaluation: 12.5\n"
 
 
@@ -171,7 +171,12 @@ def test_checkpoint_all_gives_a_line_for_each(command, cartpole_run):
 
 @pytest.mark.long
 def test_watch_follows_a_live_run_that_prunes_and_ends_with_it(tmp_path):
-    settings = {"train.env_steps": 640, "checkpoint.every_steps": 32, "checkpoint.keep": 1}
+    settings = {
+        "train.env_steps": 640,
+        "train.warmup_steps": 32,
+        "checkpoint.every_steps": 32,
+        "checkpoint.keep": 1,
+    }
     run = rle.Experiment(tiny("CartPole-v1", "dqn", settings), tmp_path)
     lines = []
 
@@ -191,7 +196,8 @@ def test_watch_follows_a_live_run_that_prunes_and_ends_with_it(tmp_path):
 
 def test_a_checkpoint_that_is_pruned_before_its_turn_is_passed_over(tmp_path):
     def settings(total):
-        return tiny("CartPole-v1", "dqn", {"train.env_steps": total, "checkpoint.every_steps": 32})
+        every_round = {"train.warmup_steps": 32, "checkpoint.every_steps": 32}
+        return tiny("CartPole-v1", "dqn", {"train.env_steps": total, **every_round})
 
     def use(step):
         with Checkpoints(tmp_path).borrow(step) as checkpoint:

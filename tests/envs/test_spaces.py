@@ -99,7 +99,7 @@ def test_the_environment_gets_every_discrete_action_and_no_other(space, count):
 
 def test_uneven_bounds_hold_in_the_warm_up_in_acting_and_in_what_targets_read():
     env = Fixed(actions=spaces.Box(np.float32([0, -1]), np.float32([10, 3])))
-    collector = collector_of(env, settings={"exploration.noise_scale": 0})
+    collector = collector_of(env, settings={"agent.algo": "td3", "exploration.noise_scale": 0})
     for unit in (-1, 0, 1):
         collect(collector, 1, Constant(np.float32([unit, unit])))
     assert np.array(env.received).tolist() == [[0, -1], [5, 1], [10, 3]]

@@ -183,10 +183,12 @@ def test_in_a_sequence_each_episode_has_one_goal_of_its_own(strategy):
     write = replay.append
     replay.append = lambda stream, rows: write(stream, {**rows, "state": np.zeros((len(rows["age"]), 1))})
     episode_of = episodes_in(replay, [1, 3, 7, 2, 1, 5], 1)
-    batch = {name: array[0] for name, array in replay.next_round(0).items() if not name.startswith("fresh")}
-    places, goals = (np.hstack([batch[name], batch["next_" + name]]) for name in (ACHIEVED, DESIRED))
+    batches = replay.next_round(0)
+    places, goals = (
+        np.hstack([batches[name][0], batches["next_" + name][0]]) for name in (ACHIEVED, DESIRED)
+    )
     for seen, wanted in zip(places.tolist(), goals.tolist()):
         assert all(goal in episode_of[place][1:] for place, goal in zip(seen, wanted))
         assert len(set(wanted)) == len({episode_of[place][0] for place in seen})
     earned = (places[:, 3:] == goals[:, 2:-1]) - 1.0
-    assert (batch["reward"] == earned * batch["valid"]).all()
+    assert (batches["reward"][0] == earned * batches["valid"][0]).all()

@@ -420,6 +420,8 @@ def random_rows(random):
 
 
 def as_people_save_it(rows, random):
+    """The file's text, and whether a cell of it was spoilt."""
+
     def any_of(options):
         return options[random.integers(len(options))]
 
@@ -432,24 +434,28 @@ def as_people_save_it(rows, random):
         cells = {name: f'"{cell}"' if separator in cell else cell for name, cell in cells.items()}
         written.append({**cells, "note": any_of(notes)})
     name, fault = any_of(FAULTS)
-    for index in random.integers(len(rows), size=any_of([0, 0, 0, 1, 2])):
+    spoilt = random.integers(len(rows), size=any_of([0, 0, 0, 1, 2]))
+    for index in spoilt:
         written[index][name] = fault
     names = random.permutation(list(rows[0])).tolist()
     lines = [separator.join(names), *(separator.join(row[name] for name in names) for row in written)]
     lines.insert(random.integers(1, len(lines)), any_of(["", separator * 5]))
-    return any_of(["", "\ufeff", f"Sales{ending}{ending}"]) + ending.join(lines) + any_of(["", ending])
+    text = any_of(["", "\ufeff", f"Sales{ending}{ending}"]) + ending.join(lines) + any_of(["", ending])
+    return text, len(spoilt) > 0
 
 
-@pytest.mark.parametrize("seeds", [range(20), pytest.param(range(20, 300), marks=pytest.mark.long)])
+@pytest.mark.parametrize("seeds", [range(40), pytest.param(range(40, 300), marks=pytest.mark.long)])
 def test_a_random_table_is_its_clean_twin_or_is_refused_by_row(read, seeds):
     data, accepted = {"episode": "id", "time": "at", "last_row": "terminated"}, 0
     for seed in seeds:
         random = np.random.default_rng(seed)
         rows = random_rows(random)
+        text, is_spoilt = as_people_save_it(rows, random)
         try:
-            log = read(as_people_save_it(rows, random), **data)
+            log = read(text, **data)
         except rle.UserError as error:
             assert re.search(r"log.csv, row \d+", str(error)), seed
+            assert is_spoilt or re.search(r"data\.(decimal|time_format)", str(error)), seed
             continue
         clean = read(table(**{name: [row[name] for row in rows] for name in rows[0]}), **data)
         assert log.digest() == clean.digest() and log.file_rows == len(rows), seed

@@ -142,6 +142,8 @@ def test_an_unwritable_folder_is_refused_before_training(stopped_original):
 
 def assert_all_finite(folder):
     for checkpoint in checkpoints(folder):
+        if checkpoint.name.endswith("-warmup"):  # It has no weights.
+            continue
         reader = tf.train.load_checkpoint(str(checkpoint / "model.ckpt"))
         assert all(np.isfinite(reader.get_tensor(name)).all() for name in reader.get_variable_to_shape_map())
     for path in (folder / "replay").iterdir():

@@ -175,7 +175,7 @@ def test_several_seeds_have_a_report_and_an_estimate(tmp_path, command):
         ({"train.env_steps": 500}, "data.updates=500"),
         ({"agent.algo": "ppo"}, "not from logs"),
         ({"agent.algo": "cql"}, "Use --algo=iql"),
-        ({"train.stop_at_return": 1}, "need an environment"),
+        ({"train.stop_at_return": 1}, "Give an environment with --env"),
         ({"distributed.actors": 2}, "collects nothing"),
         ({"data.observation": []}, "The columns are: episode, place, push, reward"),
     ],

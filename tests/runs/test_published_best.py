@@ -29,7 +29,9 @@ class Run:
     def save_best(self, step, score, publish=True):
         best = {"env_steps": step, "return_mean": score}
         facts = {"best": best, "parts": [], "config": {"checkpoint": {"export_best_to": self.setting}}}
-        Checkpoints(self.path).commit(step, lambda folder: (folder / "weights").write_text("1"), facts, 3)
+        Checkpoints(self.path).commit(
+            step, lambda folder: (folder / "weights").write_text("1"), facts, 3, has_weights=True
+        )
         if publish:
             self.publisher.offer(best)
 

@@ -90,10 +90,8 @@ def learn(tmp_path, monkeypatch):
             return dict(rounds[-1][0])
 
         monkeypatch.setattr(EpisodicContents, "next_round", record)
-        settings = {
-            "env.single_instance": False,
-            **settings,
-        }  # Or a probe would be recorded too.
+        # Left unset, each of these is found by a probe, whose steps would be recorded too.
+        settings = {"env.single_instance": False, "agent.discount": 0.99, **settings}
         config = tiny(None, "reinforce", {"train.env_steps": 60, "train.collect_steps": 10, **settings})
         rle.Experiment(config, tmp_path, env_fn=lambda: Counter(played=played, **task)).train()
         return rounds
