@@ -36,6 +36,8 @@ class Environments(Source):
         self._has_network = False
         self._lacks_states = state.weights is None or state.replay.is_empty
         self._has_checked_info = False
+        if self._is_warming_up():  # Here, so that old weights which do not fit leave no run behind.
+            self._actor: Any = warmup.stand_in(run, state.weights)
         # Before any other instance of the environment is in use.
         if self._needs_a_probe():
             self.first_steps = warmup.probe(run)
@@ -49,8 +51,6 @@ class Environments(Source):
 
     def warm_up(self, collect: Collect, say: Callable[[str], None]) -> RunSpec:
         self._counters.start_clock()
-        if self._is_warming_up():
-            self._actor: Any = warmup.stand_in(self._run, self._state.weights)
         if not self._is_settled and (not self._is_warming_up() or collect(self._run)):
             self._settle(say)
         if self._is_settled and self._is_warming_up():  # It may have been found too short.
