@@ -14,6 +14,7 @@ from tests.cli.environments import named
 from tests.cli.waiting import started, tiny_flags, wait_until
 from tests.runs import tables
 from tests.runs.outages import SERVED
+from tests.runs.walks import AfterRound
 from tests.support import checkpoint_values, run_script, tiny
 
 ENV = named("NameTheBit")
@@ -209,6 +210,7 @@ def test_a_seed_that_is_out_of_time_is_unfinished_and_is_not_averaged_with_a_fin
 
     rle.Experiment(tiny(ENV, "dqn", {"seed": 2}), tmp_path / "seed_2").train()
     SeedsFolder(tmp_path).write(SeedsFolder(tmp_path).read()._replace(seeds=[1, 2]))
+    rle.Experiment({"train.max_seconds": 1e6}, tmp_path / "seed_1").train([AfterRound(1)])  # Past warm-up.
     done = command("evaluate", f"--model_dir={tmp_path}", "--episodes=2", "--json")
     assert "seed 1: It is at step" in done.error and json.loads(done.out.splitlines()[-1])["seeds"] == [2]
 

@@ -47,7 +47,8 @@ def test_weights_and_statistics_carry_over_and_counters_do_not(tmp_path, stopped
         "train.env_steps": 100,
     }
     result = rle.Experiment(settings, tmp_path / "new").train(callback=at_first_line)
-    assert (result["env_steps"], result["updates"], result["episodes"]) == (0, 0, 0)
+    assert (result["env_steps"], result["updates"]) == (100, 0)  # All of them are warm-up's.
+    assert result["episodes"] == 100 // metrics(tmp_path / "new", "train")[-1]["length_mean"]
     old_best = max(metrics(stopped, "eval"), key=lambda line: line["return_mean"])
     assert result["best"]["return_mean"] == old_best["return_mean"]
     (best,) = (path for path in checkpoints(stopped) if int(path.name[:10]) == old_best["env_steps"])
@@ -94,13 +95,9 @@ def test_it_resumes_exactly_from_step_zero_on_without_the_old_folder(tmp_path, s
 
 
 @pytest.mark.long
-def test_a_crash_in_the_first_steps_already_leaves_the_weights_in_the_new_folder(tmp_path, shop_run):
-    class Broken(shop.Shop):
-        def step(self, action):
-            raise ZeroDivisionError
-
+def test_a_crash_in_the_first_round_already_leaves_the_weights_in_the_new_folder(tmp_path, shop_run):
     with pytest.raises(ZeroDivisionError):
-        rle.Experiment({**NEW, "train.warm_start_from": shop_run}, tmp_path, env_fn=Broken).train()
+        warm(tmp_path, shop_run).train(hooks=[AfterRound(1, lambda context: 1 / 0)])
     assert saved_steps(tmp_path) == [0]
 
 

@@ -20,7 +20,9 @@ def commit(folder, table, step, keep=1, best=None):
     saves = Checkpoints(folder)
     parts = table.save(saves.parts_folder)
     facts = {"parts": parts, "best": best and {"env_steps": best}}
-    saves.commit(step, lambda path: save_state(path / "state.npz", {"step": step}), facts, keep)
+    saves.commit(
+        step, lambda path: save_state(path / "state.npz", {"step": step}), facts, keep, has_weights=True
+    )
 
 
 def resume(folder, size, keep=1):

@@ -146,7 +146,13 @@ def test_a_save_reads_one_manifest_however_many_are_kept(tmp_path, monkeypatch):
     monkeypatch.setattr(Checkpoint, "manifest", lambda self: reads.append(self.env_steps) or manifest(self))
     for step in range(2, 13):
         table.write([0], {"value": step})
-        saves.commit(step, lambda path: None, {"parts": table.save(saves.parts_folder), "best": None}, keep=8)
+        saves.commit(
+            step,
+            lambda path: None,
+            {"parts": table.save(saves.parts_folder), "best": None},
+            keep=8,
+            has_weights=True,
+        )
     assert reads == list(range(1, 13))
     assert len(os.listdir(saves.parts_folder)) == len(saves.all()) == 8
 
