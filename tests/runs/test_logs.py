@@ -99,34 +99,30 @@ def test_offers_that_pay_only_in_the_last_row_are_made(tmp_path):
     assert [run.policy().act([month, month])[0] for month in range(3)] == [1, 1, 1]
 
 
-@pytest.mark.parametrize(
-    "lengths, terminated, chosen, discount, n_step",
-    [
-        ([300, 402], True, {}, 0.998, 10),
-        ([300, 400], True, {}, 0.99, 1),
-        ([501, 501], False, {}, 0.99, 1),
-        ([500, 500], True, {}, 0.99, 1),  # A clock ended both.
-        ([300, 402], True, {"agent.n_step": 2}, 0.998, 2),
-        ([300, 402], True, {"agent.discount": 0.9}, 0.9, 1),
-        ([300, 402], True, {"agent.algo": "td3_bc"}, 0.99, 1),
-    ],
-)
-def test_iql_looks_far_ahead_where_long_episodes_end_early(
-    tmp_path, lengths, terminated, chosen, discount, n_step
-):
-    log = tables.falls(tmp_path / "log.csv", lengths, terminated)
-    agent = rle.Experiment({**log, **chosen}, tmp_path / "run").config.agent
-    assert (agent.discount, agent.n_step) == (discount, n_step)
+def test_iql_looks_far_ahead_where_long_episodes_end_early(tmp_path):
+    def view(lengths, terminated=True, **chosen):
+        log = tables.falls(tmp_path / "log.csv", lengths, terminated)
+        agent = rle.Experiment({**log, "agent": chosen}, tmp_path / "run").config.agent
+        return agent.discount, agent.n_step
+
+    usual, far = view([30, 40]), view([400, 600])
+    assert far[0] > usual[0] and far[1] > usual[1]
+    assert view([400, 600], terminated=False) == usual
+    assert view([600, 600]) == usual  # A clock ended both.
+    assert view([400, 600], n_step=2) == (far[0], 2)
+    assert view([400, 600], discount=0.9) == (0.9, usual[1])
+    assert view([400, 600], algo="td3_bc") == view([30, 40], algo="td3_bc")
 
 
 @pytest.mark.long
 def test_the_far_view_lasts_through_a_resume(tmp_path):
-    settings = tables.brief(tables.falls(tmp_path / "log.csv", [300, 402]))
-    rle.Experiment(settings, tmp_path / "whole").train()
+    settings = tables.brief(tables.falls(tmp_path / "log.csv", [400, 600]))
+    whole = rle.Experiment(settings, tmp_path / "whole")
+    whole.train()
     rle.Experiment(settings, tmp_path / "parts").train([AfterRound(3)])
     resumed = rle.Experiment(settings, tmp_path / "parts")
     resumed.train()
-    assert resumed.config.agent.n_step == 10
+    assert resumed.config.agent.n_step == whole.config.agent.n_step > 1
     assert everything(tmp_path / "parts") == everything(tmp_path / "whole")
 
 

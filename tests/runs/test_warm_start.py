@@ -47,8 +47,8 @@ def test_weights_and_statistics_carry_over_and_counters_do_not(tmp_path, stopped
         "train.env_steps": 100,
     }
     result = rle.Experiment(settings, tmp_path / "new").train(callback=at_first_line)
-    assert (result["env_steps"], result["updates"]) == (100, 0)  # All of them are warm-up's.
-    assert result["episodes"] == 100 // metrics(tmp_path / "new", "train")[-1]["length_mean"]
+    # Its own warm-up, in episodes of 13 steps.
+    assert (result["env_steps"], result["updates"], result["episodes"]) == (100, 0, 7)
     old_best = max(metrics(stopped, "eval"), key=lambda line: line["return_mean"])
     assert result["best"]["return_mean"] == old_best["return_mean"]
     (best,) = (path for path in checkpoints(stopped) if int(path.name[:10]) == old_best["env_steps"])

@@ -28,7 +28,9 @@ def test_epsilon_falls_in_a_line_and_stays():
 
 def test_gaussian_noise_has_its_scale_and_stays_in_bounds():
     env = steered()
-    collector = collector_of(env, settings={"exploration": {"kind": "gaussian", "noise_scale": 0.1}})
+    collector = collector_of(
+        env, settings={"agent.algo": "td3", "exploration": {"kind": "gaussian", "noise_scale": 0.1}}
+    )
     collect(collector, 1000, STILL)
     assert np.std(env.received) == pytest.approx(0.1, rel=0.1)
     assert collect(collector, 50, Constant(np.ones(1, np.float32)))[0]["action"].max() == 1
@@ -38,7 +40,7 @@ def test_each_environment_has_a_noise_process_that_restarts_with_its_episode_and
     def noise(kind, steps_a_round):
         envs = [steered(limit=3), steered(limit=5)]
         settings = {"exploration": {"kind": kind, "noise_scale": 0.01, "mean_reversion": 0.25}}
-        collector = collector_of(*envs, settings=settings)
+        collector = collector_of(*envs, settings={"agent.algo": "td3", **settings})
         for since in range(0, 40, steps_a_round):
             collect(collector, steps_a_round, STILL, since)
         return np.array([env.received for env in envs])[..., 0]

@@ -121,9 +121,11 @@ def test_a_path_that_tensorflow_would_misread_is_refused(tmp_path, name):
 @pytest.mark.parametrize("newer", ["run", "checkpoint"])
 def test_a_newer_format_is_refused_by_name(stopped, newer):
     path = stopped / "run.json" if newer == "run" else checkpoints(stopped)[-1] / "manifest.json"
-    path.write_text(json.dumps({**json.loads(path.read_text()), "format_version": 3}))
+    stored = json.loads(path.read_text())
+    version = stored["format_version"] + 1
+    path.write_text(json.dumps({**stored, "format_version": version}))
     before = contents(stopped)
-    with pytest.raises(UserError, match=f"The {newer} .* has format version 3.*Upgrade"):
+    with pytest.raises(UserError, match=f"The {newer} .* has format version {version}.*Upgrade"):
         experiment(stopped).train()
     assert contents(stopped) == before
 
