@@ -14,10 +14,10 @@ from rl_estimator.offline.episode_files import read_episodes
 from rl_estimator.specs import EnvSpec
 from tests.policies.serving.clients import serving
 from tests.policies.shipped import QUICK, RUNS, assert_same, column, replay, replay_policy
-from tests.support import ROOT, tiny
+from tests.support import ROOT, cases, tiny
 
 HERE = Path(__file__).parent
-EVERY_RUN = [name if name in QUICK else pytest.param(name, marks=pytest.mark.long) for name in RUNS]
+EVERY_RUN = cases(quick=QUICK, long=RUNS)
 
 
 def output_lines(*command):

@@ -18,7 +18,7 @@ from rl_estimator.policies.description import read_description, versions
 from rl_estimator.policies.predictors import open_saved_model
 from rl_estimator.system.compat import tf
 from tests.policies.shipped import LEARNS, REPLAYS, WORLDS, assert_same, column, replay_policy
-from tests.support import checkpoint_values, tiny
+from tests.support import cases, checkpoint_values, tiny
 
 
 def stored_values(version):
@@ -137,7 +137,10 @@ def test_stacks_repeat_the_first_frame_and_never_mix_episodes(tmp_path):
 
 @pytest.mark.parametrize(
     "env, observation, width, ones",
-    [("FrozenLake-v1", 5, 16, [5]), ("Blackjack-v1", (20, 7, True), 45, [20, 32 + 7, 43 + 1])],
+    cases(
+        quick=[("Blackjack-v1", (20, 7, True), 45, [20, 32 + 7, 43 + 1])],
+        long=[("FrozenLake-v1", 5, 16, [5])],
+    ),
 )
 def test_plain_integers_become_one_hot_inside(tmp_path, env, observation, width, ones):
     run = rle.Experiment(tiny(env, "dqn"), tmp_path / "run")
@@ -146,6 +149,7 @@ def test_plain_integers_become_one_hot_inside(tmp_path, env, observation, width,
     assert encoded.tolist() == [float(index in ones) for index in range(width)]
 
 
+@pytest.mark.long
 def test_an_early_checkpoint_keeps_its_own_statistics(tmp_path):
     settings = {**LEARNS, **REPLAYS, "env.kwargs": {"drift": 0.01}, "checkpoint.every_steps": 0}
     run = rle.Experiment(tiny(WORLDS + "Largest", "dqn", settings), tmp_path / "run")

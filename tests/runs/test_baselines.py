@@ -39,6 +39,7 @@ def test_a_named_rule_is_reset_for_each_episode_also_beside_workers(shop_run, co
     assert most - baseline_return("OnlyOnTheFirstDay", "--set=eval.num_envs=3") == pytest.approx(2 * 9 - 1)
 
 
+@pytest.mark.long
 def test_random_actions_repeat_and_earn_their_expectation(run):
     first, second = (run.evaluate(40, baseline="random")["baseline_return_mean"] for _ in range(2))
     assert first == second == pytest.approx(9 * 101, abs=1.5)

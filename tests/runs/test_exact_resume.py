@@ -37,6 +37,7 @@ def test_other_periods_of_evaluation_logging_and_saving_give_the_same_weights(tm
     assert everything(tmp_path)["variables"] == twin["variables"]
 
 
+@pytest.mark.long
 def test_another_seed_gives_other_weights(tmp_path, twin):
     experiment(tmp_path, {"seed": 1}).train()
     found = everything(tmp_path)["variables"]
@@ -76,9 +77,6 @@ def test_epsilon_carries_on_from_half_way_without_a_second_warm_up(tmp_path):
     "algo, settings",
     cases(
         quick=[
-            pytest.param(
-                "ddpg", {"exploration.kind": "parameter_noise", "env.num_envs": 2}, id="parameter noise"
-            ),
             pytest.param("dqn", {"network.core": "gru", "env.frame_stack": 2}, id="memory"),
         ],
         long=[
@@ -91,6 +89,9 @@ def test_epsilon_carries_on_from_half_way_without_a_second_warm_up(tmp_path):
             pytest.param("reinforce", {"env.num_envs": 3, "replay.capacity": 1000}, id="reinforce"),
             pytest.param(
                 "td3", {"exploration.kind": "ornstein_uhlenbeck", "env.num_envs": 3}, id="drifting noise"
+            ),
+            pytest.param(
+                "ddpg", {"exploration.kind": "parameter_noise", "env.num_envs": 2}, id="parameter noise"
             ),
             pytest.param("sac", {}, id="sac"),
             pytest.param(

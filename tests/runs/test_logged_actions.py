@@ -49,6 +49,7 @@ def test_actions_that_the_environment_does_not_take_are_named(tmp_path, fares, h
             run.evaluate(2, overrides=overrides, baseline=baseline)
 
 
+@pytest.mark.long
 def test_a_baseline_may_take_actions_that_the_log_lacks(tmp_path):
     run, overrides = trained_on(tmp_path, [0, 1]), {"env.id": f"{__name__}:Fares"}
     assert run.evaluate(2, overrides=overrides, baseline=lambda observation: 2)["baseline_return_mean"] == 2

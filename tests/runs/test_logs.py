@@ -15,10 +15,7 @@ from tests.support import tiny
 gym = import_gym()
 
 
-def long(*values):
-    return pytest.param(*values, marks=pytest.mark.long)
-
-
+@pytest.mark.long
 def test_a_table_of_words_is_learned_and_shipped_in_those_words(tmp_path, command):
     path = tables.offers(tmp_path / "offers.csv")["data"]["files"][0]
     columns = ["--set=data.observation=[region, age]", "--set=data.action=offer", "--set=data.updates=300"]
@@ -41,7 +38,7 @@ def test_a_table_of_words_is_learned_and_shipped_in_those_words(tmp_path, comman
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("algo", [None, long("td3_bc")])
+@pytest.mark.parametrize("algo", [None, "td3_bc"])
 def test_random_pushes_teach_the_way_to_the_middle(tmp_path, algo):
     log = tables.steering(tmp_path / "log.csv", tables.at_random)
     run = rle.Experiment({**log, "agent.algo": algo, "data.updates": 1000}, tmp_path / "run")
@@ -50,13 +47,14 @@ def test_random_pushes_teach_the_way_to_the_middle(tmp_path, algo):
     assert policy.act([1.5])[0] < -0.35 and policy.act([-1.5])[0] > 0.35
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "algo, choose, more",
     [
         ("td3_bc", tables.at_random, {"replay.prioritized": True}),
-        long("cql", tables.by_whole_steps, {"network.core": "gru", "replay.sequence_length": 4}),
-        long("iql", tables.by_whole_steps, {"env.frame_stack": 2}),
-        long("bc", tables.at_random, {"network.core": "gtrxl", "replay.sequence_length": 4}),
+        ("cql", tables.by_whole_steps, {"network.core": "gru", "replay.sequence_length": 4}),
+        ("iql", tables.by_whole_steps, {"env.frame_stack": 2}),
+        ("bc", tables.at_random, {"network.core": "gtrxl", "replay.sequence_length": 4}),
     ],
 )
 def test_it_resumes_exactly_and_only_on_the_same_steps(tmp_path, algo, choose, more):
@@ -76,10 +74,15 @@ def test_it_resumes_exactly_and_only_on_the_same_steps(tmp_path, algo, choose, m
     np.testing.assert_allclose(*actions, atol=1e-6)
 
 
-def test_the_result_counts_the_logs_rows_also_when_resumed_or_finished(tmp_path):
-    settings = tables.brief(tables.steering(tmp_path / "log.csv", tables.at_random, episodes=5))
-    for hooks in ([AfterRound(3)], [], []):
-        assert rle.Experiment(settings, tmp_path / "run").train(hooks)["log_rows"] == 55
+def test_the_result_counts_the_logs_rows_and_a_resume_needs_the_same_ones(tmp_path):
+    def settings(episodes):
+        return tables.brief(tables.steering(tmp_path / "log.csv", tables.at_random, episodes=episodes))
+
+    assert rle.Experiment(settings(5), tmp_path / "run").train([AfterRound(3)])["log_rows"] == 55
+    with pytest.raises(rle.UserError, match="other steps than this run began on"):
+        rle.Experiment(settings(4), tmp_path / "run").train()
+    for _ in ("resumed", "finished"):
+        assert rle.Experiment(settings(5), tmp_path / "run").train()["log_rows"] == 55
 
 
 @pytest.mark.long

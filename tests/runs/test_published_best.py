@@ -193,6 +193,7 @@ def test_a_run_of_an_earlier_release_is_the_owner_unless_that_is_in_doubt(run, r
     assert run.steps == [10, 20, 30] and json.loads(record.read_text())["format_version"] == 2
 
 
+@pytest.mark.long
 def test_a_copy_or_a_reused_config_publishes_only_at_the_users_word(command, tmp_path):
     first, served = tmp_path / "first", tmp_path / "served"
     setting = f"--set=checkpoint.export_best_to={served}"

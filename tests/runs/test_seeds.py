@@ -160,6 +160,7 @@ def test_a_seed_added_from_another_directory_exports_beside_the_others(command, 
     assert command("train", f"--model_dir={tmp_path / 'moved'}", "--seeds=1").error is None
 
 
+@pytest.mark.long
 def test_a_seed_is_not_added_on_a_log_that_was_replaced(command, tmp_path):
     log, parent = tmp_path / "offers.csv", tmp_path / "parent"
     config = tmp_path / "config.yaml"
@@ -202,6 +203,7 @@ def test_seeds_stay_one_experiment(command, tmp_path):
     assert "train.warm_start_from" in train("--seeds=3")
 
 
+@pytest.mark.long
 def test_a_seed_that_is_out_of_time_is_unfinished_and_is_not_averaged_with_a_finished_one(command, tmp_path):
     settings = {"train.max_seconds": 1e-9, "train.log_every_steps": 1}
     done = command("train", f"--model_dir={tmp_path}", "--seeds=1", *tiny_flags(ENV, settings))

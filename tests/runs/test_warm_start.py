@@ -61,6 +61,7 @@ def test_weights_and_statistics_carry_over_and_counters_do_not(tmp_path, stopped
         np.testing.assert_array_equal(value, expected, name)
 
 
+@pytest.mark.long
 def test_the_algorithms_settings_come_along_unless_set_and_the_others_do_not(tmp_path, td3_run):
     settings = {"env.id": shop.SHOP, "env.kwargs.choices": 0, "train.warm_start_from": td3_run}
     config = rle.Experiment({**settings, "agent.learning_rate": 1e-4}, tmp_path).config

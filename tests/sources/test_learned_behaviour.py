@@ -52,6 +52,7 @@ def test_a_cue_is_remembered_within_its_episode_and_no_longer(tmp_path):
         assert side_by_side[name] == pytest.approx(after_others[name], rel=1e-3, abs=1e-6)
 
 
+@pytest.mark.long
 def test_without_memory_the_cue_is_a_coin_toss(tmp_path):
     assert train_on_cues(tmp_path, "none").evaluate(episodes=100)["return_mean"] == pytest.approx(
         0.5, abs=0.15

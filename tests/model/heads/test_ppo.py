@@ -159,7 +159,7 @@ class Recording(PpoHead):
     "overrides",
     [
         {"env.num_envs": 3, "env.frame_stack": 2},
-        {"network.core": "gru"},
+        pytest.param({"network.core": "gru"}, marks=pytest.mark.long),
         pytest.param({"network.core": "lstm", "env.num_envs": 3}, marks=pytest.mark.long),
         pytest.param({"network.core": "gtrxl"}, marks=pytest.mark.long),
     ],

@@ -1,5 +1,6 @@
 """What a study runs, in which order, and what it concludes from scores that are known."""
 
+import itertools
 import json
 import math
 import sys
@@ -11,6 +12,7 @@ from rl_estimator.runs.jobs import Ending
 from rl_estimator.storage.run_folder import RunFolder
 from tests.runs import tables
 from tests.runs.reports.test_report import Page
+from tests.support import cases
 
 POOR = {"env.id": "CartPole-v1", "train.env_steps": 300, "agent.learning_rate": 1e-6}
 RATES = {"agent.learning_rate": {"low": 1e-5, "high": 1e-1, "log": True}}
@@ -117,8 +119,10 @@ def test_when_every_trial_fails_it_gives_up_soon_and_a_mended_command_starts_ane
     assert RunFolder(tmp_path / "trials" / "0").config().env.id == "Acrobot-v1"
 
 
-@pytest.mark.parametrize("runs_before", [0, 1, 5, 9], ids=["at once", "search", "choice", "test"])
-@pytest.mark.parametrize("cause", ["server", "disk"])
+@pytest.mark.parametrize(  # The outage comes at once, in the search, in the choice or in the test.
+    "cause, runs_before",
+    cases(quick=[("server", 1), ("disk", 5)], long=itertools.product(["server", "disk"], [0, 1, 5, 9])),
+)
 def test_an_outage_spends_no_run(scripted, tmp_path, cause, runs_before):
     def score(config):
         if len(scripted.jobs) <= runs_before:
