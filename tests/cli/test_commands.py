@@ -66,7 +66,7 @@ def test_set_beats_named_flags_which_beat_the_file_which_beats_the_algorithm(com
 
 def test_train_prints_a_summary_and_on_stderr_only_its_choices_and_progress(tmp_path):
     settings = {"eval.every_steps": 400, "train.xla": True, "train.env_steps": 800, "train.updates": 8}
-    flags = tiny_flags("tests.runs.test_defaults_learn:Echo", {**settings, "eval.episodes": 20})
+    flags = tiny_flags("tests.algorithms.test_defaults_learn:Echo", {**settings, "eval.episodes": 20})
     done = run_script("train", f"--model_dir={tmp_path}/a b", *flags)
     assert done.returncode == 0, done.stderr
     trained, best, random, _, evaluate, export = done.stdout.splitlines()

@@ -1,4 +1,4 @@
-"""`train.overlap`. That it resumes exactly is in test_exact_resume.py."""
+"""`train.overlap`. That it resumes exactly is in tests/runs/test_exact_resume.py."""
 
 import threading
 
