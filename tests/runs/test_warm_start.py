@@ -25,8 +25,8 @@ def warm(folder, source, overrides=None):
     return rle.Experiment(rle.load_config({**NEW, "train.warm_start_from": source}, overrides), folder)
 
 
-def at_first_line(record):
-    return True
+def at_first_evaluation(record):
+    return record["kind"] == "eval"
 
 
 def trained(folder, overrides, algo=None):
@@ -46,7 +46,7 @@ def test_weights_and_statistics_carry_over_and_counters_do_not(tmp_path, stopped
         "eval.episodes": 2,
         "train.env_steps": 100,
     }
-    result = rle.Experiment(settings, tmp_path / "new").train(callback=at_first_line)
+    result = rle.Experiment(settings, tmp_path / "new").train(callback=at_first_evaluation)
     # Its own warm-up, in episodes of 13 steps.
     assert (result["env_steps"], result["updates"], result["episodes"]) == (100, 0, 7)
     old_best = max(metrics(stopped, "eval"), key=lambda line: line["return_mean"])
@@ -87,7 +87,7 @@ def test_the_first_actions_are_the_old_policys(tmp_path, shop_run, td3_run, over
 def test_it_resumes_exactly_from_step_zero_on_without_the_old_folder(tmp_path, shop_run):
     source = shutil.copytree(shop_run, tmp_path / "old")
     warm(tmp_path / "straight", source).train()
-    warm(tmp_path / "stopped", source).train(callback=at_first_line)
+    warm(tmp_path / "stopped", source).train(callback=at_first_evaluation)
     shutil.rmtree(source)
     warm(tmp_path / "stopped", source).train(hooks=[AfterRound(1)])
     warm(tmp_path / "stopped", source).train()
@@ -108,7 +108,7 @@ def test_a_part_that_the_policy_does_not_need_may_start_anew(tmp_path, caplog):
     source = trained(tmp_path / "old", settings, "ddpg")
     with caplog.at_level("INFO", "rl_estimator"):
         run = warm(tmp_path / "new", source, {**settings, "agent.algo": "td3", "agent.twin_critics": True})
-        run.train(callback=at_first_line)
+        run.train(callback=at_first_evaluation)
     assert "start anew: online/critic_1." in caplog.text
 
 
@@ -164,7 +164,7 @@ def dosing_run(folder, task, source=None, **settings):
 def test_the_inputs_settings_come_along_and_a_change_of_algorithm_is_said(tmp_path, caplog):
     source = trained(tmp_path / "old", {"env.frame_stack": 2, "env.omit": ["day"]}, "cql")
     run = warm(tmp_path / "new", source, {"agent.algo": "dqn"})
-    run.train(callback=at_first_line)
+    run.train(callback=at_first_evaluation)
     assert (run.config.env.frame_stack, run.config.env.omit) == (2, ["day"])
     assert "learned by cql, and this one goes on by dqn" in caplog.text
 
