@@ -17,6 +17,7 @@ from rl_estimator.system.compat import tf
 from rl_estimator.system.progress import Progress
 from tests.cli.environments import named
 from tests.cli.waiting import started, tiny_flags
+from tests.runs.walks import AfterRound
 from tests.support import ROOT, run_script, tiny
 
 FIXED_KEYS = {"env_steps", "episodes", "return_mean", "return_std", "return_ci95", "length_mean", "loss"}
@@ -180,13 +181,11 @@ def test_watch_follows_a_live_run_that_prunes_and_ends_with_it(tmp_path):
     run = rle.Experiment(tiny("CartPole-v1", "dqn", settings), tmp_path)
     lines = []
 
-    class LetTheWatcherStart(tf.train.SessionRunHook):
-        def after_run(self, run_context, run_values):
-            if not lines:
-                lines.append(watcher.stdout.readline())
+    def let_the_watcher_start(context):
+        lines.append(watcher.stdout.readline())
 
     with started("evaluate", f"--model_dir={tmp_path}", "--watch", "--json", "--episodes=2") as watcher:
-        run.train([LetTheWatcherStart()])
+        run.train([AfterRound(2, let_the_watcher_start)])  # Step 32 is saved after the first round.
         lines += watcher.stdout.readlines()
         assert watcher.wait() == 0, watcher.stderr.read()
     steps = [json.loads(line)["env_steps"] for line in lines]

@@ -58,7 +58,10 @@ def test_weights_and_statistics_carry_over_and_counters_do_not(tmp_path, stopped
     assert len({name.split("/")[0] for name in carried}) == 3
     for name, value in new.items():
         expected = tf.train.load_variable(str(best / "model.ckpt"), name) if name in carried else 0 * value
-        np.testing.assert_array_equal(value, expected, name)
+        if name == "statistics/observation/count":  # Raised, so that warm-up's rows hardly move the policy.
+            assert value >= expected > 0
+        else:
+            np.testing.assert_array_equal(value, expected, name)
 
 
 @pytest.mark.long

@@ -144,8 +144,8 @@ def test_the_best_score_survives_a_restart_and_pruning(tmp_path):
         "checkpoint.keep": 1,
         "checkpoint.every_steps": 10,
     }
-    # After the first evaluation, two episodes of random actions join warm-up's three.
-    experiment(tmp_path, settings, on_step=paying(5, 0, 0, 9)).train(hooks=[AfterRound(2)])
+    # After the first evaluation, an episode of random actions joins warm-up's four.
+    experiment(tmp_path, settings, on_step=paying(5, 0, 9)).train(hooks=[AfterRound(2)])
     result = experiment(tmp_path, settings, on_step=paying(3, 9, 3)).train()  # The best plays again.
     assert [line["return_mean"] for line in metrics(tmp_path, "eval")] == [5, 9, 3, 3]
     assert (result["best"]["env_steps"], result["best"]["return_mean"]) == (80, 9)

@@ -27,7 +27,7 @@ def test_a_lagging_trial_stops_at_its_evaluation_and_stays_stopped(tmp_path):
     def attempt(name, rivals_reach):
         trials = 5 * [Trial(changes={}, state="finished", score=0, curve=[(40, rivals_reach)])]
         StudyFolder(tmp_path).write(Study(settings={}, space={}, trials=trials))
-        settings = tiny_settings(ENV, "dqn", {"eval.every_steps": 40})
+        settings = tiny_settings(ENV, "dqn", {"train.warmup_steps": 32, "eval.every_steps": 40})
         arguments = {"episodes": 2, "rivals": str(tmp_path)}
         ending = train_and_score(Job("", str(tmp_path / name), settings, "", arguments))
         return ending["state"], max(Checkpoints(tmp_path / name).steps())
