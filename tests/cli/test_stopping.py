@@ -63,6 +63,7 @@ def test_a_process_lives_until_its_last_thread_has_ended():
         assert not processes.wait_for([process], PATIENCE)
 
 
+@pytest.mark.long
 def test_a_crashed_worker_is_noticed_though_its_children_live_and_they_end(notes):
     with worker(notes, "segfault", ["fork", "popen"]) as group:
         with pytest.raises(rle.UserError, match=r"died with signal 11 \(SIGSEGV\)"):

@@ -38,6 +38,7 @@ def test_workers_give_the_same_replay_and_each_environment_its_own_stream():
     assert not {seen[0] for seen in first["observation"]} & {seen[0] for seen in second["observation"]}
 
 
+@pytest.mark.long
 def test_a_worker_outlasts_sigterm_and_ends_with_its_group():
     with workers(Process) as group:
         pid = int(group.reset(0, 0)["observation"][0, 0])

@@ -71,6 +71,7 @@ def test_several_instances_of_a_shared_world_get_a_process_each(tmp_path):
     assert everything(tmp_path / "Plain") == everything(tmp_path / "SharedWorld")
 
 
+@pytest.mark.long
 def test_an_environment_that_cannot_be_examined_begins_anew_after_an_evaluation(tmp_path):
     def cuts(folder, overrides):
         ages = rows(trained(tmp_path / folder, "Unrepeatable", overrides))["age"]

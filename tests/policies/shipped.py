@@ -84,7 +84,7 @@ RUNS.update(
         "one-output": (WORLDS + "Steering", "reinforce", {"agent.baseline": "none"}),
     }
 )
-QUICK = ("dqn-none", "td3-none", "reinforce-none", "menu", "cue", "token", "one-output")
+QUICK = ("dqn-none", "td3-none", "reinforce-none", "menu", "cue", "one-output")
 
 
 class Shipped:

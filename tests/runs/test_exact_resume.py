@@ -158,7 +158,9 @@ def jitter(env, result):
     "settings, disturb, reason, replayed",
     [
         ({"checkpoint.rebuild_episodes": False}, None, "are not rebuilt", 0),
-        ({"checkpoint.rebuild_limit_steps": 4}, None, "rebuild_limit_steps", 0),
+        pytest.param(
+            {"checkpoint.rebuild_limit_steps": 4}, None, "rebuild_limit_steps", 0, marks=pytest.mark.long
+        ),
         ({}, jitter, "did not come out the same", 5),
     ],
     ids=["turned off", "too long", "not reproducible"],

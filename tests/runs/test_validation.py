@@ -22,6 +22,7 @@ def test_training_is_judged_on_the_validation_period_and_learns_on_its_own(shop_
         assert line["return_mean"] > 800 and line["random_return"] > 800  # Chance is measured there too.
 
 
+@pytest.mark.long
 def test_evaluate_takes_the_validation_period_unless_told_otherwise(shop_run, command):
     def scored(*flags):
         done = command("evaluate", f"--model_dir={shop_run}", "--episodes=2", "--json", *flags)

@@ -48,6 +48,7 @@ def estimates(log, features):
     return fit, estimate.corrected_returns(log, fit.values.own, fit.direct * errors + fit.influence)
 
 
+@pytest.mark.long
 def test_the_interval_covers_the_true_value_about_as_often_as_it_says():
     samples = [estimates(*logged(seed, 150, lambda _, random: random.integers(2)))[1] for seed in range(60)]
     misses = [(each.mean() - true_value()) / (each.std() / 150**0.5) for each in samples]

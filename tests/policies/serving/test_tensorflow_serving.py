@@ -14,7 +14,7 @@ from tests.policies.test_agreement import output_lines
 from tests.support import ROOT
 
 pytestmark = pytest.mark.long
-NAMES = (*QUICK, "half", "unsigned")
+NAMES = (*QUICK, "token", "half", "unsigned")
 
 
 @pytest.fixture

@@ -53,6 +53,7 @@ def test_a_trial_that_was_only_lucky_does_not_win(scripted, tmp_path):
     assert result["changes"] == {"agent.n_step": 4} and result["gain_mean"] == 1
 
 
+@pytest.mark.long
 def test_a_winner_that_loses_the_test_leaves_the_untuned_settings(scripted, command, tmp_path):
     scripted.score = lambda c: (c.agent.n_step == 3) == (c.seed > 1100)
     (tmp_path / "space.yaml").write_text("agent:\n  n_step: [1, 2, 4]\n")
@@ -65,6 +66,7 @@ def test_a_winner_that_loses_the_test_leaves_the_untuned_settings(scripted, comm
     assert best.agent.n_step == 3 and not best.distributed.parallel_seeds
 
 
+@pytest.mark.long
 def test_a_study_that_is_cut_anywhere_ends_as_an_undisturbed_one(scripted, tmp_path):
     scripted.score = peak
     whole = rle.tune(POOR, tmp_path / "whole", 12, RATES, reruns=2)
@@ -233,6 +235,7 @@ def test_without_optuna_it_names_the_extra(monkeypatch, tmp_path):
         rle.tune(POOR, tmp_path)
 
 
+@pytest.mark.long
 def test_the_report_shows_a_study_while_it_runs_and_when_it_has_ended(scripted, command, tmp_path):
     study, page = tmp_path / "study", tmp_path / "page.html"
 
