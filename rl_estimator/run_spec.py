@@ -108,6 +108,7 @@ class RunSpec(NamedTuple):
         task = {"spaces": self.spec.to_json(), "time_limit": self.time_limit}
         task.update({"goals": self.spec.goals.to_json()} if self.spec.goals else {})
         task.update({"log": self.log.to_json()} if self.log else {})
+        task.update({"old_run": self.old_run.origin} if self.old_run else {})
         origin = {"preset": self.preset, "has_first_defaults": self.has_first_defaults}
         return {**task, "needs": needs, "undecided": self.undecided, **origin}
 
@@ -214,11 +215,11 @@ def for_evaluation(run: RunSpec, overrides: Optional[Mapping[str, Any]] = None) 
     if not run.has_own_bounds:
         _require_playable(run.spec.actions, spec.actions)
     if spec != run.spec and (run.has_own_bounds or _form(spec) != _form(run.spec)):
+        on_logs = " Or give --env beside --data in training, so that the log is read into its spaces."
         raise UserError(
-            f"With this {source}, the environment has other spaces than the policy was made for.\n"
-            f"  the policy's: {run.spec}\n  the environment's: {spec}\nChoose one with the same spaces."
-            + " Or give --env beside --data in training, so that the log is read into its spaces."
-            * (not run.has_own_bounds)
+            f"With this {source}, the environment has other spaces than the policy was made for. The "
+            f"policy's against the environment's: {'; '.join(run.spec.differences(spec))}. Choose one with "
+            f"the same spaces.{'' if run.has_own_bounds else on_logs}"
         )
     return run._replace(time_limit=time_limit)
 

@@ -39,8 +39,14 @@ class Saving(TimedHook):
         self.save()
 
     def save(self) -> None:
-        if self._has_news():
-            self._commit(self._state.counters.env_steps, self._copy_weights if self._state.weights else None)
+        state = self._state
+        if not self._has_news():
+            return
+        if not state.checkpoints.all():  # From now on the network is fixed, so a fault in it must show first.
+            with tf.Graph().as_default() as trial:
+                self._run.agent(learns=False)
+                private_api.forget_graph(trial)
+        self._commit(state.counters.env_steps, self._copy_weights if state.weights else None)
 
     def _has_news(self) -> bool:
         counters = self._state.counters
@@ -102,8 +108,10 @@ class CheckpointHook(Saving, tf.train.CheckpointSaverHook):  # type: ignore[name
         if self._stock_timer:
             self._stock_timer.update_last_triggered_step(state.counters.updates)
         is_fresh = state.weights is None
+        if is_fresh and not self._new_best() and self._stop.should_stop():  # Perhaps inside warm-up.
+            return
         starts_warm = self._run.config.train.warm_start_from and not state.counters.updates
-        if starts_warm and (self._new_best() or (is_fresh and not self._stop.should_stop())):
+        if starts_warm and (is_fresh or self._new_best()):
             self._save_as(0)  # That is the old policy, and from now on the run can do without the old one.
             self._announce_best()
         elif private_api.saving_listeners(self):  # They count on a first call, with a checkpoint in place.
@@ -126,7 +134,7 @@ class CheckpointHook(Saving, tf.train.CheckpointSaverHook):  # type: ignore[name
     def end(self, session: Any) -> None:
         self.save()
         state, config = self._state, self._run.config
-        for listener in private_api.saving_listeners(self):
+        for listener in private_api.saving_listeners(self) if state.weights else ():
             if private_api.is_stock_evaluator(listener) and (
                 state.is_finished(config) or state.early_end(config)
             ):

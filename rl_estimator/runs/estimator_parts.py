@@ -112,7 +112,8 @@ class EstimatorParts:
         with contextlib.ExitStack() as opened:
             close_abandoned_call(folder.path)
             opened.enter_context(folder.locked())
-            run, state = self._planner.resume(keep)
+            run, state = self._planner.resume(prunes=False)  # The RunConfig has its say at the next save.
+            state.keep = keep or state.keep
             if run.config.checkpoint.export_best_to is not None:
                 logger.warning(
                     "checkpoint.export_best_to needs Experiment. With a stock Estimator, use BestExporter."

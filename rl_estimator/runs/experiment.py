@@ -212,7 +212,7 @@ class Experiment:
     ) -> Optional[Dict[str, Any]]:
         """Returns where the run stands, or None if XLA could not compile its first round."""
         with interrupts.at_once():
-            run, state = self._planner.resume(self.config.checkpoint.keep)
+            run, state = self._planner.resume(prunes=True)
         self._known = run = run._replace(may_compile=may_compile)
         with contextlib.closing(state.replay):  # The graph would hold it until a full collection.
             is_named = self._planner.requested._origin.names_export_folder

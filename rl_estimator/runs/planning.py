@@ -53,7 +53,7 @@ class Planner:
             self.planned = self._plan_from_folder()
         _warn_of_ignored_settings(requested, self.planned.config)
 
-    def resume(self, keep: Optional[int]) -> Tuple[RunSpec, RunState]:
+    def resume(self, prunes: bool) -> Tuple[RunSpec, RunState]:
         """Plans anew, since others may have trained here in the meantime. The caller holds the lock."""
         run = self.planned
         if self._has_begun():
@@ -63,9 +63,10 @@ class Planner:
         if run.log and run.log.unused:
             print(*summary(run.log.unused, run.config.data), sep="\n", file=sys.stderr, flush=True)
             _warn_if_unguarded(run.config)
-        run, state = resumed(self.folder, run, keep)
+        run, state = resumed(self.folder, run, run.config.checkpoint.keep if prunes else None)
         if run.config.train.warm_start_from and state.weights is None:
-            run = run._replace(old_run=warm_start.read_old_run(run.config))
+            played = self.folder.identity().get("old_run") if state.source else None
+            run = run._replace(old_run=warm_start.read_old_run(run.config, played))
         return run, state
 
     def _has_begun(self) -> bool:

@@ -76,8 +76,8 @@ def _started(folder: SeedsFolder, seeds: List[int]) -> List[RunFolder]:
 def _siblings_values(folder: SeedsFolder, seeds: List[int]) -> Settings:
     """What a seed that begins later takes from the first, whatever has become of the defaults."""
     for run in _started(folder, seeds):
-        left_to_warmup = run.identity().get("undecided", {})
-        return {key: value for key, value in run.settings().items() if key not in left_to_warmup}
+        its_own = {*run.identity().get("undecided", {}), "checkpoint.export_best_to"}
+        return {key: value for key, value in run.settings().items() if key not in its_own}
     return {}
 
 
@@ -183,7 +183,7 @@ def _watch(
     def read() -> int:
         for seed, reader in readers.items():
             for record in reader.stream():
-                steps[seed] = min(record["env_steps"], total)
+                steps[seed] = min(max(record["env_steps"], steps[seed]), total)
                 if record["kind"] == "eval" and "return_mean" in record:
                     scores[f"seed {seed}"] = record["return_mean"]
         return sum(steps.values())

@@ -3,7 +3,8 @@
 import contextlib
 import dataclasses
 import logging
-from typing import Any, Iterator, List, Optional, Sequence, Tuple
+from pathlib import Path
+from typing import Any, Dict, Iterator, List, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from rl_estimator.offline.log_files import read_log
 from rl_estimator.offline.logged_spaces import box_space, discrete_space
 from rl_estimator.specs import Actions, EnvSpec, Input, NestedActions
 from rl_estimator.specs.labels import plain
-from rl_estimator.storage.checkpoints import Checkpoints
+from rl_estimator.storage.checkpoints import Checkpoints, Which
 from rl_estimator.storage.run_folder import RunFolder
 from rl_estimator.system.compat import tf
 
@@ -40,10 +41,10 @@ logger = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
-def _source_of(config: Config) -> Iterator[RunFolder]:
+def _source_at(path: Optional[str]) -> Iterator[RunFolder]:
     """The old run. An error in reading it names the setting."""
     try:
-        folder = RunFolder(config.train.warm_start_from or "")
+        folder = RunFolder(path or "")
         if folder.identity()["needs"].get("model_fn"):
             raise UserError("That run has a model_fn of your own. Use tf.estimator.WarmStartSettings.")
         yield folder
@@ -52,13 +53,19 @@ def _source_of(config: Config) -> Iterator[RunFolder]:
 
 
 def old_task(requested: Config) -> Tuple[Config, EnvSpec]:
-    with _source_of(requested) as folder:
+    with _source_at(requested.train.warm_start_from) as folder:
         return folder.config(), EnvSpec.from_json(folder.identity()["spaces"])
 
 
-def read_old_run(config: Config) -> OldRun:
-    """The best checkpoint of `train.warm_start_from`."""
-    with _source_of(config) as folder, Checkpoints(folder.path).borrow("best") as checkpoint:
+def read_old_run(config: Config, origin: Optional[Dict[str, Any]]) -> OldRun:
+    """The best checkpoint of `train.warm_start_from`; or the one that a stopped warm-up was playing."""
+    which: Which = "best"
+    path = config.train.warm_start_from
+    if origin and origin["env_steps"] in Checkpoints(Path(origin["folder"])).steps():
+        path, which = origin["folder"], origin["env_steps"]
+    elif origin:
+        logger.warning("The resume is not exact: the checkpoint that warm-up was playing is gone.")
+    with _source_at(path) as folder, Checkpoints(folder.path).borrow(which) as checkpoint:
         reader = tf.train.load_checkpoint(checkpoint.weights)
         weights = {
             name: reader.get_tensor(name)
@@ -67,9 +74,9 @@ def read_old_run(config: Config) -> OldRun:
         }
         best = checkpoint.manifest()["best"]
         reward_per_step = best["return_mean"] / best["length_mean"] if best else None
-        old = OldRun(
-            folder.config(), EnvSpec.from_json(folder.identity()["spaces"]), weights, reward_per_step
-        )
+        spec = EnvSpec.from_json(folder.identity()["spaces"])
+        origin = {"folder": str(folder.path), "env_steps": checkpoint.env_steps}
+        old = OldRun(folder.config(), spec, weights, reward_per_step, origin)
     logger.info("Starting from %s, as it was at step %s.", folder.path, f"{checkpoint.env_steps:,}")
     if config.agent.algo != old.config.agent.algo:
         logger.warning(
@@ -90,7 +97,7 @@ def before_the_look(requested: Config, old: Config) -> Config:
 
 def resolve_after(requested: Config, spec: EnvSpec, old: Config, old_spec: EnvSpec) -> Config:
     """As `resolve`, with the choices from `before_the_look` laid over the old run's settings."""
-    with _source_of(requested):
+    with _source_at(requested.train.warm_start_from):
         match_inputs(old_spec, spec)
         actions = match_actions(old_spec.actions, spec.actions)
     algo = requested.agent.algo or ""

@@ -60,6 +60,7 @@ class Environments(Source):
 
     def start(self, session: Any) -> None:
         self._actor, self._has_network = self._acting_from(session), True
+        self._until = 0  # Warm-up's pauses knew of no evaluation.
         states = (
             warmup.fill_states(self._replay.store, self._run, self._actor) if self._lacks_states else None
         )

@@ -53,7 +53,9 @@ def probe(run: RunSpec) -> EpisodicContents:
         collector = LocalCollector(run.config, run.spec, run.training_envs(simulators))
         with contextlib.closing(collector):
             actor = stand_in(run, None)
-            for stream, rows in collector.collect(actor, Request(0, steps, steps, steps, False, bool)).rows:
+            for stream, rows in collector.collect(
+                actor, Request(0, steps, steps, steps, False, lambda: False)
+            ).rows:
                 seen.append(stream, rows)
     return seen
 

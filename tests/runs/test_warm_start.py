@@ -9,7 +9,7 @@ import rl_estimator as rle
 from rl_estimator.errors import UserError
 from rl_estimator.system.compat import tf
 from tests.runs import dosing, shop, tables
-from tests.runs.walks import AfterRound, checkpoints, everything, metrics, saved_steps
+from tests.runs.walks import AfterRound, checkpoints, everything, experiment, metrics, saved_steps
 from tests.support import cases, checkpoint_values
 
 # None of the algorithm's or the network's settings, which must come along.
@@ -228,3 +228,20 @@ def test_columns_of_actions_in_another_order_are_refused(tmp_path):
     log.update({"data.action": ["push", "place"], "train.warm_start_from": tmp_path / "old"})
     with pytest.raises(UserError, match=r"Give it as \['place', 'push'\]"):
         rle.Experiment(tables.brief(log), tmp_path / "new")
+
+
+@pytest.mark.long
+def test_a_stop_inside_warm_up_resumes_with_the_old_policy_that_it_was_playing(tmp_path, stopped):
+    def train(name, **options):
+        settings = {"train.warm_start_from": stopped, "eval.every_steps": 0}
+        experiment(tmp_path / name, settings).train(**options)
+
+    train("twin")
+    train("run", callback=lambda record: True)
+    first_best = experiment(stopped).policy().description["env_steps"]
+    experiment(
+        stopped, {"checkpoint.keep": 50}, on_step=lambda env, result: (result[0], 9, *result[2:])
+    ).train()
+    assert experiment(stopped).policy().description["env_steps"] > first_best
+    train("run")
+    assert everything(tmp_path / "run") == everything(tmp_path / "twin")

@@ -9,7 +9,7 @@ import rl_estimator as rle
 from rl_estimator.model.acting import GraphActor
 from rl_estimator.system.compat import tf
 from tests.runs.walk import Walk
-from tests.runs.walks import everything, experiment, saved_steps
+from tests.runs.walks import everything, experiment, metrics, saved_steps
 from tests.support import tiny
 
 OVERLAP = {"train.overlap": True}
@@ -75,3 +75,10 @@ def test_an_error_during_a_round_is_raised_whole_and_commits_nothing(tmp_path):
 def test_what_needs_the_newest_weights_is_refused(tmp_path, algo, more):
     with pytest.raises(rle.UserError, match="train.overlap"):
         rle.Experiment(tiny("CartPole-v1", algo, {**OVERLAP, **more}), tmp_path)
+
+
+@pytest.mark.long
+def test_evaluations_fall_where_they_are_due(tmp_path):
+    quiet = {"train.log_every_steps": 1000, "checkpoint.every_steps": 0}
+    experiment(tmp_path, {**OVERLAP, **quiet}).train()
+    assert [line["env_steps"] for line in metrics(tmp_path, "eval")] == [70, 140, 160]

@@ -116,6 +116,12 @@ def test_a_crash_and_a_signal_inside_it_resume_exactly(tmp_path, algo, settings)
     assert everything(tmp_path / "run") == everything(tmp_path / "twin")
 
 
+def test_a_fault_in_the_network_shows_before_a_checkpoint_fixes_the_settings(tmp_path):
+    with pytest.raises(rle.UserError, match="network.hidden"):
+        experiment(tmp_path, {"network.hidden": [1e7, 1e7]}).train()
+    assert not (tmp_path / "checkpoints").exists()
+
+
 @pytest.mark.long
 def test_warming_up_again_without_replay_never_loses_the_weights(tmp_path):
     settings = {"checkpoint.save_replay": False, "checkpoint.keep": 1, "eval.every_steps": 0}

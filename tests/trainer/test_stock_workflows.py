@@ -1,5 +1,6 @@
 """`EstimatorParts` under a stock Estimator: its own ways to train, evaluate, start warm and export."""
 
+import shutil
 import signal
 import subprocess
 import sys
@@ -64,6 +65,13 @@ def test_the_run_config_adds_saves_and_says_how_many_are_kept(tmp_path):
     parts, estimator = stock(tmp_path, quiet, save_checkpoints_steps=2, keep_checkpoint_max=2)
     estimator.train(parts.train_input_fn)
     assert saved_steps(tmp_path) == [128, 160]
+
+
+def test_a_call_that_saves_nothing_prunes_nothing(twin_folder, tmp_path):
+    folder = shutil.copytree(twin_folder, tmp_path / "run")
+    parts, estimator = stock(folder, keep_checkpoint_max=1)
+    estimator.train(parts.train_input_fn)
+    assert saved_steps(folder) == saved_steps(twin_folder)
 
 
 def test_train_and_evaluate_runs_both_exporters_and_their_exports_open(tmp_path):

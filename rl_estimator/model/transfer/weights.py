@@ -41,6 +41,7 @@ class OldRun(NamedTuple):
     spec: EnvSpec
     weights: Arrays  # By variable name.
     reward_per_step: Optional[float]  # In the evaluation of these weights, if there was one.
+    origin: Dict[str, Any] = {}  # Its folder, and the step of these weights.
 
 
 def transferred(
