@@ -92,6 +92,7 @@ def test_a_process_without_this_package_gets_the_greedy_actions(tmp_path):
         assert not [op for op in played["ops"] if "PyFunc" in op or "Random" in op]
 
 
+@pytest.mark.long
 def test_the_example_plays_an_attention_policy(shipped):
     run, example = shipped("token"), ROOT / "examples" / "play_attention_policy.py"
     lines = output_lines(sys.executable, example, run.onnx, f"--episodes={len(run.live)}")
