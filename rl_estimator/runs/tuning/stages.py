@@ -27,7 +27,8 @@ _TASK = "rl_estimator.runs.tuning.trial:train_and_score"
 _FAILURES_TO_GIVE_UP = 5
 _KILLS_SURVIVED = 1  # A run that is killed again probably needs more memory than there is.
 _FOR_EVERY_RUN = {"checkpoint.keep": 1, "checkpoint.export_best_to": None}
-_FOR_THE_CONTROL = {"train.max_seconds": 1e-9}  # It takes a step, saves and is scored.
+# It takes a step, saves and is scored. Inside warm-up there would be no policy to score.
+_FOR_THE_CONTROL = {"train.max_seconds": 1e-9, "train.warmup_steps": 0}
 _CONTROL_EPISODES = 2
 
 

@@ -36,6 +36,16 @@ def test_a_lagging_trial_stops_at_its_evaluation_and_stays_stopped(tmp_path):
     assert attempt("ahead", 0) == ("finished", 160)
 
 
+def test_a_control_run_on_sound_settings_is_scored(tmp_path):
+    from rl_estimator.runs.tuning.stages import _FOR_THE_CONTROL
+    from rl_estimator.runs.tuning.trial import train_and_score
+
+    job = Job(
+        "", str(tmp_path), tiny_settings(ENV, "dqn", _FOR_THE_CONTROL), "", {"episodes": 2, "rivals": None}
+    )
+    assert train_and_score(job)["state"] == "finished"
+
+
 def test_as_many_run_at_once_as_there_are_cores_for(monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(12), raising=False)
     for threads, at_once, expected in ((1, None, 12), (4, None, 3), (1, 2, 2)):
