@@ -130,6 +130,7 @@ def _fitted_to(inputs: Sequence[Input], columns: Columns, names: List[str], rows
                 low, count = (field.start[index], field.sizes[index]) if field.sizes else (0, 2)
                 remedy = f"{field.name} runs from {low} to {low + count - 1}."
                 columns.require((values >= low) & (values < low + count), name, remedy)
+            del values  # Or it would be held beside the next column.
         arrays[field.name] = array.reshape(rows, *field.shape)
     return arrays
 
@@ -190,7 +191,7 @@ def _choices(columns: Columns, name: str, is_step: np.ndarray, known: Any) -> np
     if isinstance(known[0], str):
         return columns.categories(name, is_step, known).codes
     values, known = columns.numbers(name, is_step), np.array(known)
-    codes = np.minimum(np.searchsorted(known, values), len(known) - 1)
+    codes = np.searchsorted(known[:-1], values).astype(np.min_scalar_type(len(known)))
     columns.require((known[codes] == values) | ~is_step, name, unknown_value(known.tolist()))
     return codes
 
