@@ -11,45 +11,37 @@ import json
 import sys
 from typing import Any, Dict, Iterator, List
 
-from absl import flags as absl_flags
-
-from rl_estimator.cli.main import required
 from rl_estimator.errors import UserError, number
 
 
 def define_flags(flags: Any) -> None:
-    absl_flags.DEFINE_string(
-        "model_dir", None, "The run's folder, or the parent of several seeds.", flag_values=flags
+    flags.add_text("model_dir", "The run's folder, or the parent of several seeds.")
+    flags.add_text("checkpoint", "best, latest, all, or a step count.", "best")
+    flags.add_integer("episodes", "How many to play.", 100, lower_bound=1)
+    flags.add_integer("seed", "Chooses the list of episodes.", 0, lower_bound=0)
+    flags.add_switch("json", "Print one JSON object for each checkpoint.")
+    flags.add_switch("watch", "Score each new checkpoint until the run is over.")
+    flags.add_text("video", "Film the first episode into this .gif or .mp4.")
+    flags.add_text("record", "Save the episodes in this .npz file.")
+    flags.add_repeated("data", "Score on this file's episodes, and play none. May be repeated.")
+    flags.add_switch(
+        "estimate", "With --data: estimate what the policy would earn there, beside what the log did."
     )
-    absl_flags.DEFINE_string("checkpoint", "best", "best, latest, all, or a step count.", flag_values=flags)
-    absl_flags.DEFINE_integer("episodes", 100, "How many to play.", lower_bound=1, flag_values=flags)
-    absl_flags.DEFINE_integer("seed", 0, "Chooses the list of episodes.", lower_bound=0, flag_values=flags)
-    absl_flags.DEFINE_boolean("json", False, "Print one JSON object for each checkpoint.", flag_values=flags)
-    absl_flags.DEFINE_boolean(
-        "watch", False, "Score each new checkpoint until the run is over.", flag_values=flags
+    flags.add_text(
+        "baseline", "Compare on the same episodes with random, module:callable, a run or an export."
     )
-    absl_flags.DEFINE_string(
-        "video", None, "Film the first episode into this .gif or .mp4.", flag_values=flags
+    flags.add_text(
+        "env", "Score on this environment, which must have the same spaces. The run is not changed."
     )
-    absl_flags.DEFINE_string("record", None, "Save the episodes in this .npz file.", flag_values=flags)
-    absl_flags.DEFINE_multi_string(
-        "data", None, "Score on this file's episodes, and play none. May be repeated.", flag_values=flags
+    flags.add_repeated(
+        "set", "env.kwargs.NAME=VALUE, or another key of the environment. With --data, data.KEY=VALUE."
     )
-    text = "With --data: estimate what the policy would earn there, beside what the log did."
-    absl_flags.DEFINE_boolean("estimate", False, text, flag_values=flags)
-    for name, text in {
-        "baseline": "Compare on the same episodes with random, module:callable, a run or an export.",
-        "env": "Score on this environment, which must have the same spaces. The run is not changed.",
-    }.items():
-        absl_flags.DEFINE_string(name, None, text, flag_values=flags)
-    text = "env.kwargs.NAME=VALUE, or another key of the environment. With --data, data.KEY=VALUE."
-    absl_flags.DEFINE_multi_string("set", [], text, flag_values=flags)
 
 
 def run(flags: Any, arguments: List[str]) -> None:
     from rl_estimator.runs.seeds_folder import SeedsFolder
 
-    model_dir = required(flags, "model_dir")
+    model_dir = flags.required("model_dir")
     if flags.data and flags["episodes"].present:
         raise UserError("With --data, all of the log's episodes are scored. Leave out --episodes.")
     if flags.watch and flags["checkpoint"].present and flags.checkpoint.lower() != "all":
@@ -69,7 +61,7 @@ def _results(flags: Any, model_dir: Any) -> Iterator[Dict[str, Any]]:
         raise UserError("--video and --record take one checkpoint. Leave out --watch and --checkpoint=all.")
     if flags.record and not flags.record.endswith(".npz"):
         raise UserError(f"--record is {flags.record}. End its name in .npz.")
-    overrides = {**({} if flags.env is None else {"env.id": flags.env}), **parse_assignments(flags.set)}
+    overrides = {**({} if flags.env is None else {"env.id": flags.env}), **parse_assignments(flags.set or [])}
     options = {
         name: flags[name].value for name in ("seed", "video", "record", "data", "baseline", "estimate")
     }

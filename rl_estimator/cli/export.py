@@ -7,21 +7,19 @@ from typing import Any, List
 
 from absl import flags as absl_flags
 
-from rl_estimator.cli.main import required
-
 
 def define_flags(flags: Any) -> None:
-    absl_flags.DEFINE_string("model_dir", None, "The run's folder.", flag_values=flags)
-    absl_flags.DEFINE_string("export_dir", None, "The folder that holds the versions.", flag_values=flags)
-    absl_flags.DEFINE_string("checkpoint", "best", "best, latest, or a step count.", flag_values=flags)
-    absl_flags.DEFINE_string("format", "saved_model", "saved_model or onnx.", flag_values=flags)
+    flags.add_text("model_dir", "The run's folder.")
+    flags.add_text("export_dir", "The folder that holds the versions.")
+    flags.add_text("checkpoint", "best, latest, or a step count.", "best")
+    flags.add_text("format", "saved_model or onnx.", "saved_model")
     absl_flags.DEFINE_list("layers", [], "Names of layers to give as extra outputs.", flag_values=flags)
 
 
 def run(flags: Any, arguments: List[str]) -> None:
     from rl_estimator.storage.run_folder import RunFolder
 
-    model_dir, export_dir = required(flags, "model_dir"), required(flags, "export_dir")
+    model_dir, export_dir = flags.required("model_dir"), flags.required("export_dir")
     RunFolder(model_dir).identity()  # A wrong path need not wait for TensorFlow.
 
     from rl_estimator.runs.experiment import Experiment

@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import logging
 import os
 import shlex
 import sys
@@ -14,7 +13,7 @@ from absl import flags as absl_flags
 from rl_estimator import __version__
 from rl_estimator.errors import UserError, suggest
 from rl_estimator.system.interrupts import COMMAND_KILLED_AFTER, exit_codes
-from rl_estimator.system.process_setup import set_up_process
+from rl_estimator.system.process_setup import log_to_stderr, set_up_process
 
 COMMANDS = {
     "check": "Examine an environment before training on it.",
@@ -29,9 +28,30 @@ COMMANDS = {
 _HELP = {"-h", "--help", "-help", "--helpshort", "--helpfull"}
 
 
+class Flags(absl_flags.FlagValues):
+    """Those of one command."""
+
+    def add_text(self, name: str, meaning: str, default: Optional[str] = None) -> None:
+        absl_flags.DEFINE_string(name, default, meaning, flag_values=self)
+
+    def add_repeated(self, name: str, meaning: str) -> None:
+        absl_flags.DEFINE_multi_string(name, None, meaning, flag_values=self)
+
+    def add_integer(self, name: str, meaning: str, default: Optional[int] = None, **bounds: Any) -> None:
+        absl_flags.DEFINE_integer(name, default, meaning, flag_values=self, **bounds)
+
+    def add_switch(self, name: str, meaning: str, default: Optional[bool] = False) -> None:
+        absl_flags.DEFINE_boolean(name, default, meaning, flag_values=self)
+
+    def required(self, name: str) -> Any:
+        if not self[name].value:
+            raise UserError(f"--{name} is required. See --help.")
+        return self[name].value
+
+
 def main(arguments: Optional[List[str]] = None) -> None:
     """Without `arguments`, the command is the whole program, and what it started ends with it."""
-    _log_to_stderr()
+    log_to_stderr()
     if arguments is None:
         set_up_process()
     try:
@@ -56,7 +76,7 @@ def _dispatch(arguments: List[str], is_program: bool) -> None:
     if name not in COMMANDS:
         raise UserError(f"{name} is not a command.{suggest(name, COMMANDS)}")
     command = importlib.import_module(f"rl_estimator.cli.{name}")
-    flags = absl_flags.FlagValues()
+    flags = Flags()
     flags.set_gnu_getopt(True)
     command.define_flags(flags)
     if _HELP & set(rest):
@@ -102,19 +122,6 @@ def _hint(unknown: str, flags: Any) -> str:
     return suggest(f"--{unknown}", [f"--{known}" for known in flags])
 
 
-def _log_to_stderr() -> None:
-    logger = logging.getLogger("rl_estimator")
-    logger.handlers = [logging.StreamHandler()]
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
-
-
-def required(flags: Any, name: str) -> Any:
-    if not flags[name].value:
-        raise UserError(f"--{name} is required. See --help.")
-    return flags[name].value
-
-
 def command_line(command: str, *arguments: str) -> str:
     """A command for the user to type, in the way that they started this one."""
     script = sys.argv[0]
@@ -122,10 +129,6 @@ def command_line(command: str, *arguments: str) -> str:
         python = min(sys.executable, os.path.relpath(sys.executable), key=len)
         start = [python, os.path.join(os.path.dirname(script), f"{command}.py")]
     else:
-        start = [
-            script
-            if os.path.basename(script) == "rl-estimator" and not os.path.isabs(script)
-            else "rl-estimator",
-            command,
-        ]
+        is_relative = os.path.basename(script) == "rl-estimator" and not os.path.isabs(script)
+        start = [script if is_relative else "rl-estimator", command]
     return " ".join(shlex.quote(word) for word in (*start, *arguments))

@@ -11,29 +11,25 @@ import threading
 import time
 from typing import Any, List
 
-from absl import flags as absl_flags
-
-from rl_estimator.cli.main import command_line, required
+from rl_estimator.cli.main import command_line
 from rl_estimator.errors import UserError
 from rl_estimator.policies.serving.limits import STOP_SECONDS, Limits
 from rl_estimator.system.importing import import_extra
 
 
 def define_flags(flags: Any) -> None:
-    absl_flags.DEFINE_string("export_dir", None, "The folder that holds the versions.", flag_values=flags)
-    absl_flags.DEFINE_string("name", "policy", "The model's name in URLs.", flag_values=flags)
-    absl_flags.DEFINE_string("host", "127.0.0.1", "The address to listen on.", flag_values=flags)
-    absl_flags.DEFINE_integer("port", 8501, "The port. 0 takes a free one.", 0, 65535, flag_values=flags)
-    absl_flags.DEFINE_integer("versions", 2, "How many of the newest stay loaded.", 1, flag_values=flags)
-    absl_flags.DEFINE_integer("max_batch", 1024, "The most rows in a request.", 1, flag_values=flags)
-    absl_flags.DEFINE_integer("max_body_mb", 16, "The largest request, in MiB.", 1, flag_values=flags)
-    absl_flags.DEFINE_integer(
-        "stall_seconds", 30, "How long a client may stall in mid-request.", 1, flag_values=flags
-    )
+    flags.add_text("export_dir", "The folder that holds the versions.")
+    flags.add_text("name", "The model's name in URLs.", "policy")
+    flags.add_text("host", "The address to listen on.", "127.0.0.1")
+    flags.add_integer("port", "The port. 0 takes a free one.", 8501, lower_bound=0, upper_bound=65535)
+    flags.add_integer("versions", "How many of the newest stay loaded.", 2, lower_bound=1)
+    flags.add_integer("max_batch", "The most rows in a request.", 1024, lower_bound=1)
+    flags.add_integer("max_body_mb", "The largest request, in MiB.", 16, lower_bound=1)
+    flags.add_integer("stall_seconds", "How long a client may stall in mid-request.", 30, lower_bound=1)
 
 
 def run(flags: Any, arguments: List[str]) -> None:
-    export_dir, host = required(flags, "export_dir"), required(flags, "host")
+    export_dir, host = flags.required("export_dir"), flags.required("host")
     for module in ("starlette", "uvicorn", "prometheus_client"):
         import_extra(module, "serve")
 

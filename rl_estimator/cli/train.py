@@ -10,9 +10,7 @@ import json
 import os
 from typing import Any, Dict, List, Optional
 
-from absl import flags as absl_flags
-
-from rl_estimator.cli.main import command_line, required
+from rl_estimator.cli.main import command_line
 from rl_estimator.errors import UserError, number
 
 _KEY_BY_FLAG = {
@@ -26,37 +24,31 @@ _KEY_BY_FLAG = {
 
 def define_flags(flags: Any) -> None:
     define_run_flags(flags)
-    text = "Several seeds, such as 1,2,3, trained side by side in seed_N subfolders."
-    absl_flags.DEFINE_string("seeds", None, text, flag_values=flags)
-    absl_flags.DEFINE_bool("json", False, "Print the result as one JSON object.", flag_values=flags)
+    flags.add_text("seeds", "Several seeds, such as 1,2,3, trained side by side in seed_N subfolders.")
+    flags.add_switch("json", "Print the result as one JSON object.")
 
 
 def define_run_flags(flags: Any) -> None:
     """Those that `check` and `tune` take too."""
-    for name, text in {
-        "model_dir": "The run's folder.",
-        "config": "A preset's name, such as dqn_cartpole, or a YAML file.",
-        "env": "A registered environment's id, or module:callable.",
-        "algo": "Such as dqn, sac, td3, ppo or module:Class. Unset: dqn for discrete actions, or else sac.",
-        "seed": "The run's seed.",
-        "env_steps": "The run's total of environment steps.",
-    }.items():
-        absl_flags.DEFINE_string(name, None, text, flag_values=flags)
-    text = "A log to learn from: CSV, Parquet, Minari, D4RL or an episode file. May be repeated."
-    absl_flags.DEFINE_multi_string("data", None, text, flag_values=flags)
-    absl_flags.DEFINE_multi_string(
-        "set",
-        [],
-        "section.key=VALUE, for any key of docs/reference/config.md. May be repeated.",
-        flag_values=flags,
+    flags.add_text("model_dir", "The run's folder.")
+    flags.add_text("config", "A preset's name, such as dqn_cartpole, or a YAML file.")
+    flags.add_text("env", "A registered environment's id, or module:callable.")
+    flags.add_text(
+        "algo", "Such as dqn, sac, td3, ppo or module:Class. Unset: dqn for discrete actions, or else sac."
     )
+    flags.add_text("seed", "The run's seed.")
+    flags.add_text("env_steps", "The run's total of environment steps.")
+    flags.add_repeated(
+        "data", "A log to learn from: CSV, Parquet, Minari, D4RL or an episode file. May be repeated."
+    )
+    flags.add_repeated("set", "section.key=VALUE, for any key of docs/reference/config.md. May be repeated.")
 
 
 def overrides_of(flags: Any) -> Dict[str, Any]:
     from rl_estimator.config.loading import parse_assignments
 
     named = {key: flags[name].value for name, key in _KEY_BY_FLAG.items() if flags[name].value is not None}
-    return {**named, **parse_assignments(flags.set)}
+    return {**named, **parse_assignments(flags.set or [])}
 
 
 def run(flags: Any, arguments: List[str]) -> None:
@@ -64,7 +56,7 @@ def run(flags: Any, arguments: List[str]) -> None:
     from rl_estimator.runs.seeds_folder import SeedsFolder
     from rl_estimator.storage.run_folder import RunFolder
 
-    model_dir = required(flags, "model_dir")
+    model_dir = flags.required("model_dir")
     if "," in (flags.seed or ""):
         raise UserError(f"--seed takes one number. For several, write --seeds={flags.seed}.")
     overrides = overrides_of(flags)

@@ -10,9 +10,7 @@ import os
 import sys
 from typing import Any, List
 
-from absl import flags as absl_flags
-
-from rl_estimator.cli.main import command_line, required
+from rl_estimator.cli.main import command_line
 from rl_estimator.cli.train import define_run_flags, overrides_of
 from rl_estimator.errors import UserError
 
@@ -30,21 +28,20 @@ def define_flags(flags: Any) -> None:
     flags["model_dir"].help = "The study's folder."
     flags["seed"].help = "The study's seed, from which those of its runs follow."
     flags["env_steps"].help = "Each run's total of environment steps."
-    space = "A YAML file of the settings to search, and their values. Unset: the algorithm's own."
-    absl_flags.DEFINE_string("space", None, space, flag_values=flags)
-    for name, text in _COUNTS.items():
-        absl_flags.DEFINE_integer(name, None, text, flag_values=flags)
-    absl_flags.DEFINE_bool(
-        "prune", None, "Stop trials that lag. --noprune lets all finish.", flag_values=flags
+    flags.add_text(
+        "space", "A YAML file of the settings to search, and their values. Unset: the algorithm's own."
     )
-    absl_flags.DEFINE_bool("json", False, "Print the result as one JSON object.", flag_values=flags)
+    for name, meaning in _COUNTS.items():
+        flags.add_integer(name, meaning)
+    flags.add_switch("prune", "Stop trials that lag. --noprune lets all finish.", default=None)
+    flags.add_switch("json", "Print the result as one JSON object.")
 
 
 def run(flags: Any, arguments: List[str]) -> None:
     from rl_estimator.config.loading import as_assignments, load_config
     from rl_estimator.runs.tuning.study import tune
 
-    model_dir = required(flags, "model_dir")
+    model_dir = flags.required("model_dir")
     if flags.space == "":
         raise UserError("--space is empty. Name a YAML file, or leave it out for the algorithm's own space.")
     config, counts = load_config(flags.config, overrides_of(flags)), {n: flags[n].value for n in _COUNTS}

@@ -25,7 +25,7 @@ from rl_estimator.system.interrupts import (
     stop_seconds,
     waits_for,
 )
-from rl_estimator.system.process_setup import set_up_process
+from rl_estimator.system.process_setup import log_to_stderr, set_up_process
 from rl_estimator.system.processes import KILLED, guarded
 
 LOG = "train.log"
@@ -198,11 +198,7 @@ def _work() -> None:
     pipe = os.dup(1)  # Not the log, which a full disk would swallow.
     os.dup2(2, 1)
     threading.Thread(target=stop_with_parent, daemon=True).start()
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(levelname)s: %(message)s"))
-    logging.getLogger("rl_estimator").addHandler(handler)
-    logging.getLogger("rl_estimator").setLevel(logging.INFO)
-    logging.getLogger("rl_estimator").propagate = False
+    log_to_stderr("%(levelname)s: %(message)s")
     logging.raiseExceptions = False
     set_up_process()
     try:

@@ -33,6 +33,13 @@ def set_up_process() -> None:
     logging.getLogger("tensorflow").propagate = False
 
 
+def log_to_stderr(line_format: str = "%(message)s") -> None:
+    handler, logger = logging.StreamHandler(), logging.getLogger("rl_estimator")
+    handler.setFormatter(logging.Formatter(line_format))
+    logger.handlers, logger.propagate = [handler], False
+    logger.setLevel(logging.INFO)
+
+
 def keep_freed_memory() -> None:
     """Has glibc reuse a convolution's large temporaries, rather than map and fault them in for each op."""
     trim_threshold, top_pad, mmap_threshold = -1, -2, -3
