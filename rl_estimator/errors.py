@@ -4,7 +4,7 @@ import difflib
 import json
 import math
 import traceback
-from typing import Any, Iterable
+from typing import Any, Iterable, Sequence
 
 
 class UserError(ValueError):
@@ -43,6 +43,11 @@ def number(value: float) -> str:
         return f"{value:.4g}"
     text = f"{value:,.{max(0, 3 - math.floor(math.log10(abs(value))))}f}"
     return text.rstrip("0").rstrip(".") if "." in text else text
+
+
+def with_interval(value: float, interval: Sequence[float]) -> str:
+    low, high = interval
+    return f"{number(value)} (95% interval {number(low)} to {number(high)})"
 
 
 def as_text(value: Any) -> str:

@@ -11,7 +11,7 @@ import json
 import sys
 from typing import Any, Dict, Iterator, List
 
-from rl_estimator.errors import UserError, number
+from rl_estimator.errors import UserError, number, with_interval
 
 
 def define_flags(flags: Any) -> None:
@@ -112,8 +112,6 @@ def _results_of_seeds(flags: Any, model_dir: str) -> Iterator[Dict[str, Any]]:
 
 
 def _sentences(result: Dict[str, Any]) -> str:
-    from rl_estimator.runs.baselines import describe_gain
-
     if "action_agreement" in result:
         return describe_logged(result)
     own = [
@@ -128,16 +126,13 @@ def _sentences(result: Dict[str, Any]) -> str:
 
 def _scores(result: Dict[str, Any]) -> str:
     if "seeds" in result:
-        low, high = result["return_iqm_ci95"]
         return (
             f"seeds {', '.join(map(str, result['seeds']))}: interquartile mean "
-            f"{number(result['return_iqm'])} (95% interval {number(low)} to {number(high)}), "
-            f"mean {number(result['return_mean'])}"
+            f"{_with_interval(result, 'return_iqm')}, mean {number(result['return_mean'])}"
         )
-    low, high = result["return_ci95"]
+    score = with_interval(result["return_mean"], result["return_ci95"])
     parts = [
-        f"step {result['env_steps']:,}: return {number(result['return_mean'])} "
-        f"(95% interval {number(low)} to {number(high)}) over {result['episodes']} episodes",
+        f"step {result['env_steps']:,}: return {score} over {result['episodes']} episodes",
         f"length {result['length_mean']:.1f}",
         f"loss {result['loss']:.3g}",
     ]
@@ -146,6 +141,24 @@ def _scores(result: Dict[str, Any]) -> str:
     if result["episodes_cut"]:
         parts.append(f"{result['episodes_cut']} cut at eval.max_episode_steps")
     return ", ".join([f"seed {result['seed']}", *parts] if "seed" in result else parts)
+
+
+def describe_gain(result: Dict[str, Any]) -> str:
+    """Of one run's episodes, or of several seeds' means."""
+    (low, high), gain = result["gain_ci95"], result["gain_mean"]
+    samples = len(result["seeds"]) if "seeds" in result else result["episodes"]
+    unit = "seed" if "seeds" in result else "episode"
+    returns = f"{number(result['return_mean'])} against {number(result['baseline_return_mean'])}"
+    if samples == 1:
+        return f"One {unit} is too few to tell the policy from the baseline: it returns {returns}."
+    where = f"Over {samples} seeds" if "seeds" in result else f"On the same {samples} episodes"
+    if low > 0:
+        finding = "beats the baseline by"
+    elif high < 0:
+        finding, gain, low, high = "is worse than the baseline by", -gain, -high, -low
+    else:
+        finding = "shows no clear difference from the baseline, with a gain of"
+    return f"{where}, the policy {finding} {with_interval(gain, (low, high))}: {returns}."
 
 
 def describe_logged(result: Dict[str, Any]) -> str:
@@ -184,5 +197,4 @@ def describe_logged(result: Dict[str, Any]) -> str:
 
 
 def _with_interval(result: Dict[str, Any], name: str) -> str:
-    low, high = result[f"{name}_ci95"]
-    return f"{number(result[name])} (95% interval {number(low)} to {number(high)})"
+    return with_interval(result[name], result[f"{name}_ci95"])

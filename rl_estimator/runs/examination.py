@@ -14,7 +14,7 @@ from rl_estimator.envs.failures import Failures
 from rl_estimator.envs.groups import EnvGroup
 from rl_estimator.envs.rollouts import confidence_interval
 from rl_estimator.envs.simulators import Instances, Simulators, probe, random_play
-from rl_estimator.errors import number
+from rl_estimator.errors import number, with_interval
 from rl_estimator.specs import EnvSpec, Input
 from rl_estimator.specs.arrays import Arrays
 from rl_estimator.specs.inputs import dotted
@@ -152,9 +152,8 @@ def _values(spec: EnvSpec, space: Any, sample: RandomSample) -> Iterator[Remark]
             excess = np.maximum(box.low - lowest.astype(float), highest.astype(float) - box.high)
             is_outside = excess > 1e-6 * np.maximum(np.abs(lowest), np.abs(highest))
         if is_outside.any():
-            at = np.unravel_index(np.argmax(np.where(is_outside, excess, 0)), field.shape or (1,))[
-                : len(field.shape)
-            ]
+            worst = np.argmax(np.where(is_outside, excess, 0))
+            at = np.unravel_index(worst, field.shape) if field.shape else ()
             value = highest[at] if highest[at] > box.high[at] else lowest[at]
             text = (
                 f"{dotted(field.path)}{list(map(int, at)) or ''} reached {number(float(value))}, outside its "
@@ -222,9 +221,9 @@ def _rewards(sample: RandomSample) -> Remark:
 
 def _returns(sample: RandomSample) -> Iterator[Remark]:
     if sample.returns:
-        low, high = confidence_interval(sample.returns)
-        interval = f" (95% interval {number(low)} to {number(high)})" if len(set(sample.returns)) > 1 else ""
-        yield Remark("Random return", f"{number(float(np.mean(sample.returns)))}{interval}.")
+        mean, interval = float(np.mean(sample.returns)), confidence_interval(sample.returns)
+        score = with_interval(mean, interval) if len(set(sample.returns)) > 1 else number(mean)
+        yield Remark("Random return", f"{score}.")
 
 
 def _speed(config: Config, sample: RandomSample) -> Remark:
