@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Dict, List, NamedTuple, Optional
 
 from rl_estimator.config import migrations
-from rl_estimator.storage.files import DamagedError, read_json, require_version, write_atomically
+from rl_estimator.storage.files import reading_record, write_atomically
 from rl_estimator.storage.run_folder import SEEDS_MARKER, PathLike, RunFolder, checked_path
 
 FORMAT_VERSION = 3
@@ -33,20 +33,14 @@ class SeedsFolder:
 
     def read(self) -> Shared:
         remedy = "Restore it from a copy. Each seed_N folder is a whole run, which opens without it."
-        try:
-            stored = read_json(self._marker, _MOST_BYTES)
-            require_version(stored["format_version"], FORMAT_VERSION, str(self._marker))
-            numbers = [isinstance(seed, int) and seed >= 0 for seed in stored["seeds"]]
-            sources, changed = stored.get("sources", {}), [*map(str, stored.get("changed", []))]
-            kinds = {type(stored["settings"]), type(sources)}
-            if not numbers or not all(numbers) or kinds != {dict}:
+        with reading_record(self._marker, FORMAT_VERSION, _MOST_BYTES, remedy) as stored:
+            seeds, sources = stored["seeds"], stored.get("sources", {})
+            changed = [str(key) for key in stored.get("changed", [])]
+            has_seeds = seeds and all(isinstance(seed, int) and seed >= 0 for seed in seeds)
+            if not (has_seeds and isinstance(stored["settings"], dict) and isinstance(sources, dict)):
                 raise TypeError
-        except DamagedError as error:
-            raise DamagedError(f"{error} {remedy}") from None
-        except (KeyError, TypeError):
-            raise DamagedError(f"{self._marker} is damaged. {remedy}") from None
         settings, _ = migrations.without_version(stored["settings"])  # Each seed has its own values.
-        return Shared(stored["seeds"], settings, stored.get("preset"), sources, changed)
+        return Shared(seeds, settings, stored.get("preset"), sources, changed)
 
     def write(self, shared: Shared) -> None:
         stored = {"format_version": FORMAT_VERSION, **shared._asdict()}

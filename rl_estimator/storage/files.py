@@ -104,6 +104,21 @@ def read_json(path: Path, most_bytes: int) -> Any:
 
 
 @contextlib.contextmanager
+def reading_record(path: Path, version: int, most_bytes: int, remedy: str) -> Iterator[Dict[str, Any]]:
+    """A JSON file of ours. What the block finds missing from it, or of a wrong type, counts as damage."""
+    try:
+        stored = read_json(path, most_bytes)
+        require_version(stored["format_version"], version, str(path))
+        yield stored
+    except DamagedError as error:
+        raise DamagedError(f"{error} {remedy}") from None
+    except UserError:  # A newer format.
+        raise
+    except (KeyError, TypeError, ValueError):
+        raise DamagedError(f"{path} is damaged. {remedy}") from None
+
+
+@contextlib.contextmanager
 def open_arrays(path: Path) -> Iterator[zipfile.ZipFile]:
     """An .npz file of ours. They are never compressed, so what they hold is no larger than they are."""
     if not path.is_file():

@@ -4,12 +4,11 @@ import json
 from pathlib import Path
 from typing import Any, Dict, List, Optional, Tuple
 
-import pydantic
 from pydantic import BaseModel, Field, FiniteFloat
 from typing_extensions import Literal
 
 from rl_estimator.config import migrations
-from rl_estimator.storage.files import DamagedError, read_json, require_version, write_atomically, writing_to
+from rl_estimator.storage.files import reading_record, write_atomically, writing_to
 from rl_estimator.storage.run_folder import STUDY_MARKER, PathLike, RunFolder, checked_path
 
 FORMAT_VERSION = 2
@@ -109,16 +108,10 @@ class StudyFolder:
 
     def read(self) -> Study:
         remedy = "Restore it from a copy, or give a new --model_dir. The runs beside it open without it."
-        try:
-            stored = read_json(self._marker, _MOST_BYTES)
-            require_version(stored["format_version"], FORMAT_VERSION, str(self._marker))
+        with reading_record(self._marker, FORMAT_VERSION, _MOST_BYTES, remedy) as stored:
             study = Study.model_validate(stored)
             if any((a.state == "finished") == (a.score is None) for a in (*study.trials, *study.reruns)):
                 raise TypeError
-        except DamagedError as error:
-            raise DamagedError(f"{error} {remedy}") from None
-        except (KeyError, TypeError, pydantic.ValidationError):
-            raise DamagedError(f"{self._marker} is damaged. {remedy}") from None
         if stored["format_version"] == 1:
             study.settings = self._from_version_1(study.settings)
         return study
