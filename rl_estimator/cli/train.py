@@ -64,9 +64,8 @@ def run(flags: Any, arguments: List[str]) -> None:
     if flags.seeds is not None or SeedsFolder(model_dir).exists():
         if "seed" in overrides:
             raise UserError("This folder is for several seeds. Name them with --seeds, and leave out --seed.")
-        _train_seeds(
-            config, model_dir, None if flags.seeds is None else _parse_seeds(flags.seeds), flags.json
-        )
+        seeds = None if flags.seeds is None else _parse_seeds(flags.seeds)
+        _train_seeds(config, model_dir, seeds, flags.json)
         return
     RunFolder(model_dir).require_ours_or_empty()
 
@@ -81,10 +80,10 @@ def run(flags: Any, arguments: List[str]) -> None:
 
 
 def _parse_seeds(text: str) -> List[int]:
-    words = [word.strip() for word in text.split(",")]
-    if not all(word.isdecimal() for word in words) or len(set(map(int, words))) < len(words):
+    items = [item.strip() for item in text.split(",")]
+    if not all(item.isdecimal() for item in items) or len(set(map(int, items))) < len(items):
         raise UserError(f"--seeds is {text!r}. List different whole numbers, such as --seeds=1,2,3.")
-    return [int(word) for word in words]
+    return [int(item) for item in items]
 
 
 def _train_seeds(config: Any, model_dir: str, seeds: Optional[List[int]], as_json: bool) -> None:
@@ -124,7 +123,7 @@ def _print_summary(result: Dict[str, Any], config: Any, model_dir: str) -> None:
 
 def _evaluation(config: Any, model_dir: str) -> str:
     logs = [] if config.env.id else [f"--data={path}" for path in config.data.files]
-    return command_line("evaluate", f"--model_dir={model_dir}", *logs, *["--estimate"] * bool(logs))
+    return command_line("evaluate", f"--model_dir={model_dir}", *logs, *(["--estimate"] if logs else []))
 
 
 def _extent(result: Dict[str, Any]) -> str:

@@ -107,7 +107,8 @@ def value_in(settings: Mapping[str, Any], key: str) -> Any:
 
 def in_words(values: Values) -> str:
     if isinstance(values, Range):
-        return f"{number(values.low)} to {number(values.high)}{', on a log scale' * values.log}"
+        scale = ", on a log scale" if values.log else ""
+        return f"{number(values.low)} to {number(values.high)}{scale}"
     return "one of " + ", ".join(map(as_text, values))
 
 

@@ -60,13 +60,13 @@ def _as_mapping(value: Any) -> Any:
 
 
 def _reductions(value: Any) -> Any:
-    words = {key: str(how).strip().lower() for key, how in _as_mapping(value).items()}
-    for key, word in words.items():
-        if word not in _REDUCTIONS:
+    reductions = {key: str(how).strip().lower() for key, how in _as_mapping(value).items()}
+    for key, reduction in reductions.items():
+        if reduction not in _REDUCTIONS:
             known = ", ".join(_REDUCTIONS)
             # Quoted, since pydantic cannot carry a message that holds undecodable text.
-            raise ValueError(f"{word!r:.80} is not a way to reduce {key!r:.80}. Choose from: {known}")
-    return words
+            raise ValueError(f"{reduction!r:.80} is not a way to reduce {key!r:.80}. Choose from: {known}")
+    return reductions
 
 
 def truth(value: Any) -> Any:

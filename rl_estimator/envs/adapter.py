@@ -286,9 +286,7 @@ class Env:
     def _reset(self, seed: int) -> Tuple[Any, Dict[str, Any]]:
         arguments: Dict[str, Any] = {"seed": seed} if self._reset_takes_seed else {}
         if self._options.reset_options:
-            arguments["options"] = copy.deepcopy(
-                self._options.reset_options
-            )  # An environment may change them.
+            arguments["options"] = copy.deepcopy(self._options.reset_options)  # It may change them.
         try:
             if not self._reset_takes_seed and wrappers.can_call(self._env, "seed"):
                 self._env.seed(seed)

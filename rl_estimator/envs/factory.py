@@ -25,7 +25,7 @@ from rl_estimator.system.interrupts import waits_for
 
 EnvFn = Callable[..., Any]
 
-_EXTRA_BY_WORD = {"box2d": "box2d", "mujoco": "mujoco", "pygame": "video", "opencv": "atari"}
+_EXTRA_BY_PACKAGE = {"box2d": "box2d", "mujoco": "mujoco", "pygame": "video", "opencv": "atari"}
 
 
 @waits_for("the environment's constructor")
@@ -187,13 +187,13 @@ def _make_registered(name: str, config: EnvConfig, render: bool) -> Tuple[Any, O
             warnings.filterwarnings("ignore", message=".*(out of date|deprecat).*")
             env = library.make(name, disable_env_checker=True, **arguments)
     except (library.error.DependencyNotInstalled, ImportError) as error:
-        words = f"{error} {library.spec(name).entry_point}".lower()
-        if "mujoco_py" in words or "mujoco-py" in words:
+        clues = f"{error} {library.spec(name).entry_point}".lower()
+        if "mujoco_py" in clues or "mujoco-py" in clues:
             raise UserError(
                 f"{name} needs mujoco-py, which is no longer kept up. "
                 f"Use {name.rpartition('-')[0]}-v4, which runs on the mujoco extra."
             ) from None
-        extra = next((extra for word, extra in _EXTRA_BY_WORD.items() if word in words), None)
+        extra = next((extra for package, extra in _EXTRA_BY_PACKAGE.items() if package in clues), None)
         if extra is None:
             raise
         raise UserError(f"{name} needs the {extra} extra. {install_hint(extra)}") from None

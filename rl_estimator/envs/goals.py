@@ -109,7 +109,8 @@ class _Watched(dict):  # type: ignore[type-arg]
         self._read = read
 
     def __contains__(self, key: Any) -> bool:
-        self._read.update([key] if isinstance(key, str) else [])
+        if isinstance(key, str):
+            self._read.add(key)
         return super().__contains__(key)
 
     def __getitem__(self, key: Any) -> Any:
@@ -127,10 +128,10 @@ def _call(method: Method, form: str, achieved: np.ndarray, desired: np.ndarray, 
         answers = [method(*step) for step in zip(achieved, desired, info)]
     else:
         answers = method(achieved, desired, info if form == _ARRAYS else np.array(info, object))
-    numbers = np.array(answers, np.float64).reshape(len(achieved))
-    if not np.isfinite(numbers).all():
+    values = np.array(answers, np.float64).reshape(len(achieved))
+    if not np.isfinite(values).all():
         raise ValueError("it gave something else than a finite number")
-    return numbers
+    return values
 
 
 def _best_form(

@@ -117,7 +117,7 @@ def _mask(path: Path, space: Any) -> Input:
 
 def _named(names: Sequence[str], paths: List[Path], setting: str) -> Set[Path]:
     """A name stands for a part and all inside it."""
-    known = {path: [dotted(path[:end]) for end in range(bool(path), len(path) + 1)] for path in paths}
+    known = {path: [dotted(path[:end]) for end in range(1 if path else 0, len(path) + 1)] for path in paths}
     choices = sorted({name for own in known.values() for name in own})
     for name in names:
         if name not in choices:
@@ -186,9 +186,9 @@ def _actions(space: Any, path: Path) -> Actions:
     low, high = space.low.ravel().tolist(), space.high.ravel().tolist()
     for dimension, bounds in enumerate(zip(low, high)):
         if not all(abs(bound) < MAX_ACTION_BOUND for bound in bounds):
+            where = f"{dimension} of {dotted(path)}" if path else dimension
             raise UserError(
-                f"Action dimension {dimension}{f' of {dotted(path)}' * bool(path)} runs from "
-                f"{bounds[0]:g} to {bounds[1]:g}. Actions are scaled to their bounds, so give the action "
-                "space the finite low and high that the task really uses."
+                f"Action dimension {where} runs from {bounds[0]:g} to {bounds[1]:g}. Actions are scaled to "
+                "their bounds, so give the action space the finite low and high that the task really uses."
             )
     return BoxActions(tuple(low), tuple(high), tuple(map(int, space.shape)), np.dtype(space.dtype).name)

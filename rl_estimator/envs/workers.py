@@ -237,10 +237,8 @@ def _serve(descriptor: int, trainer: int, seed: int) -> None:
         report = (
             ("refused", kind(str(error))) if isinstance(error, kind) else ("failed", traceback.format_exc())
         )
-        try:
+        with contextlib.suppress(ConnectionError):  # The trainer is gone.
             pipe.send(report)
-        except ConnectionError:
-            pass  # The trainer is gone.
     finally:
         if env is not None:
             env.close()

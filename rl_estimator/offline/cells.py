@@ -121,10 +121,11 @@ class Cells:
         """
         text = self._text(name)
         key = r"regexp_replace({}, '^(-?\d+)\.00?$', '\1')" if as_ids else "lower({})"
+        order = "lower(key), key" if as_ids else "key"
         self._allow((self._distinct(name) - _FEW_TEXTS) * _BYTES_A_TEXT, f"The column {name}")
         self.database.execute(
             f"""CREATE OR REPLACE TABLE texts AS
-            SELECT row_number() OVER (ORDER BY {"lower(key), " * as_ids} key) - 1 AS code, *
+            SELECT row_number() OVER (ORDER BY {order}) - 1 AS code, *
             FROM (SELECT {key.format("text")} AS key, max(text) AS text, nullif(min(text), max(text)) AS other
             FROM (SELECT {text} AS text FROM cells) WHERE text <> '' GROUP BY key)"""
         )
@@ -199,7 +200,8 @@ class Cells:
             if is_numeric(kind):
                 numbers.append(f"c{i}, nullif(c{i}::DOUBLE, 'NaN') AS {n}")
                 text = rf"nullif(regexp_replace({cell}, '\.0+$|^-?nan$', ''), '')"
-                needed += f" OR {n} % 1 <> 0" * is_spelled
+                if is_spelled:
+                    needed += f" OR {n} % 1 <> 0"
             else:
                 numbers.append(f"c{i}, {_number(cell, mark)} AS {n}")
                 text = f"nfc_normalize(trim({cell}, {_SPACE}))"

@@ -34,7 +34,7 @@ _QUANTITY = re.compile(
         ]
     )
 )
-_FEW_NUMBERS = 10  # So many different ones may be categories, beside words.
+_FEW_NUMBERS = 10  # So many different ones may be categories, beside labels.
 _LARGEST = float(np.finfo(np.float32).max)
 _SAMPLE_ROWS = 10_000
 
@@ -55,7 +55,7 @@ class Columns:
         return plain(name) in map(plain, self.cells.data.categories)
 
     def is_categorical(self, name: str, needed: Any = True, flags_too: bool = False) -> bool:
-        """True if it is mostly words. $12, 42 kg and NULL are numbers that are badly written, or missing."""
+        """True if it is mostly labels. $12, 42 kg and NULL are numbers that are badly written, or missing."""
         if self.is_named_categorical(name):
             return True
         is_number = ~np.isnan(self.ordered(self.cells.numbers(name)))
@@ -70,9 +70,9 @@ class Columns:
             [bool(_QUANTITY.fullmatch(text)) or (text in FLAGS and not flags_too) for text in texts], bool
         )
         is_quantity[codes[is_counted & is_number]] = True
-        words, quantities = counts[~is_quantity], counts[is_quantity]
-        most_quantities = max(_FEW_NUMBERS, np.count_nonzero(words))
-        return words.sum() > quantities.sum() and np.count_nonzero(quantities) <= most_quantities
+        labels, quantities = counts[~is_quantity], counts[is_quantity]
+        most_quantities = max(_FEW_NUMBERS, np.count_nonzero(labels))
+        return labels.sum() > quantities.sum() and np.count_nonzero(quantities) <= most_quantities
 
     def numbers(self, name: str, needed: Any = True, remedy: str = _NOT_A_NUMBER) -> np.ndarray:
         """Flags count as 0 and 1, in a column that holds nothing else."""
@@ -181,5 +181,5 @@ def is_within(values: np.ndarray, most: float) -> np.ndarray:
 
 
 def unknown_value(labels: Sequence[Any]) -> str:
-    shown = ", ".join(map(str, labels[:30]))[:500] + ", ..." * (len(labels) > 30)
+    shown = ", ".join(map(str, labels[:30]))[:500] + (", ..." if len(labels) > 30 else "")
     return f"The run knows only these values: {shown}. Mend it, or remove its episode."

@@ -243,7 +243,7 @@ class _EpisodeFile:
 
     def needed_bytes(self) -> int:
         arrays = sum(self._rows[name] * column.row_bytes for name, column in self._columns.items())
-        read_whole = max(header.nbytes * header.by_column for header in self._headers.values())
+        read_whole = max(header.nbytes if header.by_column else 0 for header in self._headers.values())
         return arrays + read_whole + self._rows[_LENGTHS] * (len(self._inputs) + 4) * _OBJECT_BYTES
 
     def read(self, total_bytes: int) -> List[Episode]:
@@ -264,9 +264,8 @@ class _EpisodeFile:
     def _require_rows(self, steps: int, source: str) -> None:
         episodes = self._rows[_LENGTHS]
         for name, rows in self._rows.items():
-            needed = (
-                episodes if name in (_LENGTHS, "terminated") else steps + episodes * (name in self._inputs)
-            )
+            by_step = steps + episodes if name in self._inputs else steps
+            needed = episodes if name in (_LENGTHS, "terminated") else by_step
             if rows != needed:
                 raise UserError(f"{name} has {rows} rows, and {source} for {needed}.")
 
@@ -285,10 +284,8 @@ class _EpisodeFile:
         return array
 
     def _split(self, lengths: np.ndarray, arrays: Arrays) -> List[Episode]:
-        episodes, all_actions = (
-            [],
-            self._spec.actions.join([arrays.pop(part.name) for part in self._spec.actions.parts]),
-        )
+        space, episodes = self._spec.actions, []
+        all_actions = space.join([arrays.pop(part.name) for part in space.parts])
         for number, (end, length) in enumerate(zip(np.cumsum(lengths), lengths)):
             taken = slice(end - length, end)
             seen = {name: arrays[name][taken.start + number : end + number + 1] for name in self._inputs}

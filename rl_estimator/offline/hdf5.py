@@ -70,7 +70,7 @@ def _minari(file: Any, names: List[str], path: Path) -> Recorded:
     beside = path.with_name("metadata.json")
     metadata = read_json(beside, _MOST_METADATA_BYTES) if beside.exists() else file.attrs
     stated = (metadata.get(key) for key in ("observation_space", "action_space"))
-    spaces = tuple(text and _space(json.loads(text)) for text in stated)
+    observation_space, action_space = (text and _space(json.loads(text)) for text in stated)
     _require_every_episode(file, names, metadata.get("total_episodes", 0))
     reader, episodes = _Reader(), []
     for name in names:
@@ -80,8 +80,8 @@ def _minari(file: Any, names: List[str], path: Path) -> Recorded:
         if steps:
             terminated = _has_terminated(reader, group, steps)
             rows = steps + (not terminated)
-            observations = reader.tree(_member(group, "observations"), steps + 1, spaces[0])
-            actions = reader.tree(_member(group, "actions"), steps, spaces[1])
+            observations = reader.tree(_member(group, "observations"), steps + 1, observation_space)
+            actions = reader.tree(_member(group, "actions"), steps, action_space)
             kept = np.minimum(np.arange(rows), steps - 1)
             episodes.append(
                 (_rows(observations, slice(rows)), _rows(actions, kept), rewards[kept], terminated)
@@ -91,9 +91,8 @@ def _minari(file: Any, names: List[str], path: Path) -> Recorded:
     by_episode = list(zip(*episodes))
     bounds = np.cumsum([0, *map(len, by_episode[2])])
     observations, actions, rewards = map(_joined, by_episode[:3])
-    return Recorded(
-        observations, actions, rewards, bounds, np.array(by_episode[3], bool), (spaces[0], spaces[1])
-    )
+    spaces = observation_space, action_space
+    return Recorded(observations, actions, rewards, bounds, np.array(by_episode[3], bool), spaces)
 
 
 def _require_every_episode(file: Any, names: List[str], stated: int) -> None:

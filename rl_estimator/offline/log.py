@@ -217,8 +217,8 @@ def summary(log: Log, data: DataConfig) -> List[str]:
     span = " to ".join(dict.fromkeys([f"{lengths.min():,}", f"{lengths.max():,}"]))
     lines = [
         f"The log has {log.episodes:,} episodes and {log.steps:,} steps, {span} in an episode.",
-        f"  Observation: {'; '.join(_inputs(log, data))}.",
-        f"  Action: {'; '.join(_actions(log, data))}.",
+        f"  Observation: {'; '.join(_inputs(log.spec, data))}.",
+        f"  Action: {'; '.join(_actions(log.spec, data))}.",
         f"  Endings: {ended:,} terminated, and {log.episodes - ended:,} cut.",
         f"  Logged return: {number(returns.mean())} an episode, from {number(returns.min())} to "
         f"{number(returns.max())}.",
@@ -229,11 +229,11 @@ def summary(log: Log, data: DataConfig) -> List[str]:
     return lines
 
 
-def _inputs(log: Log, data: DataConfig) -> List[str]:
-    categories = [str((field.path or data.observation)[0]) for field in log.spec.inputs if field.labels]
+def _inputs(spec: EnvSpec, data: DataConfig) -> List[str]:
+    categories = [str((field.path or data.observation)[0]) for field in spec.inputs if field.labels]
     numeric, categories_left = [name for name in data.observation if name not in categories], iter(categories)
     described = []
-    for field in log.spec.inputs:
+    for field in spec.inputs:
         if field.labels:
             described.append(f"{next(categories_left)} is one of {_listed(field.labels)}")
         else:
@@ -247,9 +247,9 @@ def _kind(field: Input) -> str:
     return f"one of {field.sizes[0]:,} values" if len(field.sizes) == 1 else f"of shape {list(field.shape)}"
 
 
-def _actions(log: Log, data: DataConfig) -> List[str]:
+def _actions(spec: EnvSpec, data: DataConfig) -> List[str]:
     described, columns = [], iter(data.action)
-    for part in log.spec.actions.parts:
+    for part in spec.actions.parts:
         space = part.space
         for index in range(len(space.sizes or space.low)):
             name = next(columns, f"{part.name}[{index}]" if space.shape else part.name)
@@ -259,9 +259,8 @@ def _actions(log: Log, data: DataConfig) -> List[str]:
                 described.append(
                     f"{name} is continuous, {number(space.low[index])} to {number(space.high[index])}"
                 )
-    return described[:_MOST_LISTED] + [f"and {len(described) - _MOST_LISTED} more"] * (
-        len(described) > _MOST_LISTED
-    )
+    rest = len(described) - _MOST_LISTED
+    return [*described[:_MOST_LISTED], f"and {rest} more"] if rest > 0 else described
 
 
 def _listed(values: Sequence[Any]) -> str:

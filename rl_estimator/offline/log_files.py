@@ -20,6 +20,10 @@ _TABLES = (".csv", ".tsv", ".txt", ".gz", *PARQUET_SUFFIXES)
 _HDF5 = (".hdf5", ".h5", ".hdf")
 _OTHERS = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".pkl", ".pickle", ".arrow", ".feather")
 _NOTES = (".txt", ".json")  # In a folder of Parquet files, these describe the data.
+_MISREAD = (
+    " If the files are unchanged and release 0.2.0 began the run, then it misread them, and the run "
+    "cannot resume. It still evaluates and exports."
+)
 
 
 def read_log(
@@ -54,10 +58,7 @@ def read_again(
 ) -> Log:
     """The log of a run that has begun, if its steps are still those of `digest`."""
     way_on = "give a new --model_dir, and this one as train.warm_start_from."
-    misread = (
-        " If the files are unchanged and release 0.2.0 began the run, then it misread them, and the run "
-        "cannot resume. It still evaluates and exports."
-    ) * config.data.guess
+    misread = _MISREAD if config.data.guess else ""
     try:
         log = read_log(config.data.files, config, spec, is_bounded, time_limit)
     except UserError as error:
@@ -95,7 +96,7 @@ def _expanded(path: Any) -> Path:
 def _files(given: Any, data: DataConfig) -> List[Path]:
     path = _expanded(given)
     if not path.exists():
-        remote = " Only local files are read." * (":/" in str(given))
+        remote = " Only local files are read." if ":/" in str(given) else ""
         raise UserError(f"The log {given} does not exist. Check the path.{remote}")
     if path.suffix.lower() in _OTHERS:
         raise UserError(f"{path} is of a kind that cannot be read. Save it as CSV UTF-8, or as Parquet.")
@@ -137,10 +138,11 @@ def _files_below(folder: Path) -> Iterator[Path]:
     except OSError as error:
         raise UserError(f"The folder {folder} cannot be read: {error.strerror}.") from None
     for entry in entries:
-        if not entry.is_dir():
-            yield from [entry] if entry.is_file() or entry.is_symlink() else []
-        elif entry.resolve() not in (folder.resolve(), *folder.resolve().parents):
-            yield from _files_below(entry)
+        if entry.is_dir():
+            if entry.resolve() not in (folder.resolve(), *folder.resolve().parents):
+                yield from _files_below(entry)
+        elif entry.is_file() or entry.is_symlink():
+            yield entry
 
 
 def _spec_of(recorded: Dict[Path, Any], own: List[Path], config: Config) -> EnvSpec:

@@ -137,7 +137,7 @@ class CsvFile:
         except UnicodeDecodeError:
             raise UserError(f"{self.path} {_NOT_UTF8}") from None
         except (OSError, EOFError, zlib.error) as error:
-            remedy = " It is cut short or damaged, so copy it again." * self._is_zipped
+            remedy = " It is cut short or damaged, so copy it again." if self._is_zipped else ""
             raise UserError(f"{self.path} cannot be read: {error}.{remedy}") from None
 
 

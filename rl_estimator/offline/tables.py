@@ -101,7 +101,7 @@ def _observations(
     for index, name in enumerate([] if spec else numeric):
         columns.ask_about_outliers(name, observations[vector.name][:, index], **_OBSERVATION_OUTLIERS)
     known = {field.name: field.labels for field in spec.inputs} if spec else {}
-    paths = [(name,) * (len(names) > 1) for name in texts]
+    paths = [(name,) if len(names) > 1 else () for name in texts]
     for text, path, name in zip(texts, paths, part_names("observation", paths)):
         codes, labels = columns.categories(text, known=known.get(name, ()))
         inputs.append(Input(name, "categorical", (), "int64", path, (len(labels),), (0,), labels=labels))
@@ -175,7 +175,7 @@ def _action_space(columns: Columns, data: DataConfig, is_step: np.ndarray) -> Ac
             if not choices[-1]:
                 columns.ask_about_outliers(name, values, needed=is_step, **_ACTION_OUTLIERS)
     if all(choices) and (all(ranges) or not any(ranges)):
-        return discrete_space(choices, (len(choices),) * (len(choices) > 1))
+        return discrete_space(choices, (len(choices),) if len(choices) > 1 else ())
     if all(ranges) and all(len(own or ()) < 2 for own in choices):  # A constant is of either kind.
         return box_space(ranges, (len(ranges),))
     parts = [

@@ -123,7 +123,7 @@ def corrected_returns(log: Log, own_values: np.ndarray, weighted_errors: np.ndar
 def within_reach(log: Log, estimated: np.ndarray, discount: float) -> np.ndarray:
     """Moves their mean to what the log's lowest or highest reward would give, if it lies beyond that."""
     rewards, spans = log.rewards[log.is_step()], [span_of(log.horizons(), discount).mean()]
-    reach = np.outer([rewards.min(), rewards.max()], spans + [1.0] * bool(log.terminated.any()))
+    reach = np.outer([rewards.min(), rewards.max()], [*spans, 1.0] if log.terminated.any() else spans)
     return estimated + (np.clip(estimated.mean(), reach.min(), reach.max()) - estimated.mean())
 
 

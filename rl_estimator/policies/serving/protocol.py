@@ -142,7 +142,9 @@ def _by_name(value: Any, names: List[str], place: str) -> Json:
             raise UserError(f"{name!r:.80} in {place} is not an input.{suggest(name[:80], names)}")
     for name in names:
         if name not in value:
-            remedy = " Send zeros to start an episode, then each reply's next_state." * (name == "state")
+            remedy = (
+                " Send zeros to start an episode, then each reply's next_state." if name == "state" else ""
+            )
             raise UserError(f"The input {name} is missing from {place}.{remedy}")
     return value
 

@@ -47,7 +47,7 @@ def dots_as_svg(dots: Sequence[Dot], labels: Sequence[str] = (), logarithmic: bo
     """`labels` name the places 0, 1, 2 and so on."""
     figure, axes = _blank()
     for dot in dots:
-        shade = "#999999" if dot.is_cross else colour(dot.stands_out)
+        shade = "#999999" if dot.is_cross else colour(1 if dot.stands_out else 0)
         axes.plot(dot.x, dot.y, "x" if dot.is_cross else "o", color=shade, markersize=5, alpha=0.8)
     if logarithmic:
         axes.set_xscale("log")

@@ -145,12 +145,8 @@ def _verdicts(groups: Sequence[Group], labels: Sequence[str]) -> Iterable[List[s
         for run in group.runs:
             verdict = run.verdict()
             baseline = "–" if verdict.random_return is None else number(verdict.random_return)
-            yield [
-                label,
-                str(run.settings["seed"]),
-                baseline,
-                "<br>".join(map(html.escape, verdict.warnings)) or "None.",
-            ]
+            warnings = "<br>".join(_escaped(verdict.warnings)) or "None."
+            yield [label, str(run.settings["seed"]), baseline, warnings]
 
 
 def _span(values: Sequence[float], form: str) -> str:
