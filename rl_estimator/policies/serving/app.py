@@ -9,8 +9,10 @@ import re
 import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, AsyncIterator, List, Match, Optional
+from typing import Any, AsyncIterator, Callable, Dict, Iterator, List, Match, Optional
 
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.exposition import choose_encoder
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -22,7 +24,6 @@ from rl_estimator.errors import UserError
 from rl_estimator.policies.policy import Policy
 from rl_estimator.policies.serving import protocol
 from rl_estimator.policies.serving.limits import HELD_BODIES, LARGE_BODY_BYTES, SMALL_BODY_BYTES, Limits
-from rl_estimator.policies.serving.prometheus import Metrics
 from rl_estimator.policies.serving.versions import Version, Versions
 
 _PATH = re.compile(
@@ -31,8 +32,50 @@ _PATH = re.compile(
     re.IGNORECASE | re.ASCII,
 )
 _GZIP_FORMAT = 16 + zlib.MAX_WBITS
+_SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 
 logger = logging.getLogger(__name__)
+
+
+class Metrics:
+    """For Prometheus. Labels take few values, whatever clients send."""
+
+    def __init__(self, versions: Versions) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        registry.register(_VersionCollector(versions))  # type: ignore[arg-type]
+        self._ours: Dict[str, Any] = {"namespace": "rl_estimator", "registry": registry}
+        self._requests = Counter("requests", "Requests answered.", ["call", "code"], **self._ours)
+        self._seconds = Histogram(
+            "request_seconds", "From headers to reply.", ["call"], buckets=_SECONDS, **self._ours
+        )
+        self._dropped = Counter(
+            "dropped_connections", "Connections that the server cut.", ["reason"], **self._ours
+        )
+
+    def count_request(self, call: str, code: int, seconds: float) -> None:
+        self._requests.labels(call, code).inc()
+        self._seconds.labels(call).observe(seconds)
+
+    def count_dropped(self, reason: str) -> None:
+        self._dropped.labels(reason).inc()
+
+    def add_gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
+        Gauge(name, meaning, **self._ours).set_function(read)
+
+
+class _VersionCollector:
+    def __init__(self, versions: Versions) -> None:
+        self._versions = versions
+
+    def collect(self) -> Iterator[Any]:
+        family = GaugeMetricFamily(
+            "rl_estimator_version_available", "1 if it is served, 0 if it did not load.", labels=["version"]
+        )
+        for version in self._versions.known:
+            if version.policy or version.error:
+                family.add_metric([str(version.number)], version.policy is not None)
+        yield family
 
 
 class App:

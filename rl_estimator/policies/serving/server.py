@@ -20,7 +20,7 @@ import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from rl_estimator.errors import UserError
-from rl_estimator.policies.serving.app import App
+from rl_estimator.policies.serving.app import App, Metrics
 from rl_estimator.policies.serving.limits import (
     CONNECTIONS,
     DRAIN_SECONDS,
@@ -29,7 +29,6 @@ from rl_estimator.policies.serving.limits import (
     SLOWEST_BYTES_PER_SECOND,
     Limits,
 )
-from rl_estimator.policies.serving.prometheus import Metrics
 from rl_estimator.policies.serving.versions import Versions
 
 _POLL_SECONDS = 0.5
