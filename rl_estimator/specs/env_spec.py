@@ -64,11 +64,6 @@ class EnvSpec:
     def has_images(self) -> bool:
         return any(field.kind == "image" for field in self.inputs)
 
-    @property
-    def has_labels(self) -> bool:
-        spaces = [*self.inputs, *(part.space for part in self.actions.parts)]
-        return any(getattr(space, "labels", ()) for space in spaces)
-
     def differences(self, other: "EnvSpec") -> List[str]:
         """A phrase for each part that differs, which gives ours first: "x has the shape [4] against [5]".
 
