@@ -29,7 +29,9 @@ class Run:
     def save_best(self, step, score, publish=True):
         best = {"env_steps": step, "return_mean": score}
         facts = {"best": best, "parts": [], "config": {"checkpoint": {"export_best_to": self.setting}}}
-        Checkpoints(self.path).commit(step, lambda folder: (folder / "weights").write_text("1"), facts, 3)
+        Checkpoints(self.path).commit(
+            step, lambda folder: (folder / "weights").write_text("1"), facts, 3, has_weights=True
+        )
         if publish:
             self.publisher.offer(best)
 
@@ -191,6 +193,7 @@ def test_a_run_of_an_earlier_release_is_the_owner_unless_that_is_in_doubt(run, r
     assert run.steps == [10, 20, 30] and json.loads(record.read_text())["format_version"] == 2
 
 
+@pytest.mark.long
 def test_a_copy_or_a_reused_config_publishes_only_at_the_users_word(command, tmp_path):
     first, served = tmp_path / "first", tmp_path / "served"
     setting = f"--set=checkpoint.export_best_to={served}"

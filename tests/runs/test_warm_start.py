@@ -9,7 +9,7 @@ import rl_estimator as rle
 from rl_estimator.errors import UserError
 from rl_estimator.system.compat import tf
 from tests.runs import dosing, shop, tables
-from tests.runs.walks import AfterRound, checkpoints, everything, metrics, saved_steps
+from tests.runs.walks import AfterRound, checkpoints, everything, experiment, metrics, saved_steps
 from tests.support import cases, checkpoint_values
 
 # None of the algorithm's or the network's settings, which must come along.
@@ -25,8 +25,8 @@ def warm(folder, source, overrides=None):
     return rle.Experiment(rle.load_config({**NEW, "train.warm_start_from": source}, overrides), folder)
 
 
-def at_first_line(record):
-    return True
+def at_first_evaluation(record):
+    return record["kind"] == "eval"
 
 
 def trained(folder, overrides, algo=None):
@@ -46,8 +46,9 @@ def test_weights_and_statistics_carry_over_and_counters_do_not(tmp_path, stopped
         "eval.episodes": 2,
         "train.env_steps": 100,
     }
-    result = rle.Experiment(settings, tmp_path / "new").train(callback=at_first_line)
-    assert (result["env_steps"], result["updates"], result["episodes"]) == (0, 0, 0)
+    result = rle.Experiment(settings, tmp_path / "new").train(callback=at_first_evaluation)
+    # Its own warm-up, in episodes of 13 steps.
+    assert (result["env_steps"], result["updates"], result["episodes"]) == (100, 0, 7)
     old_best = max(metrics(stopped, "eval"), key=lambda line: line["return_mean"])
     assert result["best"]["return_mean"] == old_best["return_mean"]
     (best,) = (path for path in checkpoints(stopped) if int(path.name[:10]) == old_best["env_steps"])
@@ -60,6 +61,7 @@ def test_weights_and_statistics_carry_over_and_counters_do_not(tmp_path, stopped
         np.testing.assert_array_equal(value, expected, name)
 
 
+@pytest.mark.long
 def test_the_algorithms_settings_come_along_unless_set_and_the_others_do_not(tmp_path, td3_run):
     settings = {"env.id": shop.SHOP, "env.kwargs.choices": 0, "train.warm_start_from": td3_run}
     config = rle.Experiment({**settings, "agent.learning_rate": 1e-4}, tmp_path).config
@@ -85,7 +87,7 @@ def test_the_first_actions_are_the_old_policys(tmp_path, shop_run, td3_run, over
 def test_it_resumes_exactly_from_step_zero_on_without_the_old_folder(tmp_path, shop_run):
     source = shutil.copytree(shop_run, tmp_path / "old")
     warm(tmp_path / "straight", source).train()
-    warm(tmp_path / "stopped", source).train(callback=at_first_line)
+    warm(tmp_path / "stopped", source).train(callback=at_first_evaluation)
     shutil.rmtree(source)
     warm(tmp_path / "stopped", source).train(hooks=[AfterRound(1)])
     warm(tmp_path / "stopped", source).train()
@@ -94,13 +96,9 @@ def test_it_resumes_exactly_from_step_zero_on_without_the_old_folder(tmp_path, s
 
 
 @pytest.mark.long
-def test_a_crash_in_the_first_steps_already_leaves_the_weights_in_the_new_folder(tmp_path, shop_run):
-    class Broken(shop.Shop):
-        def step(self, action):
-            raise ZeroDivisionError
-
+def test_a_crash_in_the_first_round_already_leaves_the_weights_in_the_new_folder(tmp_path, shop_run):
     with pytest.raises(ZeroDivisionError):
-        rle.Experiment({**NEW, "train.warm_start_from": shop_run}, tmp_path, env_fn=Broken).train()
+        warm(tmp_path, shop_run).train(hooks=[AfterRound(1, lambda context: 1 / 0)])
     assert saved_steps(tmp_path) == [0]
 
 
@@ -110,7 +108,7 @@ def test_a_part_that_the_policy_does_not_need_may_start_anew(tmp_path, caplog):
     source = trained(tmp_path / "old", settings, "ddpg")
     with caplog.at_level("INFO", "rl_estimator"):
         run = warm(tmp_path / "new", source, {**settings, "agent.algo": "td3", "agent.twin_critics": True})
-        run.train(callback=at_first_line)
+        run.train(callback=at_first_evaluation)
     assert "start anew: online/critic_1." in caplog.text
 
 
@@ -166,7 +164,7 @@ def dosing_run(folder, task, source=None, **settings):
 def test_the_inputs_settings_come_along_and_a_change_of_algorithm_is_said(tmp_path, caplog):
     source = trained(tmp_path / "old", {"env.frame_stack": 2, "env.omit": ["day"]}, "cql")
     run = warm(tmp_path / "new", source, {"agent.algo": "dqn"})
-    run.train(callback=at_first_line)
+    run.train(callback=at_first_evaluation)
     assert (run.config.env.frame_stack, run.config.env.omit) == (2, ["day"])
     assert "learned by cql, and this one goes on by dqn" in caplog.text
 
@@ -230,3 +228,20 @@ def test_columns_of_actions_in_another_order_are_refused(tmp_path):
     log.update({"data.action": ["push", "place"], "train.warm_start_from": tmp_path / "old"})
     with pytest.raises(UserError, match=r"Give it as \['place', 'push'\]"):
         rle.Experiment(tables.brief(log), tmp_path / "new")
+
+
+@pytest.mark.long
+def test_a_stop_inside_warm_up_resumes_with_the_old_policy_that_it_was_playing(tmp_path, stopped):
+    def train(name, **options):
+        settings = {"train.warm_start_from": stopped, "eval.every_steps": 0}
+        experiment(tmp_path / name, settings).train(**options)
+
+    train("twin")
+    train("run", callback=lambda record: True)
+    first_best = experiment(stopped).policy().description["env_steps"]
+    experiment(
+        stopped, {"checkpoint.keep": 50}, on_step=lambda env, result: (result[0], 9, *result[2:])
+    ).train()
+    assert experiment(stopped).policy().description["env_steps"] > first_best
+    train("run")
+    assert everything(tmp_path / "run") == everything(tmp_path / "twin")
