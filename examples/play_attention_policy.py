@@ -17,10 +17,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("path", help="a run folder or an export")
     parser.add_argument("--episodes", type=int, default=3)
+    parser.add_argument("--delay", type=int, default=2, help="as in training's env.kwargs")
+    parser.add_argument("--length", type=int, default=100, help="the steps of an episode")
     arguments = parser.parse_args()
 
     policy = rle.load_policy(arguments.path)
-    env = RepeatToken(**policy.description["config"]["env"]["kwargs"])
+    env = RepeatToken(arguments.delay, arguments.length)
     for episode in range(arguments.episodes):
         observation, _ = env.reset(seed=episode)
         state = policy.initial_state()  # Zeros: an empty memory.

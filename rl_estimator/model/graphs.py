@@ -155,7 +155,7 @@ def policy(agent: Agent, features: Tensors, export_layers: Sequence[str]) -> Any
     # ONNX takes its outputs' names from the tensors.
     exported = {name: tf.identity(tensor, f"outputs/{name}") for name, tensor in exported.items()}
     named_tensors.publish("policy", {"inputs": inputs, "outputs": exported})
-    facts = {"spaces": agent.spec.to_json(), "config": agent.config.model_dump()}
+    facts = {"spaces": agent.spec.to_json(), "config": agent.config.for_export()}
     tf.add_to_collection(named_tensors.POLICY_FACTS, json.dumps(facts))
     return tf.estimator.EstimatorSpec(
         tf.estimator.ModeKeys.PREDICT,

@@ -100,7 +100,7 @@ def _open_checkpoint(run: RunSpec, checkpoint: Checkpoint) -> SessionPredictor:
 def _describe(
     run: RunSpec, checkpoint: Checkpoint, format: str, predictor: SessionPredictor
 ) -> Dict[str, Any]:
-    facts = {"spaces": run.spec.to_json(), "config": run.config.model_dump()}
+    facts = {"spaces": run.spec.to_json(), "config": run.config.for_export()}
     return describe(format, predictor, facts, checkpoint.env_steps, checkpoint.manifest()["evaluation"])
 
 

@@ -21,4 +21,4 @@ def test_inventory_goes_from_check_to_export(tmp_path):
     assert "Evaluation: fill_rate" in (tmp_path / "report.html").read_text()
     env, policy = Inventory(products=3), rle.load_policy(tmp_path / "export")
     assert env.action_space.contains(policy.act(env.reset(seed=0)[0])[0])
-    assert policy.description["config"]["env"]["kwargs"]["holding_cost"] == 6
+    assert policy.description["config"]["train"]["warm_start_from"] == str(tmp_path / "first")

@@ -94,7 +94,7 @@ def test_a_process_without_this_package_gets_the_greedy_actions(tmp_path):
 
 def test_the_example_plays_an_attention_policy(shipped):
     run, example = shipped("token"), ROOT / "examples" / "play_attention_policy.py"
-    lines = output_lines(sys.executable, example, run.onnx, f"--episodes={len(run.live)}")
+    lines = output_lines(sys.executable, example, run.onnx, f"--episodes={len(run.live)}", "--length=12")
     returns = []
     for steps in run.live:  # Training's own actor played these, from the example's seeds.
         due = [0, 0, *(step["inputs"]["observation"] for step in steps)]

@@ -17,6 +17,7 @@ from rl_estimator.policies import export
 from rl_estimator.policies.description import read_description, versions
 from rl_estimator.policies.predictors import open_saved_model
 from rl_estimator.system.compat import tf
+from tests.envs.fakes import Fixed, gym
 from tests.policies.shipped import LEARNS, REPLAYS, WORLDS, assert_same, column, replay_policy
 from tests.support import checkpoint_values, tiny
 
@@ -245,3 +246,30 @@ def test_a_torso_that_cannot_be_shipped_is_refused(shipped, tmp_path, layer, for
     with pytest.raises(rle.UserError, match=message):
         rle.Experiment(None, tmp_path / "run", torso_fn=torso).export(tmp_path / "out", format=format)
     assert os.listdir(tmp_path) == ["run"]
+
+
+def signed_in(env, **_):
+    return gym.Wrapper(env)
+
+
+def test_no_file_of_an_export_holds_the_arguments_for_the_users_code(tmp_path):
+    wrapper = f"{__name__}:signed_in"
+    settings = {
+        "env.kwargs": {"token": "hunter2", "pin": 86420975},
+        "env.reset_options": {"token": "hunter2"},
+        "eval.env_kwargs": {"token": "hunter2"},
+        "env.wrappers": [{wrapper: {"login": {"hunter2": 1}, "tokens": ["hunter2"], "skip": [4, 0.5]}}],
+    }
+    arguments = tiny(overrides=settings), tmp_path / "run", lambda token, pin: Fixed()
+    run, exports = rle.Experiment(*arguments), tmp_path / "exports"
+    run.train()
+    run.export(exports / "ours")
+    parts = rle.EstimatorParts(*arguments)  # In a stock export, the graph describes the policy.
+    estimator = tf.estimator.Estimator(parts.model_fn, str(run.model_dir))
+    estimator.export_saved_model(str(exports / "stock"), parts.serving_input_receiver_fn)
+    held = b"".join(path.read_bytes() for path in exports.rglob("*") if path.is_file())
+    assert b"hunter2" not in held and b"86420975" not in held
+    for policy in map(rle.load_policy, (exports / "ours", exports / "stock")):
+        shown = {"login": "(left out)", "tokens": ["(left out)"], "skip": [4, 0.5]}
+        assert policy.description["wrappers"] == [{wrapper: shown}]
+        assert "kwargs" not in json.dumps(policy.description)
