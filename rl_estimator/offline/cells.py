@@ -146,9 +146,15 @@ class Cells:
         found = self.database.execute("SELECT text FROM texts ORDER BY code LIMIT ?", [most])
         return [text for (text,) in found.fetchall()]
 
-    def other_spellings(self) -> List[Tuple[int, str]]:
-        """Codes that letter case has merged, each with a spelling that `texts` does not give."""
-        return self.database.execute("SELECT code, other FROM texts WHERE other IS NOT NULL").fetchall()
+    def spellings(self, name: str) -> Dict[int, List[str]]:
+        """After `codes`: all the spellings of each code that letter case has merged."""
+        if not self._one("SELECT count(other) FROM texts")[0]:
+            return {}
+        found = self.database.execute(
+            f"""SELECT code, list(spelling) FROM (SELECT DISTINCT {self._text(name)} AS spelling FROM cells)
+            JOIN texts ON lower(spelling) = key WHERE other IS NOT NULL GROUP BY code"""
+        )
+        return dict(found.fetchall())
 
     def cell(self, name: str, row: int) -> str:
         return self._one(f"SELECT {self._text(name)} FROM cells WHERE rowid = {row}")[0] or ""

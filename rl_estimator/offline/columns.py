@@ -9,7 +9,7 @@ import numpy as np
 from rl_estimator.errors import UserError
 from rl_estimator.offline.cells import Cells
 from rl_estimator.offline.log import ask
-from rl_estimator.specs.labels import FLAGS, label_key, plain
+from rl_estimator.specs.labels import FLAGS, case_may_matter, label_key, plain
 
 MAX_CATEGORIES = 4096
 FILL_IN = "Fill it in, or remove its episode."
@@ -34,6 +34,7 @@ _QUANTITY = re.compile(
         ]
     )
 )
+_SYMBOL = re.compile(r"[\W\d]*[^\W\d]{1,2}")  # Too short to be plainly one word: Mb and MB, or 5m and 5M.
 _FEW_NUMBERS = 10  # So many different ones may be categories, beside words.
 _LARGEST = float(np.finfo(np.float32).max)
 _SAMPLE_ROWS = 10_000
@@ -107,8 +108,7 @@ class Columns:
         self.require((codes >= 0) | np.logical_not(needed), name, FILL_IN)
         if needed is not True:
             codes[~needed] = codes[needed.argmax()]
-        if not known:
-            self._ask_about_spellings(name, codes, texts, needed)
+        self._ask_about_spellings(name, codes, texts, needed, known)
         seen = (texts[code] for code in np.flatnonzero(np.bincount(codes)))
         labels = known or list({label_key(text): text for text in seen}.values())
         by_key = {label_key(label): code for code, label in enumerate(labels)}
@@ -116,21 +116,27 @@ class Columns:
         self.require((codes >= 0) | np.logical_not(needed), name, unknown_value(labels))
         return Categories(np.maximum(codes, 0), tuple(labels))
 
-    def _ask_about_spellings(self, name: str, codes: np.ndarray, texts: List[str], needed: Any) -> None:
-        """`sun.` beside `sun` may be a slip, and `u1A` beside `u1a` may be none."""
-        seen, doubts = set(np.flatnonzero(np.bincount(codes))), []
+    def _ask_about_spellings(
+        self, name: str, codes: np.ndarray, texts: List[str], needed: Any, known: Sequence[str]
+    ) -> None:
+        """`sun.` beside `sun` may be a slip, and `mW` beside `MW` may be none."""
+        merged, labels = self.cells.spellings(name), {label_key(label): label for label in known}
+        doubts = []
         firsts: Dict[str, str] = {}
-        for code in sorted(seen):
+        for code in np.flatnonzero(np.bincount(codes)):
             text = texts[code]
             first = firsts.setdefault(plain(unicodedata.normalize("NFKC", text)).rstrip("."), text)
-            if label_key(first) != label_key(text):
+            if not known and label_key(first) != label_key(text):
                 doubts.append(
                     (code, f"Other rows hold {first!r:.80}. Spell them alike, or more differently.")
                 )
-        for code, other in self.cells.other_spellings():
-            pair = (texts[code], other)
-            if code in seen and any(_is_cased_id(text) for text in pair):
-                remedy = f"Letter case does not tell categories apart, as in {pair!r:.160}. Rename one."
+            spellings = sorted({text, *merged.get(code, ()), labels.get(label_key(text), text)})
+            is_symbol = code in merged and _SYMBOL.fullmatch(text) and plain(text) not in (*FLAGS, "ok")
+            if is_symbol or case_may_matter(spellings):
+                remedy = (
+                    f"Only letter case tells {spellings!r:.160} apart. Rename one if they differ. If they "
+                    "are the same, spell them alike or set data.guess=true."
+                )
                 doubts.append((code, remedy))
         for code, remedy in doubts[:1]:
             ask(self.cells.data, self.cells.fault(name, self.first_row((codes == code) & needed), remedy))
@@ -167,11 +173,6 @@ class Columns:
 
     def ordered(self, values: np.ndarray) -> np.ndarray:
         return values if self._order is None else values[self._order]
-
-
-def _is_cased_id(text: str) -> bool:
-    is_usual = text in (text.lower(), text.upper(), text.capitalize(), text.title())
-    return text.isalnum() and any(map(str.isdigit, text)) and not is_usual
 
 
 def is_within(values: np.ndarray, most: float) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from typing import Any, Dict, Mapping, Sequence
+from typing import Any, Collection, Dict, Mapping, Sequence
 
 import numpy as np
 
@@ -13,6 +13,7 @@ FLAGS = {
     **dict.fromkeys(("true", "yes", "t", "y", "on"), 1.0),
     **dict.fromkeys(("false", "no", "f", "n", "off"), 0.0),
 }
+_LONGEST_SYMBOL = 4  # Such as MBps. McDonald is a word.
 
 
 def plain(word: str) -> str:
@@ -20,10 +21,29 @@ def plain(word: str) -> str:
     return unicodedata.normalize("NFC", " ".join(word.split()).lower())
 
 
+def case_may_matter(spellings: Collection[str]) -> bool:
+    """For spellings of one label. Leeds, leeds and LEEDS are one word, but mW may not be MW, nor u1A u1a."""
+    if len({" ".join(text.split()) for text in spellings}) < 2:
+        return False
+    pieces = (piece for text in spellings for piece in (text, *re.findall(r"[^\W_]+", text)))
+    codes = (piece for piece in pieces if len(piece) <= _LONGEST_SYMBOL or re.fullmatch(r"\w*\d\w*", piece))
+    return any(map(_is_oddly_cased, codes)) or sum(map(_is_oddly_cased, set(spellings))) > 1
+
+
+def _is_oddly_cased(text: str) -> bool:
+    return text not in (text.lower(), text.upper(), text.capitalize(), text.title())
+
+
 def codes_of(values: Any, labels: Sequence[Any], name: str) -> np.ndarray:
     """The place of each value among `labels`, in the shape of `values`."""
     given, by_word = np.asarray(values, object), {label_key(label): code for code, label in enumerate(labels)}
-    codes = np.array([by_word.get(label_key(value), -1) for value in given.flat], np.int64)
+
+    def code_of(value: Any) -> int:
+        code = by_word.get(label_key(value), -1)
+        is_unclear = code >= 0 and isinstance(value, str) and case_may_matter((value, str(labels[code])))
+        return -1 if is_unclear else code
+
+    codes = np.array([code_of(value) for value in given.flat], np.int64)
     if (codes < 0).any():
         unknown = given.flat[codes.argmin()]
         hint = suggest(label_key(unknown)[:80], map(str, labels))

@@ -266,6 +266,35 @@ def test_categories_that_may_be_one_or_two_are_asked_about(read, labels):
 
 
 @pytest.mark.parametrize(
+    "labels",
+    ["mW MW", "MW mW mw", "Mb MB", "m M", "Mbps MBps", "Mb/s MB/s", "load_mW LOAD_MW", "aBxYzq AbXyzq"],
+)
+def test_letter_case_that_may_carry_meaning_is_asked_about(read, labels):
+    text = table(x=[*labels.split(), "other"], rows=6)
+    for role in ({}, {"observation": "action", "action": "x"}):
+        with pytest.raises(rle.UserError, match="row 2, column x.*Only letter case"):
+            read(text, **role)
+    assert read(text, guess=True).spec.inputs[0].sizes == (2,)
+
+
+@pytest.mark.parametrize(
+    "labels", ["Leeds,leeds,LEEDS", "McDonald,MCDONALD", "Isle of Man,isle of man", "no,No", "A1,a1"]
+)
+def test_one_word_in_several_cases_is_one_category(read, labels):
+    assert read(table(x=[*labels.split(","), *["other"] * 4])).spec.inputs[0].sizes == (2,)
+
+
+def test_a_later_table_or_call_cannot_pass_megawatts_for_milliwatts(read, tmp_path):
+    spec = read(table(x=["mW", "Leeds"])).spec
+    (tmp_path / "later.csv").write_text(table(x=["MW", "LEEDS"]))
+    with pytest.raises(rle.UserError, match="row 2, column x.*Only letter case"):
+        read_log([tmp_path / "later.csv"], rle.load_config({"data": COLUMNS}), spec)
+    assert spec.inputs[0].convert(["LEEDS", "mW"], batched=True).tolist() == [0, 1]
+    with pytest.raises(rle.UserError, match="holds 'MW'.*Did you mean mW"):
+        spec.inputs[0].convert("MW")
+
+
+@pytest.mark.parametrize(
     "ids", [("u1A", "u1a"), ("007", "7"), ("1000", "1e3"), ("1.1", "1.10"), ("EU", "NA")]
 )
 def test_ids_that_differ_are_different_episodes(read, ids):
