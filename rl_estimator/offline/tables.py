@@ -1,5 +1,6 @@
 """From CSV and Parquet files with named columns to a Log. docs/guides/logs.md says how they are read."""
 
+import re
 from pathlib import Path
 from typing import Any, Dict, List, Optional, Sequence, Tuple
 
@@ -9,15 +10,16 @@ from rl_estimator.config.schema import DataConfig
 from rl_estimator.errors import UserError
 from rl_estimator.offline.cells import Cells, open_tables
 from rl_estimator.offline.columns import Columns, unknown_value
-from rl_estimator.offline.log import Log, rows_that_are_steps
+from rl_estimator.offline.log import Log, ask, rows_that_are_steps
 from rl_estimator.offline.logged_spaces import box_space, choices_among, discrete_space, on_unit_scale
 from rl_estimator.offline.table_episodes import ask_about_missing_ids, into_episodes, overlooked_columns
 from rl_estimator.specs import ACTION_MASK, Actions, EnvSpec, Input, NestedActions
 from rl_estimator.specs.arrays import Arrays
-from rl_estimator.specs.inputs import part_names
+from rl_estimator.specs.inputs import dotted, part_names
 from rl_estimator.specs.labels import NUMBERS, plain
 
 _ONE_COLUMN = ("reward", "episode", "time", "terminated", "truncated", "probability")
+_ELEMENT = re.compile(r"(\d+\]?|[\W_][xyz])$", re.IGNORECASE)  # As in place[0], place_1 or place_x.
 # An action's extremes become the policy's bounds, while an observation's only widen its scale.
 _ACTION_OUTLIERS = {"share": 0.1, "widths": 5}
 _OBSERVATION_OUTLIERS = {"share": 0.01, "widths": 100}
@@ -112,11 +114,7 @@ def _observations(
 def _fitted_to(inputs: Sequence[Input], columns: Columns, names: List[str], rows: int) -> Arrays:
     """The columns fill each input in turn."""
     sizes = [int(np.prod(field.shape)) for field in inputs]
-    if sum(sizes) != len(names):
-        parts = ", ".join(f"{size} for {field.name}" for field, size in zip(inputs, sizes))
-        raise UserError(
-            f"data.observation names {len(names)} columns. It needs, in this order: {parts:.500}."
-        )
+    _require_fit(columns.cells.data, "data.observation", names, inputs, sizes)
     arrays, rest = {}, iter(names)
     for field, size in zip(inputs, sizes):
         array = np.empty((rows, size), field.dtype)
@@ -134,17 +132,39 @@ def _fitted_to(inputs: Sequence[Input], columns: Columns, names: List[str], rows
     return arrays
 
 
+def _require_fit(
+    data: DataConfig, setting: str, names: List[str], parts: Sequence[Any], sizes: List[int]
+) -> None:
+    """Columns fill the parts in order, so none may bear the name of another part than its own."""
+    order = ", ".join(f"{size} for {part.name}" for part, size in zip(parts, sizes))
+    if sum(sizes) != len(names):
+        raise UserError(f"{setting} names {len(names)} columns. It needs, in this order: {order:.500}.")
+    by_name: Dict[str, List[Any]] = {}
+    for part in (part for part in parts if any(isinstance(key, str) for key in part.path)):
+        for alias in (part.name, dotted(part.path), *(key for key in part.path[-1:] if isinstance(key, str))):
+            by_name.setdefault(_letters(alias), []).append(part)
+    for name, own in zip(names, (part for part, size in zip(parts, sizes) for _ in range(size))):
+        namesakes = by_name.get(_letters(name)) or by_name.get(_letters(_ELEMENT.sub("", name)))
+        if namesakes and own not in namesakes:
+            question = (
+                f"{setting} puts the column {name} into {own.name}, though it is named like "
+                f"{namesakes[0].name}. List the columns in this order: {order:.500}. If the order is right, "
+                "rename the column."
+            )
+            ask(data, UserError(question))
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", plain(name)) or name
+
+
 def _actions(
     columns: Columns, data: DataConfig, is_step: np.ndarray, space: Optional[Actions], is_bounded: bool
 ) -> Tuple[Actions, np.ndarray]:
     """The space, found from the columns unless it is given, and the agent's actions."""
     space = space or _action_space(columns, data, is_step)
     sizes = [len(part.space.sizes or part.space.low) for part in space.parts]
-    if sum(sizes) != len(data.action):
-        parts = ", ".join(f"{size} for {part.name}" for part, size in zip(space.parts, sizes))
-        raise UserError(
-            f"data.action names {len(data.action)} columns. It needs, in this order: {parts:.500}."
-        )
+    _require_fit(data, "data.action", data.action, space.parts, sizes)
     encoded, names = [], iter(data.action)
     for part, size in zip(space.parts, sizes):
         array = np.empty((len(is_step), size), np.int32 if part.space.sizes else np.float32)

@@ -14,6 +14,7 @@ from rl_estimator.envs.spaces import describe
 from rl_estimator.offline.log import summary
 from rl_estimator.offline.log_files import read_log
 from rl_estimator.specs import EnvSpec
+from tests.envs.fakes import spaces
 
 CLEAN = """store,day,stock,sky,order,profit,closed
 1,2024-01-30,1.5,sun,0,10.25,false
@@ -173,6 +174,25 @@ def test_columns_fill_an_environments_parts_in_order(read):
         read(table.replace(",6,", ",7,"), spec=spec, **data)
     with pytest.raises(rle.UserError, match="names 2 columns.* 2 for observation_on_order"):
         read(table, spec=spec, **{**data, "observation": ["a", "b"]})
+
+
+def test_a_column_cannot_fill_another_part_than_the_one_that_it_is_named_like(read):
+    one, two = spaces.Box(0, 9, (1,)), spaces.Box(0, 9, (2,))
+    spec = describe(spaces.Dict({"on_hand": one, "place": two}), spaces.Dict({"buy": one, "sell": one}), {})
+    table = "On hand,place_x,place[1],other,buy,sell,profit\n1,2,3,4,0,9,0\n"
+    data = {"observation": ["On hand", "place_x", "place[1]"], "action": ["buy", "sell"]}
+    data.update(spec=spec, episode=None, time=None, terminated=None)
+    assert [x.tolist() for x in read(table, **data).observations.values()] == [[[1]], [[2, 3]]]
+    for change, message in [
+        ({"observation": ["other", "place_x", "On hand"]}, "On hand into observation_place"),
+        ({"observation": ["place_x", "place[1]", "other"]}, "place_x into observation_on_hand"),
+        ({"observation": ["place[1]", "place_x", "other"]}, "named like observation_place"),
+        ({"action": ["sell", "buy"]}, "sell into action_buy.*1 for action_buy, 1 for action_sell"),
+    ]:
+        with pytest.raises(rle.UserError, match=message):
+            read(table, **{**data, **change})
+    as_stored_runs_read_it = read(table, **{**data, "action": ["sell", "buy"], "guess": True})
+    assert as_stored_runs_read_it.actions.tolist() == [[1, -1]]
 
 
 REFUSED = [
