@@ -6,11 +6,12 @@ import json
 import logging
 import re
 from pathlib import Path
-from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple
+from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
 from rl_estimator.config.schema import DataConfig
+from rl_estimator.envs.masks import in_info
 from rl_estimator.envs.registries import import_gym
 from rl_estimator.errors import UserError
 from rl_estimator.offline.log import ask, doubt_about_last_rewards
@@ -39,6 +40,7 @@ class Recorded(NamedTuple):
     terminated: np.ndarray
     spaces: Tuple[Any, Any] = (None, None)  # Of observations and of actions, where the file states them.
     file_rows: Optional[int] = None  # If that is not the count of steps.
+    masks: Sequence[Any] = ()  # Each episode's from `infos`, as the file has them, if any episode has some.
 
 
 def read_hdf5(path: Path, data: DataConfig, time_limit: Optional[int]) -> Recorded:
@@ -72,7 +74,7 @@ def _minari(file: Any, names: List[str], path: Path) -> Recorded:
     stated = (metadata.get(key) for key in ("observation_space", "action_space"))
     spaces = tuple(text and _space(json.loads(text)) for text in stated)
     _require_every_episode(file, names, metadata.get("total_episodes", 0))
-    reader, episodes = _Reader(), []
+    reader, episodes, masks = _Reader(), [], []
     for name in names:
         group = file[name]
         rewards = reader.column(_member(group, "rewards"))
@@ -82,6 +84,8 @@ def _minari(file: Any, names: List[str], path: Path) -> Recorded:
             rows = steps + (not terminated)
             observations = reader.tree(_member(group, "observations"), steps + 1, spaces[0])
             actions = reader.tree(_member(group, "actions"), steps, spaces[1])
+            mask = in_info(group["infos"]) if hasattr(group.get("infos"), "keys") else None
+            masks.append(None if mask is None else reader.read(mask))
             kept = np.minimum(np.arange(rows), steps - 1)
             episodes.append(
                 (_rows(observations, slice(rows)), _rows(actions, kept), rewards[kept], terminated)
@@ -91,9 +95,10 @@ def _minari(file: Any, names: List[str], path: Path) -> Recorded:
     by_episode = list(zip(*episodes))
     bounds = np.cumsum([0, *map(len, by_episode[2])])
     observations, actions, rewards = map(_joined, by_episode[:3])
-    return Recorded(
+    recorded = Recorded(
         observations, actions, rewards, bounds, np.array(by_episode[3], bool), (spaces[0], spaces[1])
     )
+    return recorded._replace(masks=masks) if any(mask is not None for mask in masks) else recorded
 
 
 def _require_every_episode(file: Any, names: List[str], stated: int) -> None:

@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+from itertools import islice
 from pathlib import Path
 from typing import Any, Dict, Iterable, Iterator, List, Optional
 
 from rl_estimator.config.schema import Config, DataConfig
 from rl_estimator.envs.batches import Episode
+from rl_estimator.envs.masks import TO_DO_WITHOUT
 from rl_estimator.errors import UserError
 from rl_estimator.offline.episode_files import arrays_of, read_episodes, stated_spec
 from rl_estimator.offline.hdf5 import MINARI_FILE, read_hdf5
@@ -14,7 +16,7 @@ from rl_estimator.offline.log import Log, ask, from_episodes, joined
 from rl_estimator.offline.logged_spaces import as_log, implied_spec
 from rl_estimator.offline.table_files import PARQUET_SUFFIXES, is_parquet
 from rl_estimator.offline.tables import read_tables
-from rl_estimator.specs import EnvSpec
+from rl_estimator.specs import ACTION_MASK, EnvSpec
 
 _TABLES = (".csv", ".tsv", ".txt", ".gz", *PARQUET_SUFFIXES)
 _HDF5 = (".hdf5", ".h5", ".hdf")
@@ -43,6 +45,9 @@ def read_log(
     for file in list(recorded):
         assert spec is not None
         with _refusing(file):
+            if recorded[file].masks and not spec.mask and ACTION_MASK not in config.env.omit:
+                unused = f"Its infos hold an action mask, and this run's spaces have none. {TO_DO_WITHOUT}"
+                ask(config.data, UserError(unused))
             logs.append(as_log(recorded.pop(file), spec, is_bounded))
     if own and spec:
         logs.append(from_episodes(spec, read_episodes(own, spec, is_bounded)))
@@ -146,7 +151,8 @@ def _files_below(folder: Path) -> Iterator[Path]:
 def _spec_of(recorded: Dict[Path, Any], own: List[Path], config: Config) -> EnvSpec:
     observations = [arrays.observations for arrays in recorded.values()]
     actions = [arrays.actions for arrays in recorded.values()]
-    info: Dict[str, Any] = {}
+    masks = (each[0] for arrays in recorded.values() for each in arrays.masks if each is not None)
+    info = {} if ACTION_MASK in config.env.omit else {ACTION_MASK: mask for mask in islice(masks, 1)}
     for file in own:
         with _refusing(file):
             stated = stated_spec(file)

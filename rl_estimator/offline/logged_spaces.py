@@ -5,6 +5,7 @@ from typing import Any, List, Optional, Sequence, Tuple
 import numpy as np
 
 from rl_estimator.config.schema import Config, DataConfig
+from rl_estimator.envs.masks import TO_DO_WITHOUT
 from rl_estimator.envs.registries import import_gym
 from rl_estimator.envs.spaces import MAX_ACTION_BOUND, describe
 from rl_estimator.errors import UserError
@@ -104,18 +105,19 @@ def implied_spec(
     """From the arrays of each file. The `stated` spaces of observations and actions win."""
     observation_space, action_space = stated
     is_usable = action_space is not None and _has_bounds(action_space)
+    keeps_actions = is_usable and config.data.action_kind == "auto"
     spec = describe(
         _space_of(observations) if observation_space is None else observation_space,
         action_space if is_usable else import_gym().spaces.Discrete(1),
-        {},
+        info if keeps_actions else {},
         config.env.omit,
         config.env.unscaled,
     )
     kind = config.data.action_kind
-    if is_usable and kind == "auto":
+    if keeps_actions:
         return spec
     kind = "continuous" if kind == "auto" and action_space is not None else kind
-    masks = [Input(ACTION_MASK, "mask", (np.size(mask),), "bool") for mask in info.values()]
+    masks = [Input(ACTION_MASK, "mask", (np.size(mask),), "bool") for mask in info.values() if not spec.mask]
     spec = EnvSpec((*spec.inputs, *masks), _actions_of(actions, kind, config.data))
     if spec.mask and spec.mask.shape[0] not in spec.actions.mask_sizes:
         raise UserError(
@@ -125,8 +127,7 @@ def implied_spec(
 
 
 def as_log(recorded: Recorded, spec: EnvSpec, is_bounded: bool) -> Log:
-    if spec.mask is not None and not spec.mask.path:
-        raise UserError(f"It has no {ACTION_MASK}, which this environment gives.")
+    masks = _masks(recorded) if spec.mask and not spec.mask.path else None
     if any(field.labels for field in spec.inputs):
         raise UserError("This run reads words from a table. Give it a table.")
     encoded = []
@@ -143,10 +144,25 @@ def as_log(recorded: Recorded, spec: EnvSpec, is_bounded: bool) -> Log:
         np.add.reduceat(rewards, recorded.bounds[:-1], dtype=np.float64) if rows > steps else None
     )
     actions[~is_step], rewards[~is_step] = 0, 0
-    observations = spec.flatten(recorded.observations, batched=True)
+    observations = spec.flatten(recorded.observations, masks, batched=True)
+    if masks is not None and not (spec.actions.allows(observations[ACTION_MASK], actions) | ~is_step).all():
+        raise UserError(f"Its {ACTION_MASK} forbids an action that was taken. {TO_DO_WITHOUT}")
     return Log(
         spec, observations, actions, rewards, recorded.bounds, recorded.terminated, None, rows, stated_returns
     )
+
+
+def _masks(recorded: Recorded) -> np.ndarray:
+    """One for each row."""
+    if not recorded.masks:
+        raise UserError(f"It has no {ACTION_MASK}, which this run needs.")
+    sizes = np.diff(recorded.bounds)
+    for masks, observations in zip(recorded.masks, sizes + recorded.terminated):
+        if masks is None or len(masks) != observations or masks.shape[1:] != recorded.masks[0].shape[1:]:
+            raise UserError(
+                f"Its infos need one {ACTION_MASK} for each observation, from the reset on. {TO_DO_WITHOUT}"
+            )
+    return np.concatenate([masks[:size] for masks, size in zip(recorded.masks, sizes)])
 
 
 def _has_bounds(space: Any) -> bool:

@@ -188,6 +188,42 @@ def one_episode(folder, observations, space=None, **changes):
     return path
 
 
+def with_masks(folder, masks, key="action_mask"):
+    with h5py.File(str(minari(folder) / "data" / "main_data.hdf5"), "a") as file:
+        for number in (10, 2):
+            file[f"episode_{number}/infos/{key}"] = np.int8(masks)
+    return folder
+
+
+MASKS = [[1, 0, 1], [0, 1, 1], [1, 0, 0]]
+
+
+def test_minaris_masks_are_learned_with_and_the_policy_keeps_to_them(tmp_path):
+    log = read(with_masks(tmp_path / "log", MASKS, "action_masks"))
+    assert log.observations["action_mask"].tolist() == MASKS[:2] + MASKS
+    settings = {"data.files": [tmp_path / "log"], "data.updates": 2, "train.xla": False}
+    run = rle.Experiment(settings, tmp_path / "run")
+    run.train()
+    assert run.policy().act({"cell": 0, "pair": ([2.0],)}, action_mask=[1, 0, 0])[0] == 1
+
+
+def test_minaris_masks_are_read_also_where_it_states_no_spaces(tmp_path):
+    masks = [[1, 0], [1, 1], [0, 1]]
+    log = read(one_episode(tmp_path, {"observations": [0, 1, 2], "infos/action_mask": masks}))
+    assert log.observations["action_mask"].tolist() == masks
+
+
+@pytest.mark.parametrize("masks, message", [(MASKS[1:], "each observation"), (MASKS[::-1], "forbids")])
+def test_masks_that_cannot_be_used_are_refused_unless_the_run_does_without(tmp_path, masks, message):
+    with pytest.raises(rle.UserError, match=f"{message}.*env.omit"):
+        read(with_masks(tmp_path, masks))
+    without = read(tmp_path, env={"omit": "action_mask"})
+    with pytest.raises(rle.UserError, match="spaces have none.*env.omit"):
+        read_log([tmp_path], rle.load_config({}), without.spec)
+    as_a_stored_run = read_log([tmp_path], rle.load_config({"data.guess": True}), without.spec)
+    assert as_a_stored_run.digest() == without.digest() == read(minari(tmp_path)).digest()
+
+
 def test_a_key_may_hold_a_slash(tmp_path):
     cell = {"type": "Discrete", "n": 5, "start": 0}
     parts = {"arm/joint": cell, "leg": {"type": "Dict", "subspaces": {"joint": cell}}}
