@@ -164,6 +164,7 @@ def test_readings_that_it_could_not_read_are_taken_for_other_units(zero, unit, c
 def test_a_reading_that_never_varied_does_not_sway_the_policy_once_it_does():
     old, x = run_of("dqn", EnvSpec((READINGS,), THREE)), readings()
     old.weights["statistics/observation_x/variance"] = np.array([1.0, 0.0])
+    old.weights["statistics/observation_x/inverse_deviation"] = np.array([1.0, 1e4])
     after = outputs(carried(old, rows=as_rows(x)), x=x)
     assert_allclose(after["q_values"], outputs(old, x=x * [1, 0])["q_values"], rtol=1e-4, atol=1e-4)
 

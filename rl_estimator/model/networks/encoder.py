@@ -8,7 +8,21 @@ from rl_estimator.config.schema import Config
 from rl_estimator.specs import EnvSpec, Input
 from rl_estimator.system.compat import Tensor, Tensors, tf
 
-_MIN_VARIANCE = 1e-8
+_MIN_VARIANCE = 1e-8  # For an element that has not varied, so that its rounding is not magnified.
+
+
+def has_varied(mean: Any, variance: Any) -> Any:
+    """By more than float32 rounds at that mean, and than float64 leaves of a zero. For arrays or tensors."""
+    return variance > 1e-12 * mean * mean + 1e-28
+
+
+def is_floored(variance: Any, inverse_deviation: Any) -> Any:
+    return variance * inverse_deviation * inverse_deviation < 1 - 1e-9
+
+
+def deviation_in_use(mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
+    """What the layer divides by."""
+    return np.where(has_varied(mean, deviation**2), deviation, np.maximum(deviation, _MIN_VARIANCE**0.5))
 
 
 class RunningNormalization(tf.keras.layers.Layer):  # type: ignore[name-defined]
@@ -61,14 +75,15 @@ class RunningNormalization(tf.keras.layers.Layer):  # type: ignore[name-defined]
         old_squares = old_count * (old_variance + tf.square(old_mean - mean))
         unseen = 1 - tf.minimum(count, 1)
         variance = (old_squares + tf.reduce_sum(tf.square(inputs - mean), axis=0)) / divisor + unseen
-        with tf.control_dependencies([variance]):
+        # Earlier releases floored every element. Weights that have learned under the floor keep it.
+        keeps_floor = has_varied(old_mean, old_variance) & is_floored(old_variance, self.inverse_deviation)
+        floor = _MIN_VARIANCE * tf.cast(keeps_floor | ~has_varied(mean, variance), tf.float64)
+        with tf.control_dependencies([variance, floor]):
             return tf.group(
                 self.count.assign(count, read_value=False),
                 self.mean.assign(mean, read_value=False),
                 self.variance.assign(variance, read_value=False),
-                self.inverse_deviation.assign(
-                    tf.rsqrt(tf.maximum(variance, _MIN_VARIANCE)), read_value=False
-                ),
+                self.inverse_deviation.assign(tf.rsqrt(tf.maximum(variance, floor)), read_value=False),
             )
 
     def compute_output_shape(self, input_shape: Any) -> Any:

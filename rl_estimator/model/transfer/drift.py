@@ -4,12 +4,13 @@ from typing import NamedTuple, Optional
 
 import numpy as np
 
+from rl_estimator.model.networks.encoder import deviation_in_use, is_floored
+
 _FAR = 3.0  # In old deviations, as a root mean square.
 _NARROW = 1 / 30  # Of the old deviation. A good policy sees less variety than its whole run did.
 _FLAT = 1 / 300
 _MOSTLY_CLIPPED = 0.8
 _NOTICEABLE = 0.5  # A shift, in old deviations.
-_LEAST_VARIANCE = 1e-8
 _REWARD_FACTOR = 4.0
 _NARROW_REWARDS = 1 / 20
 _LONGEST_MEMORY = 100_000  # Rows. The statistics of a longer run could not follow a new task.
@@ -22,11 +23,8 @@ class Moments(NamedTuple):
 
     mean: np.ndarray
     variance: np.ndarray
+    deviation: np.ndarray  # What the input is divided by.
     rows: float
-
-    @property
-    def deviation(self) -> np.ndarray:
-        return np.sqrt(np.maximum(self.variance, _LEAST_VARIANCE))
 
 
 class Restandardised(NamedTuple):
@@ -44,7 +42,8 @@ def restandardised(
     mean, deviation = values.mean(axis=0), values.std(axis=0)
     standard = (values - old.mean) / old.deviation
     clipped = (np.abs(standard) > clip).mean(axis=0)
-    varies, was_constant = values.max(axis=0) > values.min(axis=0), old.variance <= _LEAST_VARIANCE
+    varies = values.max(axis=0) > values.min(axis=0)
+    was_constant = is_floored(old.variance, 1 / old.deviation)
     # A flag that used to be rare lies far out whenever it is set, and the old policy knows it so.
     is_flag = ((values == values.min(axis=0)) | (values == values.max(axis=0))).all(axis=0)
     is_far = (np.sqrt(np.square(standard).mean(axis=0)) > _FAR) & ~(is_flag & varies & (clipped < 1))
@@ -63,7 +62,10 @@ def restandardised(
     elif moves.any() or (np.abs(standard.mean(axis=0)) > _NOTICEABLE).any():
         rows = max(rows, _HELD_MEMORY * len(values))
     new = Moments(
-        np.where(moves, mean, old.mean), np.where(takes_deviation, deviation**2, old.variance), rows
+        np.where(moves, mean, old.mean),
+        np.where(takes_deviation, deviation**2, old.variance),
+        np.where(takes_deviation, deviation_in_use(mean, deviation), old.deviation),
+        rows,
     )
     scale = np.where(is_unread, 1, new.deviation / old.deviation)
     offset = np.where(is_unread, 0, (new.mean - old.mean) / old.deviation)

@@ -136,7 +136,7 @@ class _Transfer:
             key: self._weights.pop(old + key) for key in ("mean", "variance", "inverse_deviation", "count")
         }
         mean, variance, inverse = (np.ravel(stored[key])[match.elements] for key in list(stored)[:3])
-        moments, change = drift.Moments(mean, variance, stored["count"]), None
+        moments, change = drift.Moments(mean, variance, 1 / inverse, stored["count"]), None
         if self._rows is not None and moments.rows:
             found = drift.restandardised(
                 moments,

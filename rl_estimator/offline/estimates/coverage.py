@@ -4,6 +4,7 @@ from typing import List, NamedTuple, Tuple
 
 import numpy as np
 
+from rl_estimator.model.networks.encoder import deviation_in_use
 from rl_estimator.offline.log import Log
 from rl_estimator.specs import Actions, Input
 
@@ -114,7 +115,8 @@ def _standardised(field: Input, column: np.ndarray, random: np.random.Generator)
         return np.hstack([_codes(size, random)[own] for size, own in zip(field.sizes, codes)])
     if values.shape[1] > _WIDEST:
         projection = random.standard_normal((values.shape[1], _WIDEST), np.float32)
-        scales = 1 if field.kind == "image" else 1 / np.maximum(values[:_REFERENCES].std(axis=0), 1e-4)
+        sample = values[:_REFERENCES]
+        scales = 1 if field.kind == "image" else 1 / deviation_in_use(sample.mean(axis=0), sample.std(axis=0))
         blocks = np.array_split(values, -(-len(values) // _ROWS_AT_ONCE))
         values = np.vstack([(block * scales).astype(np.float32) @ projection for block in blocks])
     centred = values - values.mean(axis=0, dtype=np.float64)

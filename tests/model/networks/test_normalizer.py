@@ -6,6 +6,7 @@ from rl_estimator.system.compat import tf
 from tests.model.graphs import Rounds, plan, random_batch
 from tests.model.ops.tensors import assert_close, new_session
 from tests.model.tasks import Noisy, box
+from tests.runs.tables import write
 from tests.support import checkpoint_values, tiny
 
 
@@ -37,6 +38,42 @@ def test_a_constant_feature_gives_zero(layer):
     _, call = layer
     call([7, 7, 7], learn=True)
     assert_close(call([7]), [0])
+
+
+@pytest.mark.parametrize("centre, unit", [(0, 1e-6), (5e-12, 1e-12), (1, 1e-5)])
+def test_a_feature_in_small_units_is_standardised_like_any_other(layer, centre, unit):
+    _, call = layer
+    for batch in ([0], [-2, 2], [-2, 2] * 3, [4, -4, 0, 0, 0, 0, 0]):  # Their deviation is 2.
+        call(centre + unit * np.array(batch), learn=True)
+    assert_close(call([centre - unit, centre + 4 * unit]), [-0.5, 2])
+
+
+@pytest.mark.parametrize("values", [[0, 0], [0.3, 0.3 + 3e-8], [1e-9, 1e-9], [1e-16, -2e-16]])
+def test_rounding_is_not_magnified(layer, values):
+    _, call = layer
+    call(values, learn=True)
+    assert np.abs(call(values)).max() < 1e-3
+
+
+def test_statistics_that_an_earlier_release_floored_keep_their_floor(layer):
+    normalizer, call = layer
+    for variable, value in zip(normalizer.weights, (100, [0], [1e-12], [1e4])):
+        variable.load(value)
+    for _ in range(2):
+        call([-1e-6, 1e-6], learn=True)
+        assert_close(call([1e-6]), [0.01])
+
+
+def test_a_run_learns_from_a_feature_in_small_units_and_a_warm_start_keeps_that(tmp_path):
+    rows = [[sign * 1e-9, int(sign > 0), 1] for sign in np.linspace(-1, 1, 100)]
+    path = write(tmp_path / "log.csv", ["current", "action", "reward"], rows)
+    data = {"files": [path], "observation": "current", "action": "action"}
+    settings = {"data": data, "agent.algo": "bc", "train.xla": False}
+    for name, more in (("old", {"data.updates": 200}), ("new", {"data.updates": 1})):
+        run = rle.Experiment({**settings, **more}, tmp_path / name)
+        run.train()
+        assert run.policy().act([[-3e-10], [3e-10]])[0].tolist() == [0, 1]
+        settings["train.warm_start_from"] = str(run.model_dir)
 
 
 def test_a_large_offset_costs_no_accuracy(layer):
