@@ -31,10 +31,9 @@ class InfoTally:
     def add(self, info: Mapping[str, Any]) -> EpisodeInfo:
         """Takes a step's `info`, and gives the values of the episode so far."""
         for key, name, how in self._reductions:
-            value = _number(key, info.get(key))
-            if not math.isfinite(value):
+            if info.get(key) is None:
                 continue
-            before = self._values.get(name)
+            value, before = _number(key, info[key]), self._values.get(name)
             self._counts[name] = count = self._counts.get(name, 0) + 1
             if before is None or how == "last":
                 self._values[name] = value
@@ -43,28 +42,39 @@ class InfoTally:
             elif how == "mean":
                 self._values[name] = before + (value - before) / count
             else:
-                self._values[name] = (min if how == "min" else max)(before, value)
+                self._values[name] = float((np.minimum if how == "min" else np.maximum)(before, value))
         return dict(self._values)
 
 
 def info_means(episodes: Sequence[EpisodeInfo]) -> Dict[str, float]:
     names = dict.fromkeys(name for info in episodes for name, value in info.items() if value is not None)
-    return {name: float(np.mean([info[name] or 0 for info in episodes if name in info])) for name in names}
+    values = {name: [info[name] or 0 for info in episodes if name in info] for name in names}
+    # JSON has no number for these, and a mean of the other episodes would be biased.
+    return {name: float(np.mean(own)) for name, own in values.items() if _is_finite(name, own)}
+
+
+def _is_finite(name: str, values: Sequence[float]) -> bool:
+    is_finite = all(map(math.isfinite, values))
+    if not is_finite:
+        logger.warning(
+            "%s is not reported here, since a step gave NaN or infinity for it. In a step that has no value, "
+            "leave the key out or give None.",
+            name,
+        )
+    return is_finite
 
 
 def warn_of_missing(keys: Iterable[str], reported: Container[str]) -> None:
     missing = [key for key in keys if PREFIX + key not in reported]
     if missing:
         logger.warning(
-            "env.info_metrics names %s, and no episode so far had a number for that in the info of its "
-            "steps. Check the spelling.",
+            "env.info_metrics names %s, and the info of the steps so far gives no finite value for "
+            "that. Check the spelling.",
             ", ".join(missing),
         )
 
 
 def _number(key: str, value: Any) -> float:
-    if value is None:
-        return math.nan
     if isinstance(value, (int, float)):
         return float(value)
     try:

@@ -75,13 +75,24 @@ def test_bad_settings_are_refused_before_the_first_step(tmp_path, settings, word
 
 def test_each_reduction_by_hand():
     tally = InfoTally({how: how for how in ("last", "sum", "mean", "min", "max")})
-    for value in (np.float32(2), None, np.array([-3]), np.nan, True, 8, 2.0):
+    for value in (np.float32(2), None, np.array([-3]), True, 8, 2.0):
         values = tally.add(dict.fromkeys(("last", "sum", "mean", "min", "max"), value))
     assert values == {"info/last": 2, "info/sum": 10, "info/mean": 2, "info/min": -3, "info/max": 8}
     tally.begin_episode()
     silent = tally.add({})
     assert info_means([silent]) == {}
     assert info_means([values, silent]) == {**values, "info/sum": 5}
+
+
+@pytest.mark.parametrize("odd, kept", [(np.nan, {}), (np.inf, {"info/min": 1})])
+def test_a_value_that_is_not_finite_is_never_averaged_away(odd, kept, caplog):
+    ways = ("last", "sum", "mean", "min", "max")
+    tally, episodes = InfoTally({how: how for how in ways}), []
+    for steps in ([1, odd, 3], [1, 2, 3]):
+        tally.begin_episode()
+        episodes.append([tally.add(dict.fromkeys(ways, value)) for value in steps][-1])
+    assert info_means(episodes) == {"info/last": 3, **kept}
+    assert "info/sum is not reported here" in caplog.text
 
 
 @pytest.mark.parametrize("value", ["3", np.zeros(2), {"a": 1}])
