@@ -1,7 +1,6 @@
 """The trainer as a `model_fn` and its inputs, for any `tf.estimator.Estimator`."""
 
 import contextlib
-import logging
 import weakref
 from pathlib import Path
 from typing import Any, Callable, Dict, Generator, Iterator, MutableMapping, Optional
@@ -35,8 +34,6 @@ NOT_OUR_INPUT = (
 _training: MutableMapping[Path, "EstimatorParts"] = (
     weakref.WeakValueDictionary()
 )  # By the folder that each locks.
-
-logger = logging.getLogger(__name__)
 
 
 class EstimatorParts:
@@ -114,8 +111,9 @@ class EstimatorParts:
             opened.enter_context(folder.locked())
             run, state = self._planner.resume(keep)
             if run.config.checkpoint.export_best_to is not None:
-                logger.warning(
-                    "checkpoint.export_best_to needs Experiment. With a stock Estimator, use BestExporter."
+                raise UserError(
+                    "A stock Estimator cannot honour checkpoint.export_best_to. Train with Experiment, or "
+                    'set {"checkpoint.export_best_to": None} and use BestExporter.'
                 )
             say_where_it_stands(run, state)
             trainer = opened.enter_context(contextlib.closing(Trainer(run, state, Interrupts())))

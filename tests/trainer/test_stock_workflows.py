@@ -212,3 +212,14 @@ def test_a_loss_that_is_not_finite_names_the_step_under_the_stock_guard(tmp_path
     with pytest.raises(rle.UserError, match=r"At step \d+, .*Lower agent.learning_rate"):
         estimator.train(parts.train_input_fn)
     parts.close()
+
+
+def test_export_best_to_is_refused_until_it_is_unset(tmp_path):
+    settings = {"eval.every_steps": 1000, "checkpoint.export_best_to": str(tmp_path / "best")}
+    experiment(tmp_path / "begun", settings).train([AfterRound(1)])
+    for folder, given in (("new", settings), ("begun", {})):
+        parts, estimator = stock(tmp_path / folder, {**given, "eval.every_steps": 1000})
+        with pytest.raises(rle.UserError, match="cannot honour checkpoint.export_best_to"):
+            estimator.train(parts.train_input_fn)
+        parts, estimator = stock(tmp_path / folder, {"checkpoint.export_best_to": None})
+        assert estimator.train(parts.train_input_fn).get_variable_value("global_step") == 8
