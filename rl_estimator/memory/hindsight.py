@@ -35,6 +35,7 @@ _MOST_NUMBERS_SEARCHED = 1024
 _FEWEST_GOALS = 3  # Among fewer, a part that is constant in each episode matches by chance.
 _MOST_GOAL_NUMBERS = 16  # Of a larger goal, only distances are compared.
 _OTHER_GOALS = 100
+_LATER_CHECKS = 10  # Of a rare flag. Other goals explain its first few steps just as well.
 _OF_THE_GOAL = re.compile(
     r"(is_?)?(success|solved)|(goal_(reached|achieved))|((reached|at)_goal)", re.IGNORECASE
 )
@@ -108,6 +109,7 @@ class Hindsight:
         self._knows_endings = TERMINATED in spec.goals.forms
         self._info = [part.column for part in spec.goals.info]
         self._is_info_checked = False
+        self._rare_info: Dict[str, Any] = {}  # By key: its usual value, and how many checks are still due.
         self._followed = np.zeros(store.streams, np.int64)
         self._longest_episode = 0
         self._least_gap_going_on = np.inf
@@ -130,6 +132,8 @@ class Hindsight:
                 logger.info("Hindsight replay is on: steps also count for the goals that they led to.")
             elif not self._is_info_checked:  # A run of release 0.2.0.
                 self._check_info(is_random=False)
+            elif self._rare_info:
+                self._check_rare_info(slots)
         except Unfit as unfit:
             if self.is_on:
                 raise _stopped_by(unfit) from None
@@ -176,12 +180,14 @@ class Hindsight:
             "longest": self._longest_episode,
             "gaps": gaps,
             "is_info_checked": self._is_info_checked,
+            "rare_info": dict(self._rare_info),
         }
 
     def restore(self, state: Dict[str, Any]) -> None:
         self.is_on, self._followed = state["is_on"], state["followed"]
         self._longest_episode = state["longest"]
         self._is_info_checked = state.get("is_info_checked", False)
+        self._rare_info = state.get("rare_info", {})
         self._least_gap_going_on, self._success_gap = state["gaps"]
 
     def _last_rows(self, streams: np.ndarray, rows: np.ndarray, ages: np.ndarray) -> np.ndarray:
@@ -243,11 +249,24 @@ class Hindsight:
         self._check_info(is_random=not self._config.train.warm_start_from)
 
     def _check_info(self, is_random: bool) -> None:
-        assert self._spec.goals
-        slots, _ = self._checked_slots()
-        info = {part.key: self._store.columns[part.column][slots] for part in self._spec.goals.info}
+        info = self._info_at(self._checked_slots()[0])
         _require_info_apart(info, self._goal_steps(), is_random)
         self._is_info_checked = True
+        for key, rows in info.items():
+            usual = np.median(rows, axis=0)
+            if (rows != usual).any(axis=1).sum() < _LATER_CHECKS:
+                self._rare_info[key] = (usual, _LATER_CHECKS)
+
+    def _check_rare_info(self, new_slots: np.ndarray) -> None:
+        for key, (usual, checks) in self._rare_info.items():
+            if checks and (self._info_at(new_slots)[key] != usual).any():
+                rows = self._info_at(self._checked_slots()[0])[key]
+                _require_info_apart({key: rows}, self._goal_steps(), is_random=False)
+                self._rare_info[key] = (usual, checks - 1)
+
+    def _info_at(self, slots: np.ndarray) -> Arrays:
+        assert self._spec.goals
+        return {part.key: _as_rows(self._store.columns[part.column][slots]) for part in self._spec.goals.info}
 
     def _checked_slots(self) -> Tuple[np.ndarray, np.ndarray]:
         """Where the newest steps end, and where they begin."""

@@ -169,3 +169,24 @@ class MovesItsGoal(Plane):
         if np.linalg.norm(achieved - desired) == 0:
             self.goal = self.np_random.integers(-3, 4, 2).astype(np.float32)
         return False
+
+
+class RaisesAFlagLate(Plane):
+    """The reward reads a flag that stays down at first. Then it marks the goal, or else a first step."""
+
+    def __init__(self, marks_the_goal):
+        super().__init__(ends_on_success=False)
+        self.marks_the_goal, self.steps = marks_the_goal, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.goal = self.goal + np.float32(0.5 * (self.steps < 100))  # Out of reach at first.
+        return self.observe(), {}
+
+    def info(self, action):
+        self.steps += 1
+        is_late_start = self.age == 1 and self.steps > 120
+        return {"docked": float((self.place == self.goal).all() if self.marks_the_goal else is_late_start)}
+
+    def compute_reward(self, achieved, desired, info):
+        return super().compute_reward(achieved, desired, info) + info["docked"]

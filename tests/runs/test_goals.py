@@ -100,6 +100,17 @@ def test_a_run_that_relabelled_with_a_stale_info_is_told_the_way_on(tmp_path, mo
     assert run.train()["env_steps"] == 256
 
 
+def test_a_flag_that_warm_up_never_raised_is_checked_once_it_is(tmp_path):
+    def run(marks_the_goal, steps):
+        task = functools.partial(tasks.RaisesAFlagLate, marks_the_goal)
+        return experiment(tmp_path / str(marks_the_goal), task, {"train.env_steps": steps}).train()
+
+    run(True, 96)  # The flag is still watched after a resume.
+    with pytest.raises(UserError, match="docked.*follows from the real goal.*replay.hindsight=false"):
+        run(True, 960)
+    assert run(False, 320)["env_steps"] == 320
+
+
 def test_true_is_refused_without_goals_and_for_a_run_that_began_without(tmp_path):
     with pytest.raises(UserError, match="no Dict with achieved_goal"):
         rle.Experiment(tiny("CartPole-v1", None, {"replay.hindsight": True}), tmp_path / "plain")
