@@ -174,7 +174,7 @@ def describe_logged(result: Dict[str, Any]) -> str:
         fit,
         f"At discount {result['discount']:g}, to a horizon of {result['horizon']:,}, the estimated return "
         f"is {_with_interval(result, 'estimated_return')}. "
-        f"The logged one is {number(result['logged_return'])}.",
+        f"Over the same steps, the logged one is {number(result['logged_return'])}.",
     ]
     if "doubly_robust_return" in result:
         lines.append(f"The doubly robust estimate is {_with_interval(result, 'doubly_robust_return')}.")

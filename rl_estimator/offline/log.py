@@ -85,6 +85,7 @@ class Log(NamedTuple):
             bounds,
             self.terminated[episodes],
             None if self.probabilities is None else self.probabilities[rows],
+            stated_returns=None if self.stated_returns is None else self.stated_returns[episodes],
         )
 
     def pieces(self, episodes: np.ndarray, rows: int) -> Iterator["Log"]:

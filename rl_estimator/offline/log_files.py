@@ -86,11 +86,15 @@ def read_as_episodes(
 ) -> Iterable[Episode]:
     """Episode files keep all that they hold: a terminal observation, and rewards of 64 bits."""
     paths = list(paths)
-    if any(
+    if are_episode_files(paths):
+        return read_episodes(paths, spec, is_bounded)
+    return read_log(paths, config, spec, is_bounded, time_limit).each_episode()
+
+
+def are_episode_files(paths: Iterable[Any]) -> bool:
+    return not any(
         Path(path).suffix.lower() in _TABLES + _HDF5 + _OTHERS or _expanded(path).is_dir() for path in paths
-    ):
-        return read_log(paths, config, spec, is_bounded, time_limit).each_episode()
-    return read_episodes(paths, spec, is_bounded)
+    )
 
 
 def _expanded(path: Any) -> Path:

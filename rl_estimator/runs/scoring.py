@@ -14,7 +14,7 @@ from rl_estimator.errors import UserError
 from rl_estimator.hooks.episodes import EpisodeSource, episodes_input
 from rl_estimator.model.sessions import make_estimator
 from rl_estimator.offline.estimates.estimate import MOST_ROWS, estimate
-from rl_estimator.offline.log_files import read_as_episodes, read_log
+from rl_estimator.offline.log_files import are_episode_files, read_as_episodes, read_log
 from rl_estimator.policies.policy import Policy
 from rl_estimator.run_spec import RunSpec
 from rl_estimator.runs.baselines import PolicyRule, RulePlayer, compare
@@ -91,12 +91,14 @@ def evaluate_logged(
 ) -> Dict[str, Any]:
     """With a seed, it also estimates the policy's return."""
     extras: Dict[str, Any] = {}
-    if estimate_seed is None:
+    returns = None
+    if estimate_seed is None and are_episode_files(paths):
         episodes = read_as_episodes(paths, run.config, run.spec, run.has_own_bounds, run.time_limit)
     else:
         log = read_log(paths, run.config, run.spec, run.has_own_bounds, run.time_limit)
-        extras = estimate(run, checkpoint.weights, log, estimate_seed)
-        episodes = log.spread_sample(MOST_ROWS).each_episode()
+        if estimate_seed is not None:
+            extras, log = estimate(run, checkpoint.weights, log, estimate_seed), log.spread_sample(MOST_ROWS)
+        episodes, returns = log.each_episode(), log.stated_returns
     outcomes: List[Outcome] = []
 
     def replay(actor: Player) -> Generator[Episode, None, None]:
@@ -105,6 +107,8 @@ def evaluate_logged(
             yield with_states(actor, episode)
 
     results = _evaluate(run, checkpoint, replay, steps_together=_STEPS_TOGETHER)
+    if returns is not None:  # They also hold what the last row of a cut episode pays.
+        outcomes = [outcome._replace(total_reward=returns[outcome.number]) for outcome in outcomes]
     return {**results, **summarize(outcomes), **extras}
 
 

@@ -76,6 +76,17 @@ def test_it_resumes_exactly_and_only_on_the_same_steps(tmp_path, algo, choose, m
     np.testing.assert_allclose(*actions, atol=1e-6)
 
 
+def test_evaluate_gives_the_tables_own_return(tmp_path):
+    rows = [[episode, age, age % 2, 10 * episode + age] for episode in range(2) for age in range(1, 4)]
+    path = tables.write(tmp_path / "log.csv", ["episode", "age", "action", "reward"], rows)
+    data = {"files": [path], "observation": "age", "action": "action", "last_row": "cut"}
+    run = rle.Experiment(tables.brief({"data": data}), tmp_path / "run")
+    run.train()
+    for estimate in (False, True):
+        found = run.evaluate(data=path, estimate=estimate)
+        assert (found["return_mean"], found["return_std"], found["length_mean"]) == (21, 15, 2)
+
+
 def test_the_result_counts_the_logs_rows_also_when_resumed_or_finished(tmp_path):
     settings = tables.brief(tables.steering(tmp_path / "log.csv", tables.at_random, episodes=5))
     for hooks in ([AfterRound(3)], [], []):
