@@ -234,7 +234,8 @@ def _widened(actions: Actions, continuous: np.ndarray) -> Actions:
     spaces = [part.space for part in actions.parts]
     for index, part in enumerate(actions.parts):
         if not part.space.sizes:
-            low, high, seen = np.array(part.space.low), np.array(part.space.high), continuous[:, part.numbers]
+            low, high = np.array(part.space.low), np.array(part.space.high)
+            seen = continuous[:, part.continuous]
             ends = np.array([seen.min(axis=0), seen.max(axis=0)], np.float64)
             least, most = low + (ends + 1) / 2 * np.where(high > low, high - low, 1)
             wider = box_space(list(zip(np.minimum(low, least), np.maximum(high, most))), part.space.shape)
