@@ -159,6 +159,7 @@ class Env:
     """Takes the agent's actions, and gives checked copies of what the user's environment returns."""
 
     width = 0  # How many environments a vector environment holds.
+    _first_mask: Any = None  # As given beside the observation, when the spaces were found.
 
     def __init__(
         self, env: Any, spec: Optional[EnvSpec] = None, options: Optional[EnvOptions] = None
@@ -211,6 +212,16 @@ class Env:
     def time_limit(self) -> Optional[int]:
         """The longest that an episode can be, where that is known."""
         return min(filter(None, (self._options.time_limit, self._own_time_limit())), default=None)
+
+    @property
+    def has_unclear_mask(self) -> bool:
+        """Whether it is flat, with as many flags as there are choices and as there are combinations."""
+        mask, actions = self.spec.mask, self.spec.actions
+        if not mask or actions.mask_columns(actions.count) is None:
+            return False
+        if mask.path:
+            return not hasattr(mask.pick(self.observation_space), "spaces")
+        return actions.flat_mask(self._first_mask) is self._first_mask
 
     def faults(self) -> List[str]:
         """What was noted and not refused."""
@@ -326,7 +337,7 @@ class Env:
         self, action_space: Any, info: Info, seek_mask: Callable[[], Tuple[List[str], Any]]
     ) -> EnvSpec:
         """`seek_mask` gives what `masks.faults` and `masks.reader` do."""
-        options = self._options
+        options, self._first_mask = self._options, masks.in_info(info)
         spec = describe(self.observation_space, action_space, info, options.omit, options.unscaled)
         if spec.mask or not spec.actions.factors or ACTION_MASK in options.omit:
             return spec
@@ -334,7 +345,8 @@ class Env:
         self._refuse(faults)
         if read_mask is None:
             return spec
-        info = {masks.METHOD: read_mask()}
+        self._first_mask = read_mask()
+        info = {masks.METHOD: self._first_mask}
         return describe(self.observation_space, action_space, info, options.omit, options.unscaled)
 
     def _refuse(self, faults: Sequence[str]) -> None:

@@ -100,7 +100,13 @@ def _without_mask(spec: EnvSpec, stored: EnvSpec) -> EnvSpec:
 
 
 def fitted_to(config: Config, env: Env) -> Config:
-    """A vector environment sets `env.num_envs`."""
+    """For a new run. A vector environment sets `env.num_envs`."""
+    if env.has_unclear_mask:
+        raise UserError(
+            f"The action mask's {env.spec.actions.count} flags may be one for each choice of each dimension, "
+            "or one for each combination. For choices, give a tuple with a row of flags for each dimension. "
+            "For combinations, make the action one Discrete."
+        )
     if not env.width:
         return config
     if config.env.num_envs not in (1, env.width):

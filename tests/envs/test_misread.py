@@ -107,6 +107,25 @@ def test_a_mask_that_cannot_be_used_is_refused(env_fn, words):
         rows_of(env_fn)
 
 
+@pytest.mark.parametrize("place", ["info", "method", "observation"])
+def test_a_flat_mask_that_fits_both_choices_and_combinations_is_refused(place):
+    def make(mask, space):
+        env = Fixed(actions=spaces.MultiDiscrete([2, 2]))
+        if place == "observation":
+            env.observation_space = spaces.Dict(action_mask=space, seen=env.observation_space)
+            env.value = {"action_mask": mask, "seen": env.value}
+        elif place == "method":
+            env.action_masks = lambda: mask
+        else:
+            env.info = {"action_mask": mask}
+        return env
+
+    with pytest.raises(UserError, match="4 flags may be.*give a tuple"):
+        rows_of(lambda: make([1, 0, 0, 1], spaces.MultiBinary(4)))
+    (rows,) = rows_of(lambda: make(([1, 0], [0, 1]), spaces.Tuple([spaces.MultiBinary(2)] * 2)))
+    assert set(rows["action"][rows["age"] > 0]) == {1}
+
+
 @pytest.mark.parametrize("env_fn", [NeedsAPlayer, OnlyInSteps, lambda: Fixed(info={"action_mask": [1, 0]})])
 def test_a_mask_can_be_left_out(env_fn):
     (rows,) = rows_of(env_fn, omit=["action_mask"])
