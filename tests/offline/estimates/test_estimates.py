@@ -40,6 +40,15 @@ def test_one_step_logs_get_both_estimates_and_plain_scores_disclaim(tmp_path, co
 
 
 @pytest.mark.long
+def test_a_policy_with_memory_gets_no_verdict(tmp_path):
+    log = tables.steering(tmp_path / "log.csv", tables.by_whole_steps, length=2)
+    run = rle.Experiment(tables.brief(log, **{"env.frame_stack": 2}), tmp_path / "run")
+    run.train()
+    said = describe_logged(run.evaluate(data=tmp_path / "log.csv", estimate=True))
+    assert "by remembering is missed" in said and "the difference is" not in said
+
+
+@pytest.mark.long
 def test_a_policy_is_valued_over_the_logs_horizon_and_flagged_where_the_log_has_no_such_actions(tmp_path):
     run = clone(tmp_path, lambda place, _: np.clip(-place / 2, -1, 1))
     tables.steering(tmp_path / "wide.csv", tables.at_random, episodes=300)
