@@ -6,7 +6,7 @@ All is exact but an actor under new bounds, whose squashing no linear change und
 
 import logging
 import re
-from typing import Any, List, NamedTuple, Optional, Sequence, Set, Tuple
+from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Set, Tuple
 
 import numpy as np
 
