@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from itertools import islice
 from pathlib import Path
 from typing import Any, Dict, Iterable, Iterator, List, Optional
 
@@ -155,8 +154,8 @@ def _files_below(folder: Path) -> Iterator[Path]:
 def _spec_of(recorded: Dict[Path, Any], own: List[Path], config: Config) -> EnvSpec:
     observations = [arrays.observations for arrays in recorded.values()]
     actions = [arrays.actions for arrays in recorded.values()]
-    masks = (each[0] for arrays in recorded.values() for each in arrays.masks if each is not None)
-    info = {} if ACTION_MASK in config.env.omit else {ACTION_MASK: mask for mask in islice(masks, 1)}
+    masks = [each for arrays in recorded.values() for each in arrays.masks if each is not None]
+    info = {ACTION_MASK: masks[0][0]} if masks and ACTION_MASK not in config.env.omit else {}
     for file in own:
         with _refusing(file):
             stated = stated_spec(file)
