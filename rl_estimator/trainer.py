@@ -5,9 +5,9 @@
        │                         └──────── PriorityHook ─────────┤
        └────────────────────────── actions ──────────────────────┘
 
-One step of the Estimator is one round. Before it, CollectHook has the source write `train.collect_steps` new
-steps to replay. The generator then draws `train.updates` batches from replay, and `train_op` makes one
-gradient update on each.
+One step of the Estimator is one round: the generator draws `train.updates` batches from replay, and
+`train_op` makes one gradient update on each. After a step, and before the first, CollectHook has the source
+write `train.collect_steps` new steps to replay. When it finds no further round due, the data ends.
 """
 
 import contextlib
@@ -48,7 +48,10 @@ def model_fn(run: RunSpec, features: Tensors, mode: str, export_layers: Sequence
 
 
 class Trainer:
-    """Trains on from `state`. The caller holds the folder's lock, and closes the trainer after an error."""
+    """Trains on from `state`. The caller holds the folder's lock, and closes the trainer after an error.
+
+    `on_best` hears of each new best checkpoint, and `on_rescored` of the old best's score after a resume.
+    """
 
     def __init__(
         self,
@@ -69,7 +72,7 @@ class Trainer:
                 return opened.enter_context(contextlib.closing(resource))
 
             with interrupts.at_once():
-                # First, while no other instance of the environment is in use.
+                # This tries the environment that evaluation plays, so it comes before any other instance.
                 self._evaluated = for_evaluation(run) if run.config.eval.every_steps else None
                 self._simulators = closing(run.simulators(state.counters))
                 self._source = closing(open_source(run, state, self._simulators, self.stop.is_interrupted))
@@ -89,12 +92,14 @@ class Trainer:
         return dict(self._features)
 
     def model_fn(self, features: Tensors, mode: str, config: Any) -> Any:
+        """The `model_fn` above in TRAIN, with the hooks."""
         return self.with_hooks(model_fn(self.run, features, mode), config)
 
     def with_hooks(self, spec: Any, run_config: Any) -> Any:
         run, state, source, log, stop = self.run, self.state, self._source, self._log, self.stop
         divergence = DivergenceHook(state.counters)
         self.rounds = RoundHook(run.config.train.updates, state.counters, divergence, run_config)
+        # These three are due at counts of environment steps, so CollectHook pauses to call them.
         metrics = MetricsHook(run.config, state, source, log)
         evaluate = EvaluateHook(run, state, self.rollouts, log, stop.should_stop, self._on_rescored)
         checkpoint = CheckpointHook(run, state, source, log, stop, run_config, self._on_best)
@@ -109,9 +114,9 @@ class Trainer:
             *PriorityHook.if_needed(run.config, state, self._features),  # Writes the round's errors back.
             self.rounds,  # Counts the updates.
             TensorBoardHook(run.config, log, checkpoint.has_stock_evaluator, self._opened),
-            # Collects until the next round is due, and pauses whenever one of these three is.
+            # Steps the environments until the next round is due.
             CollectHook(run.config, state, source, [metrics, evaluate, checkpoint], stop, self._progress),
-            checkpoint,  # Commits the weights, replay and all other state together.
+            checkpoint,  # Also saves on the RunConfig's schedule, and at the end.
             ClosingHook(self.close),
             stop,  # Raises a callback's error, now that the run is saved.
         ]
@@ -129,10 +134,10 @@ class Trainer:
 
     def _rounds(self) -> Iterator[Arrays]:
         counters = self.state.counters
-        while counters.round_is_next:  # CollectHook decides that.
+        while counters.round_is_next:  # CollectHook sets that.
             with counters.sampling():
                 batches = self.state.replay.next_round(counters.env_steps)
-            self._source.on_sampled()
+            self._source.on_sampled()  # With train.overlap, collecting may now go on.
             yield batches
 
     def _collect_without_a_graph(self, run: RunSpec) -> bool:
@@ -140,7 +145,7 @@ class Trainer:
         state, source, stop = self.state, self._source, self.stop
         saving = Saving(run, state, source, self._log)
         pauses: List[Any] = [MetricsHook(run.config, state, source, self._log), saving]
-        is_over = CollectHook(run.config, state, source, pauses, stop, self._progress).collect()
+        is_round_due = CollectHook(run.config, state, source, pauses, stop, self._progress).collect()
         if stop.should_stop():
             saving.save()
-        return is_over
+        return is_round_due

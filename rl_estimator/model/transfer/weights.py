@@ -81,7 +81,7 @@ class _Transfer:
         self._require_fit()
         weights = {name: self._weights[name] for name in self._variables if name in self._weights}
         fresh = sorted({_part(name) for name in self._variables if name not in weights} - {""})
-        if fresh:
+        if fresh and self._rows is not None:  # Without rows, it is only for warm-up.
             logger.info("That run lacks these parts, which start anew: %s.", ", ".join(fresh))
         self._session.run(tf.global_variables_initializer())
         assign_values(self._session, [self._variables[name] for name in weights], list(weights.values()))

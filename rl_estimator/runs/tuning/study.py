@@ -157,6 +157,7 @@ def _plan(
     stored = folder.read()
     if stored.has_nothing_to_lose and requested.env.id:
         return _afresh(requested, space, options)
+    stored.settings = {**_defaults_that_have_changed(folder, stored), **stored.settings}
     untuned = _planned(load_config(stored.settings))
     study = _resumed(stored, untuned.config, requested, space, options)
     if study.has_nothing_to_lose:
@@ -171,6 +172,22 @@ def _plan(
         if attempt.state == "failed":  # Its cause may have been mended since.
             attempt.state = "unfinished"
     return study
+
+
+def _defaults_that_have_changed(folder: StudyFolder, study: Study) -> Dict[str, Any]:
+    """With the values that the untuned trial had, so that later trials can be compared with it."""
+    first = RunFolder(folder.trial(UNTUNED))
+    if study.has_nothing_to_lose or not first.exists():
+        return {}
+    today, left_to_warmup = _planned(load_config(study.settings)), first.identity().get("undecided", {})
+    values = today.config.flat()
+    return {
+        key: value
+        for key, value in first.settings().items()
+        if comparability.affects_learning(key)
+        and key not in left_to_warmup
+        and (value != values[key] or key in today.undecided)
+    }
 
 
 def _planned(config: Config) -> RunSpec:

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, FiniteFloat
 from typing_extensions import Literal
 
 from rl_estimator.config import migrations
+from rl_estimator.runs.comparability import affects_learning
 from rl_estimator.storage.files import reading_record, write_atomically, writing_to
 from rl_estimator.storage.run_folder import STUDY_MARKER, PathLike, RunFolder, checked_path
 
@@ -121,7 +122,7 @@ class StudyFolder:
         settings, has_first_defaults = migrations.without_version(settings)
         untuned = RunFolder(self.trial(UNTUNED))
         if has_first_defaults and untuned.exists():
-            values = {key: value for key, value in untuned.settings().items() if key != "seed"}
+            values = {key: value for key, value in untuned.settings().items() if affects_learning(key)}
             settings = {**values, **settings}
         return migrations.with_reading_of_logs(settings)
 

@@ -9,8 +9,11 @@ import pytest
 
 import rl_estimator as rle
 from rl_estimator.runs.jobs import Job, pool_for
+from rl_estimator.runs.planning import plan_new
+from rl_estimator.runs.tuning.study import _plan
 from rl_estimator.runs.tuning.study_folder import Study, StudyFolder, Trial
 from rl_estimator.storage.checkpoints import Checkpoints
+from rl_estimator.storage.run_folder import RunFolder
 from rl_estimator.system import processes
 from tests.cli.environments import named
 from tests.cli.waiting import started, tiny_flags, wait_until
@@ -18,6 +21,14 @@ from tests.runs.outages import SERVED
 from tests.support import checkpoint_values, run_script, tiny, tiny_settings
 
 ENV = named("NameTheBit")
+
+
+def test_a_study_keeps_the_defaults_that_its_first_trial_had(tmp_path):
+    folder, settings = StudyFolder(tmp_path), {"env.id": "CartPole-v1", "agent.algo": "dqn"}
+    folder.write(Study(settings=settings, space={}, trials=[Trial(changes={}, state="finished", score=0)]))
+    then = plan_new(rle.load_config(settings)).with_settings({"agent.n_step": 7, "checkpoint.keep": 1})
+    RunFolder(folder.trial(0)).write(then.config, then.identity())
+    assert _plan(folder, rle.load_config(), None, {}).settings == {**settings, "agent.n_step": 7}
 
 
 @pytest.mark.long
