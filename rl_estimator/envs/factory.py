@@ -25,7 +25,7 @@ from rl_estimator.system.interrupts import waits_for
 
 EnvFn = Callable[..., Any]
 
-_EXTRA_BY_WORD = {"box2d": "box2d", "mujoco": "mujoco", "pygame": "video", "opencv": "atari"}
+_EXTRA_BY_PACKAGE = {"box2d": "box2d", "mujoco": "mujoco", "pygame": "video", "opencv": "atari"}
 
 
 @waits_for("the environment's constructor")
@@ -100,7 +100,13 @@ def _without_mask(spec: EnvSpec, stored: EnvSpec) -> EnvSpec:
 
 
 def fitted_to(config: Config, env: Env) -> Config:
-    """A vector environment sets `env.num_envs`."""
+    """For a new run. A vector environment sets `env.num_envs`."""
+    if env.has_unclear_mask:
+        raise UserError(
+            f"The action mask's {env.spec.actions.count} flags may be one for each choice of each dimension, "
+            "or one for each combination. For choices, give a tuple with a row of flags for each dimension. "
+            "For combinations, make the action one Discrete."
+        )
     if not env.width:
         return config
     if config.env.num_envs not in (1, env.width):
@@ -187,13 +193,13 @@ def _make_registered(name: str, config: EnvConfig, render: bool) -> Tuple[Any, O
             warnings.filterwarnings("ignore", message=".*(out of date|deprecat).*")
             env = library.make(name, disable_env_checker=True, **arguments)
     except (library.error.DependencyNotInstalled, ImportError) as error:
-        words = f"{error} {library.spec(name).entry_point}".lower()
-        if "mujoco_py" in words or "mujoco-py" in words:
+        clues = f"{error} {library.spec(name).entry_point}".lower()
+        if "mujoco_py" in clues or "mujoco-py" in clues:
             raise UserError(
                 f"{name} needs mujoco-py, which is no longer kept up. "
                 f"Use {name.rpartition('-')[0]}-v4, which runs on the mujoco extra."
             ) from None
-        extra = next((extra for word, extra in _EXTRA_BY_WORD.items() if word in words), None)
+        extra = next((extra for package, extra in _EXTRA_BY_PACKAGE.items() if package in clues), None)
         if extra is None:
             raise
         raise UserError(f"{name} needs the {extra} extra. {install_hint(extra)}") from None

@@ -7,6 +7,7 @@ from typing import Any, Dict, Iterable, Iterator, List, Optional
 
 from rl_estimator.config.schema import Config, DataConfig
 from rl_estimator.envs.batches import Episode
+from rl_estimator.envs.masks import TO_DO_WITHOUT
 from rl_estimator.errors import UserError
 from rl_estimator.offline.episode_files import arrays_of, read_episodes, stated_spec
 from rl_estimator.offline.hdf5 import MINARI_FILE, read_hdf5
@@ -14,12 +15,16 @@ from rl_estimator.offline.log import Log, ask, from_episodes, joined
 from rl_estimator.offline.logged_spaces import as_log, implied_spec
 from rl_estimator.offline.table_files import PARQUET_SUFFIXES, is_parquet
 from rl_estimator.offline.tables import read_tables
-from rl_estimator.specs import EnvSpec
+from rl_estimator.specs import ACTION_MASK, EnvSpec
 
 _TABLES = (".csv", ".tsv", ".txt", ".gz", *PARQUET_SUFFIXES)
 _HDF5 = (".hdf5", ".h5", ".hdf")
 _OTHERS = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".pkl", ".pickle", ".arrow", ".feather")
 _NOTES = (".txt", ".json")  # In a folder of Parquet files, these describe the data.
+_MISREAD = (
+    " If the files are unchanged and release 0.2.0 began the run, then it misread them, and the run "
+    "cannot resume. It still evaluates and exports."
+)
 
 
 def read_log(
@@ -43,6 +48,9 @@ def read_log(
     for file in list(recorded):
         assert spec is not None
         with _refusing(file):
+            if recorded[file].masks and not spec.mask and ACTION_MASK not in config.env.omit:
+                unused = f"Its infos hold an action mask, and this run's spaces have none. {TO_DO_WITHOUT}"
+                ask(config.data, UserError(unused))
             logs.append(as_log(recorded.pop(file), spec, is_bounded))
     if own and spec:
         logs.append(from_episodes(spec, read_episodes(own, spec, is_bounded)))
@@ -54,10 +62,7 @@ def read_again(
 ) -> Log:
     """The log of a run that has begun, if its steps are still those of `digest`."""
     way_on = "give a new --model_dir, and this one as train.warm_start_from."
-    misread = (
-        " If the files are unchanged and release 0.2.0 began the run, then it misread them, and the run "
-        "cannot resume. It still evaluates and exports."
-    ) * config.data.guess
+    misread = _MISREAD if config.data.guess else ""
     try:
         log = read_log(config.data.files, config, spec, is_bounded, time_limit)
     except UserError as error:
@@ -81,11 +86,15 @@ def read_as_episodes(
 ) -> Iterable[Episode]:
     """Episode files keep all that they hold: a terminal observation, and rewards of 64 bits."""
     paths = list(paths)
-    if any(
+    if are_episode_files(paths):
+        return read_episodes(paths, spec, is_bounded)
+    return read_log(paths, config, spec, is_bounded, time_limit).each_episode()
+
+
+def are_episode_files(paths: Iterable[Any]) -> bool:
+    return not any(
         Path(path).suffix.lower() in _TABLES + _HDF5 + _OTHERS or _expanded(path).is_dir() for path in paths
-    ):
-        return read_log(paths, config, spec, is_bounded, time_limit).each_episode()
-    return read_episodes(paths, spec, is_bounded)
+    )
 
 
 def _expanded(path: Any) -> Path:
@@ -95,7 +104,7 @@ def _expanded(path: Any) -> Path:
 def _files(given: Any, data: DataConfig) -> List[Path]:
     path = _expanded(given)
     if not path.exists():
-        remote = " Only local files are read." * (":/" in str(given))
+        remote = " Only local files are read." if ":/" in str(given) else ""
         raise UserError(f"The log {given} does not exist. Check the path.{remote}")
     if path.suffix.lower() in _OTHERS:
         raise UserError(f"{path} is of a kind that cannot be read. Save it as CSV UTF-8, or as Parquet.")
@@ -137,16 +146,18 @@ def _files_below(folder: Path) -> Iterator[Path]:
     except OSError as error:
         raise UserError(f"The folder {folder} cannot be read: {error.strerror}.") from None
     for entry in entries:
-        if not entry.is_dir():
-            yield from [entry] if entry.is_file() or entry.is_symlink() else []
-        elif entry.resolve() not in (folder.resolve(), *folder.resolve().parents):
-            yield from _files_below(entry)
+        if entry.is_dir():
+            if entry.resolve() not in (folder.resolve(), *folder.resolve().parents):
+                yield from _files_below(entry)
+        elif entry.is_file() or entry.is_symlink():
+            yield entry
 
 
 def _spec_of(recorded: Dict[Path, Any], own: List[Path], config: Config) -> EnvSpec:
     observations = [arrays.observations for arrays in recorded.values()]
     actions = [arrays.actions for arrays in recorded.values()]
-    info: Dict[str, Any] = {}
+    masks = [each for arrays in recorded.values() for each in arrays.masks if each is not None]
+    info = {ACTION_MASK: masks[0][0]} if masks and ACTION_MASK not in config.env.omit else {}
     for file in own:
         with _refusing(file):
             stated = stated_spec(file)

@@ -17,6 +17,7 @@ from rl_estimator.system.compat import tf
 from rl_estimator.system.progress import Progress
 from tests.cli.environments import named
 from tests.cli.waiting import started, tiny_flags
+from tests.runs.walks import AfterRound
 from tests.support import ROOT, run_script, tiny
 
 FIXED_KEYS = {"env_steps", "episodes", "return_mean", "return_std", "return_ci95", "length_mean", "loss"}
@@ -66,7 +67,7 @@ def test_set_beats_named_flags_which_beat_the_file_which_beats_the_algorithm(com
 
 def test_train_prints_a_summary_and_on_stderr_only_its_choices_and_progress(tmp_path):
     settings = {"eval.every_steps": 400, "train.xla": True, "train.env_steps": 800, "train.updates": 8}
-    flags = tiny_flags("tests.runs.test_defaults_learn:Echo", {**settings, "eval.episodes": 20})
+    flags = tiny_flags("tests.algorithms.test_defaults_learn:Echo", {**settings, "eval.episodes": 20})
     done = run_script("train", f"--model_dir={tmp_path}/a b", *flags)
     assert done.returncode == 0, done.stderr
     trained, best, random, _, evaluate, export = done.stdout.splitlines()
@@ -122,7 +123,7 @@ def test_a_terminal_gets_one_bar_in_place_of_lines(tmp_path, monkeypatch):
 
 
 def test_a_line_gives_no_time_left_before_the_first_step(capsys):
-    Progress(1000, 400).show(400, {"kind": "eval", "return_mean": 12.5})
+    Progress(1000, 400).show_line({"kind": "eval", "env_steps": 400, "return_mean": 12.5})
     assert capsys.readouterr().err == "step 400 of 1,000, evaluation: 12.5\n"
 
 
@@ -171,17 +172,20 @@ def test_checkpoint_all_gives_a_line_for_each(command, cartpole_run):
 
 @pytest.mark.long
 def test_watch_follows_a_live_run_that_prunes_and_ends_with_it(tmp_path):
-    settings = {"train.env_steps": 640, "checkpoint.every_steps": 32, "checkpoint.keep": 1}
+    settings = {
+        "train.env_steps": 640,
+        "train.warmup_steps": 32,
+        "checkpoint.every_steps": 32,
+        "checkpoint.keep": 1,
+    }
     run = rle.Experiment(tiny("CartPole-v1", "dqn", settings), tmp_path)
     lines = []
 
-    class LetTheWatcherStart(tf.train.SessionRunHook):
-        def after_run(self, run_context, run_values):
-            if not lines:
-                lines.append(watcher.stdout.readline())
+    def let_the_watcher_start(context):
+        lines.append(watcher.stdout.readline())
 
     with started("evaluate", f"--model_dir={tmp_path}", "--watch", "--json", "--episodes=2") as watcher:
-        run.train([LetTheWatcherStart()])
+        run.train([AfterRound(2, let_the_watcher_start)])  # Step 32 is saved after the first round.
         lines += watcher.stdout.readlines()
         assert watcher.wait() == 0, watcher.stderr.read()
     steps = [json.loads(line)["env_steps"] for line in lines]
@@ -191,7 +195,8 @@ def test_watch_follows_a_live_run_that_prunes_and_ends_with_it(tmp_path):
 
 def test_a_checkpoint_that_is_pruned_before_its_turn_is_passed_over(tmp_path):
     def settings(total):
-        return tiny("CartPole-v1", "dqn", {"train.env_steps": total, "checkpoint.every_steps": 32})
+        every_round = {"train.warmup_steps": 32, "checkpoint.every_steps": 32}
+        return tiny("CartPole-v1", "dqn", {"train.env_steps": total, **every_round})
 
     def use(step):
         with Checkpoints(tmp_path).borrow(step) as checkpoint:

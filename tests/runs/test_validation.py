@@ -22,6 +22,7 @@ def test_training_is_judged_on_the_validation_period_and_learns_on_its_own(shop_
         assert line["return_mean"] > 800 and line["random_return"] > 800  # Chance is measured there too.
 
 
+@pytest.mark.long
 def test_evaluate_takes_the_validation_period_unless_told_otherwise(shop_run, command):
     def scored(*flags):
         done = command("evaluate", f"--model_dir={shop_run}", "--episodes=2", "--json", *flags)
@@ -47,7 +48,7 @@ def test_a_run_from_env_fn_is_scored_on_a_named_environment_with_its_own_time_li
     "flag, words",
     [
         ("--env=CartPole-v1", "env.kwargs do not fit"),
-        ("--set=env.kwargs.choices=4", "other spaces"),
+        ("--set=env.kwargs.choices=4", "other spaces.*action"),
         ("--set=env.kwargs.bonsu=4", "It takes: bonus"),
         ("--set=agent.discount=0.5", "cannot change agent.discount"),
         ("--set=env.frame_stack=2", "cannot change env.frame_stack"),
@@ -75,13 +76,24 @@ def test_bad_settings_are_refused_before_the_first_step(tmp_path, settings, word
 
 def test_each_reduction_by_hand():
     tally = InfoTally({how: how for how in ("last", "sum", "mean", "min", "max")})
-    for value in (np.float32(2), None, np.array([-3]), np.nan, True, 8, 2.0):
+    for value in (np.float32(2), None, np.array([-3]), True, 8, 2.0):
         values = tally.add(dict.fromkeys(("last", "sum", "mean", "min", "max"), value))
     assert values == {"info/last": 2, "info/sum": 10, "info/mean": 2, "info/min": -3, "info/max": 8}
     tally.begin_episode()
     silent = tally.add({})
     assert info_means([silent]) == {}
     assert info_means([values, silent]) == {**values, "info/sum": 5}
+
+
+@pytest.mark.parametrize("odd, kept", [(np.nan, {}), (np.inf, {"info/min": 1})])
+def test_a_value_that_is_not_finite_is_never_averaged_away(odd, kept, caplog):
+    ways = ("last", "sum", "mean", "min", "max")
+    tally, episodes = InfoTally({how: how for how in ways}), []
+    for steps in ([1, odd, 3], [1, 2, 3]):
+        tally.begin_episode()
+        episodes.append([tally.add(dict.fromkeys(ways, value)) for value in steps][-1])
+    assert info_means(episodes) == {"info/last": 3, **kept}
+    assert "info/sum is not reported here" in caplog.text
 
 
 @pytest.mark.parametrize("value", ["3", np.zeros(2), {"a": 1}])

@@ -1,5 +1,6 @@
 """`EstimatorParts` under a stock Estimator: its own ways to train, evaluate, start warm and export."""
 
+import shutil
 import signal
 import subprocess
 import sys
@@ -64,6 +65,13 @@ def test_the_run_config_adds_saves_and_says_how_many_are_kept(tmp_path):
     parts, estimator = stock(tmp_path, quiet, save_checkpoints_steps=2, keep_checkpoint_max=2)
     estimator.train(parts.train_input_fn)
     assert saved_steps(tmp_path) == [128, 160]
+
+
+def test_a_call_that_saves_nothing_prunes_nothing(twin_folder, tmp_path):
+    folder = shutil.copytree(twin_folder, tmp_path / "run")
+    parts, estimator = stock(folder, keep_checkpoint_max=1)
+    estimator.train(parts.train_input_fn)
+    assert saved_steps(folder) == saved_steps(twin_folder)
 
 
 def test_train_and_evaluate_runs_both_exporters_and_their_exports_open(tmp_path):
@@ -212,3 +220,14 @@ def test_a_loss_that_is_not_finite_names_the_step_under_the_stock_guard(tmp_path
     with pytest.raises(rle.UserError, match=r"At step \d+, .*Lower agent.learning_rate"):
         estimator.train(parts.train_input_fn)
     parts.close()
+
+
+def test_export_best_to_is_refused_until_it_is_unset(tmp_path):
+    settings = {"eval.every_steps": 1000, "checkpoint.export_best_to": str(tmp_path / "best")}
+    experiment(tmp_path / "begun", settings).train([AfterRound(1)])
+    for folder, given in (("new", settings), ("begun", {})):
+        parts, estimator = stock(tmp_path / folder, {**given, "eval.every_steps": 1000})
+        with pytest.raises(rle.UserError, match="cannot honour checkpoint.export_best_to"):
+            estimator.train(parts.train_input_fn)
+        parts, estimator = stock(tmp_path / folder, {"checkpoint.export_best_to": None})
+        assert estimator.train(parts.train_input_fn).get_variable_value("global_step") == 8

@@ -6,7 +6,7 @@ All is exact but an actor under new bounds, whose squashing no linear change und
 
 import logging
 import re
-from typing import Any, List, NamedTuple, Optional, Sequence, Set, Tuple
+from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Set, Tuple
 
 import numpy as np
 
@@ -41,6 +41,7 @@ class OldRun(NamedTuple):
     spec: EnvSpec
     weights: Arrays  # By variable name.
     reward_per_step: Optional[float]  # In the evaluation of these weights, if there was one.
+    origin: Dict[str, Any] = {}  # Its folder, and the step of these weights.
 
 
 def transferred(
@@ -80,7 +81,7 @@ class _Transfer:
         self._require_fit()
         weights = {name: self._weights[name] for name in self._variables if name in self._weights}
         fresh = sorted({_part(name) for name in self._variables if name not in weights} - {""})
-        if fresh:
+        if fresh and self._rows is not None:  # Without rows, it is only for warm-up.
             logger.info("That run lacks these parts, which start anew: %s.", ", ".join(fresh))
         self._session.run(tf.global_variables_initializer())
         assign_values(self._session, [self._variables[name] for name in weights], list(weights.values()))
@@ -136,7 +137,7 @@ class _Transfer:
             key: self._weights.pop(old + key) for key in ("mean", "variance", "inverse_deviation", "count")
         }
         mean, variance, inverse = (np.ravel(stored[key])[match.elements] for key in list(stored)[:3])
-        moments, change = drift.Moments(mean, variance, stored["count"]), None
+        moments, change = drift.Moments(mean, variance, 1 / inverse, stored["count"]), None
         if self._rows is not None and moments.rows:
             found = drift.restandardised(
                 moments,

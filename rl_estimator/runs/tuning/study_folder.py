@@ -4,12 +4,12 @@ import json
 from pathlib import Path
 from typing import Any, Dict, List, Optional, Tuple
 
-import pydantic
 from pydantic import BaseModel, Field, FiniteFloat
 from typing_extensions import Literal
 
 from rl_estimator.config import migrations
-from rl_estimator.storage.files import DamagedError, read_json, require_version, write_atomically, writing_to
+from rl_estimator.runs.comparability import affects_learning
+from rl_estimator.storage.files import reading_record, write_atomically, writing_to
 from rl_estimator.storage.run_folder import STUDY_MARKER, PathLike, RunFolder, checked_path
 
 FORMAT_VERSION = 2
@@ -109,16 +109,10 @@ class StudyFolder:
 
     def read(self) -> Study:
         remedy = "Restore it from a copy, or give a new --model_dir. The runs beside it open without it."
-        try:
-            stored = read_json(self._marker, _MOST_BYTES)
-            require_version(stored["format_version"], FORMAT_VERSION, str(self._marker))
+        with reading_record(self._marker, FORMAT_VERSION, _MOST_BYTES, remedy) as stored:
             study = Study.model_validate(stored)
             if any((a.state == "finished") == (a.score is None) for a in (*study.trials, *study.reruns)):
                 raise TypeError
-        except DamagedError as error:
-            raise DamagedError(f"{error} {remedy}") from None
-        except (KeyError, TypeError, pydantic.ValidationError):
-            raise DamagedError(f"{self._marker} is damaged. {remedy}") from None
         if stored["format_version"] == 1:
             study.settings = self._from_version_1(study.settings)
         return study
@@ -128,7 +122,7 @@ class StudyFolder:
         settings, has_first_defaults = migrations.without_version(settings)
         untuned = RunFolder(self.trial(UNTUNED))
         if has_first_defaults and untuned.exists():
-            values = {key: value for key, value in untuned.settings().items() if key != "seed"}
+            values = {key: value for key, value in untuned.settings().items() if affects_learning(key)}
             settings = {**values, **settings}
         return migrations.with_reading_of_logs(settings)
 

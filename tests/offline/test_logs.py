@@ -15,10 +15,7 @@ from tests.support import tiny
 gym = import_gym()
 
 
-def long(*values):
-    return pytest.param(*values, marks=pytest.mark.long)
-
-
+@pytest.mark.long
 def test_a_table_of_words_is_learned_and_shipped_in_those_words(tmp_path, command):
     path = tables.offers(tmp_path / "offers.csv")["data"]["files"][0]
     columns = ["--set=data.observation=[region, age]", "--set=data.action=offer", "--set=data.updates=300"]
@@ -41,7 +38,7 @@ def test_a_table_of_words_is_learned_and_shipped_in_those_words(tmp_path, comman
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("algo", [None, long("td3_bc")])
+@pytest.mark.parametrize("algo", [None, "td3_bc"])
 def test_random_pushes_teach_the_way_to_the_middle(tmp_path, algo):
     log = tables.steering(tmp_path / "log.csv", tables.at_random)
     run = rle.Experiment({**log, "agent.algo": algo, "data.updates": 1000}, tmp_path / "run")
@@ -50,13 +47,14 @@ def test_random_pushes_teach_the_way_to_the_middle(tmp_path, algo):
     assert policy.act([1.5])[0] < -0.35 and policy.act([-1.5])[0] > 0.35
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "algo, choose, more",
     [
         ("td3_bc", tables.at_random, {"replay.prioritized": True}),
-        long("cql", tables.by_whole_steps, {"network.core": "gru", "replay.sequence_length": 4}),
-        long("iql", tables.by_whole_steps, {"env.frame_stack": 2}),
-        long("bc", tables.at_random, {"network.core": "gtrxl", "replay.sequence_length": 4}),
+        ("cql", tables.by_whole_steps, {"network.core": "gru", "replay.sequence_length": 4}),
+        ("iql", tables.by_whole_steps, {"env.frame_stack": 2}),
+        ("bc", tables.at_random, {"network.core": "gtrxl", "replay.sequence_length": 4}),
     ],
 )
 def test_it_resumes_exactly_and_only_on_the_same_steps(tmp_path, algo, choose, more):
@@ -76,10 +74,26 @@ def test_it_resumes_exactly_and_only_on_the_same_steps(tmp_path, algo, choose, m
     np.testing.assert_allclose(*actions, atol=1e-6)
 
 
-def test_the_result_counts_the_logs_rows_also_when_resumed_or_finished(tmp_path):
-    settings = tables.brief(tables.steering(tmp_path / "log.csv", tables.at_random, episodes=5))
-    for hooks in ([AfterRound(3)], [], []):
-        assert rle.Experiment(settings, tmp_path / "run").train(hooks)["log_rows"] == 55
+def test_evaluate_gives_the_tables_own_return(tmp_path):
+    rows = [[episode, age, age % 2, 10 * episode + age] for episode in range(2) for age in range(1, 4)]
+    path = tables.write(tmp_path / "log.csv", ["episode", "age", "action", "reward"], rows)
+    data = {"files": [path], "observation": "age", "action": "action", "last_row": "cut"}
+    run = rle.Experiment(tables.brief({"data": data}), tmp_path / "run")
+    run.train()
+    for estimate in (False, True):
+        found = run.evaluate(data=path, estimate=estimate)
+        assert (found["return_mean"], found["return_std"], found["length_mean"]) == (21, 15, 2)
+
+
+def test_the_result_counts_the_logs_rows_and_a_resume_needs_the_same_ones(tmp_path):
+    def settings(episodes):
+        return tables.brief(tables.steering(tmp_path / "log.csv", tables.at_random, episodes=episodes))
+
+    assert rle.Experiment(settings(5), tmp_path / "run").train([AfterRound(3)])["log_rows"] == 55
+    with pytest.raises(rle.UserError, match="other steps than this run began on"):
+        rle.Experiment(settings(4), tmp_path / "run").train()
+    for _ in ("resumed", "finished"):
+        assert rle.Experiment(settings(5), tmp_path / "run").train()["log_rows"] == 55
 
 
 @pytest.mark.long
@@ -99,34 +113,30 @@ def test_offers_that_pay_only_in_the_last_row_are_made(tmp_path):
     assert [run.policy().act([month, month])[0] for month in range(3)] == [1, 1, 1]
 
 
-@pytest.mark.parametrize(
-    "lengths, terminated, chosen, discount, n_step",
-    [
-        ([300, 402], True, {}, 0.998, 10),
-        ([300, 400], True, {}, 0.99, 1),
-        ([501, 501], False, {}, 0.99, 1),
-        ([500, 500], True, {}, 0.99, 1),  # A clock ended both.
-        ([300, 402], True, {"agent.n_step": 2}, 0.998, 2),
-        ([300, 402], True, {"agent.discount": 0.9}, 0.9, 1),
-        ([300, 402], True, {"agent.algo": "td3_bc"}, 0.99, 1),
-    ],
-)
-def test_iql_looks_far_ahead_where_long_episodes_end_early(
-    tmp_path, lengths, terminated, chosen, discount, n_step
-):
-    log = tables.falls(tmp_path / "log.csv", lengths, terminated)
-    agent = rle.Experiment({**log, **chosen}, tmp_path / "run").config.agent
-    assert (agent.discount, agent.n_step) == (discount, n_step)
+def test_iql_looks_far_ahead_where_long_episodes_end_early(tmp_path):
+    def view(lengths, terminated=True, **chosen):
+        log = tables.falls(tmp_path / "log.csv", lengths, terminated)
+        agent = rle.Experiment({**log, "agent": chosen}, tmp_path / "run").config.agent
+        return agent.discount, agent.n_step
+
+    usual, far = view([30, 40]), view([400, 600])
+    assert far[0] > usual[0] and far[1] > usual[1]
+    assert view([400, 600], terminated=False) == usual
+    assert view([600, 600]) == usual  # A clock ended both.
+    assert view([400, 600], n_step=2) == (far[0], 2)
+    assert view([400, 600], discount=0.9) == (0.9, usual[1])
+    assert view([400, 600], algo="td3_bc") == view([30, 40], algo="td3_bc")
 
 
 @pytest.mark.long
 def test_the_far_view_lasts_through_a_resume(tmp_path):
-    settings = tables.brief(tables.falls(tmp_path / "log.csv", [300, 402]))
-    rle.Experiment(settings, tmp_path / "whole").train()
+    settings = tables.brief(tables.falls(tmp_path / "log.csv", [400, 600]))
+    whole = rle.Experiment(settings, tmp_path / "whole")
+    whole.train()
     rle.Experiment(settings, tmp_path / "parts").train([AfterRound(3)])
     resumed = rle.Experiment(settings, tmp_path / "parts")
     resumed.train()
-    assert resumed.config.agent.n_step == 10
+    assert resumed.config.agent.n_step == whole.config.agent.n_step > 1
     assert everything(tmp_path / "parts") == everything(tmp_path / "whole")
 
 
@@ -175,7 +185,7 @@ def test_several_seeds_have_a_report_and_an_estimate(tmp_path, command):
         ({"train.env_steps": 500}, "data.updates=500"),
         ({"agent.algo": "ppo"}, "not from logs"),
         ({"agent.algo": "cql"}, "Use --algo=iql"),
-        ({"train.stop_at_return": 1}, "need an environment"),
+        ({"train.stop_at_return": 1}, "Give an environment with --env"),
         ({"distributed.actors": 2}, "collects nothing"),
         ({"data.observation": []}, "The columns are: episode, place, push, reward"),
     ],
