@@ -61,7 +61,7 @@ def estimate(run: RunSpec, checkpoint: str, whole: Log, seed: int) -> Dict[str, 
     outside = float(np.average(covered.own_is_outside, weights=np.maximum(fit.weights, 0)))
     usual = np.average(covered.logged_is_outside, weights=importance)
     warnings = [f"{UNTRUSTED}: {cause}" for cause in _doubts(log, outside, usual, fit.effective_steps)]
-    if run.config.has_memory or run.config.env.frame_stack > 1:
+    if run.config.has_memory or run.config.frames > 1:
         warnings.append(
             f"{UNTRUSTED}: values are fitted on the present observation alone, so what the policy gains by "
             "remembering is missed. Put the history that matters into columns, and train without memory."
