@@ -5,7 +5,8 @@ earlier step after another. Only held-out errors count, as shares of the varianc
 
 Random actions reach the future of a fully observed task only through its present, so a modest gain from
 earlier actions shows a delay. Earlier observations also stand in for whatever a fit misses of a nonlinear
-function of the present. So they must explain most of a large error, which a neural network leaves too.
+function of the present. So they must explain most of a large error. Either finding must also hold against
+a small neural network that sees only the present.
 """
 
 from typing import List, NamedTuple, Sequence, Tuple
@@ -26,7 +27,7 @@ class _Evidence(NamedTuple):
         return agree.sum(axis=0) >= len(agree) - 1
 
 
-_OF_ACTIONS, _OF_OBSERVATIONS = _Evidence(0.01, 0.25), _Evidence(0.4, 0.8)
+_OF_ACTIONS, _OF_OBSERVATIONS = _Evidence(0.02, 0.25), _Evidence(0.4, 0.8)
 _SHARE_OF_GAIN = 0.95  # A history is long enough once it brings this much of the best one's gain.
 _FEWEST_STEPS, _MOST_ROWS = 400, 2000
 _LONGEST = 24
@@ -72,14 +73,18 @@ def useful_history(store: Store, spec: EnvSpec, most: int) -> int:
     fold_of = np.random.default_rng(0).permutation(stretches[-1] + 1)[stretches] % _FOLDS
     folds = [np.flatnonzero(fold_of == fold) for fold in range(_FOLDS)]
     by_actions, by_steps = (_errors(present, earlier, targets, folds) for earlier in (actions, steps))
-    is_delayed = _OF_ACTIONS.holds(by_actions[0], _at_best(by_actions))
-    is_hidden = _OF_OBSERVATIONS.holds(by_steps[0], _at_best(by_steps)) & ~is_delayed
-    if is_hidden.any():
-        unexplained = np.minimum(
-            by_steps[0][:, is_hidden], _network_errors(present, targets[:, is_hidden], folds[0])
-        )
-        is_hidden[is_hidden] = _OF_OBSERVATIONS.holds(unexplained, _at_best(by_steps)[:, is_hidden])
-    gains = (by_steps[0] - by_steps).mean(axis=1)[:, is_delayed | is_hidden]
+    with_actions, with_steps = _at_best(by_actions), _at_best(by_steps)
+
+    def needs_history(unexplained: np.ndarray) -> np.ndarray:
+        return _OF_ACTIONS.holds(unexplained, with_actions) | _OF_OBSERVATIONS.holds(unexplained, with_steps)
+
+    unexplained = by_steps[0].copy()
+    suspects = needs_history(unexplained)
+    if not suspects.any():
+        return 0
+    by_network = _network_errors(present, targets[:, suspects], folds[0])
+    unexplained[:, suspects] = np.minimum(unexplained[:, suspects], by_network)
+    gains = (by_steps[0] - by_steps).mean(axis=1)[:, needs_history(unexplained)]
     needed = int((gains >= _SHARE_OF_GAIN * gains.max(axis=0)).argmax(axis=0).max(initial=0))
     # Twice that shows what led to the earlier frames as well, which tells a noisy reading from a disturbance.
     return min(2 * needed, most)

@@ -56,12 +56,12 @@ def test_a_late_reward_counts():
 def test_a_hidden_speed_counts_and_a_shown_one_does_not():
     def drift(actions, random):
         speed = wandering(random)
-        return [np.cumsum(later(speed, 1)), speed], actions
+        return [random.normal(0, 50) + np.cumsum(later(speed, 1)), speed], actions
 
     def positions_only(actions, random):
         return drift(actions, random)[0][:1], actions
 
-    assert (chosen(drift), chosen(positions_only)) == (0, 2)
+    assert (chosen(drift), chosen(positions_only, rows=1500)) == (0, 2)
 
 
 def test_a_nonlinear_function_of_the_present_does_not_count():
