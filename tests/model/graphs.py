@@ -20,12 +20,12 @@ VECTOR = Input("observation", "box", (3,), "float32")
 
 
 def plan(algo, settings, observation=VECTOR, masked=False):
-    """A resolved config and its spaces. Nothing is normalised unless `settings` says so."""
+    """A resolved config and its spaces. Nothing is normalised, and no action is seen, unless `settings` says so."""
     discrete = algo in ("dqn", "reinforce")
     actions = DiscreteActions((2,), (0,)) if discrete else BoxActions((-1.0, -1.0), (1.0, 1.0), (2,))
     masks = [Input("action_mask", "mask", (2,), "bool")] if masked else []
     spec = EnvSpec((observation, *masks), actions)
-    plain = {"agent.normalize_rewards": False, "network.normalize_observations": False}
+    plain = {"agent.normalize_rewards": False, "network.normalize_observations": False, "network.history": 0}
     return resolve(tiny(None, algo, {**plain, **settings}).choices(), spec), spec
 
 

@@ -61,7 +61,8 @@ def test_predict_keeps_every_row_in_order_with_a_short_last_batch(run):
 def test_evaluate_weighs_every_transition_alike(run, batch_size):
     policy, arrays = run.policy(), transitions()
     now = policy.predict(arrays["observation"], policy.initial_state(7))
-    later = policy.predict(arrays["next_observation"], now.get("next_state"))
+    state = policy.record_action(now.get("next_state"), arrays["action"])
+    later = policy.predict(arrays["next_observation"], state)
     values = now["q_values"][np.arange(7), arrays["action"]]
     errors = arrays["reward"] + 0.5 * ~arrays["terminated"] * later["q_values"].max(axis=1) - values
     scores = run.estimator.evaluate(run.input_fn(arrays, batch_size))
