@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any, Dict, Mapping, Optional, Tuple
 
+from rl_estimator.algorithms import ALGORITHMS
 from rl_estimator.algorithms.record import Settings
 from rl_estimator.config.schema import BASE
 from rl_estimator.errors import UserError
@@ -26,7 +27,9 @@ def without_version(values: Mapping[str, Any]) -> Tuple[Dict[str, Any], bool]:
 
 def completed(saved: Settings) -> Settings:
     """A run's saved settings, with the values that it had for keys which did not exist then."""
-    return {**BASE, **with_reading_of_logs(saved)}
+    algorithm = ALGORITHMS.get(saved.get("agent.algo", ""))
+    sampling = {"replay.sampling": algorithm.sampling} if algorithm else {}
+    return {**BASE, **sampling, **with_reading_of_logs(saved)}
 
 
 def with_reading_of_logs(saved: Settings) -> Settings:

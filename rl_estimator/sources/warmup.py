@@ -19,7 +19,7 @@ from rl_estimator.sources.collector import LocalCollector, Request
 from rl_estimator.system import randomness
 
 _MOST_PROBE_STEPS = 1000
-_PROBE_SHARE = 0.25  # Of the budget.
+_PROBE_SHARE = 0.25  # Of the budget, or one round if that is more.
 
 
 class StandIn:
@@ -46,7 +46,8 @@ def stand_in(run: RunSpec, own_weights: Optional[str]) -> Any:
 
 def probe(run: RunSpec) -> EpisodicContents:
     """What warm-up would show, for a run that has none. The steps are neither counted nor learned from."""
-    steps = min(_MOST_PROBE_STEPS, int(_PROBE_SHARE * (run.config.agent.schedule_steps or 0)))
+    share = int(_PROBE_SHARE * (run.config.agent.schedule_steps or 0))
+    steps = min(max(share, run.config.train.collect_steps), _MOST_PROBE_STEPS)
     run = run.with_settings({"seed": randomness.derive_seed(run.config.seed, "probe steps")})
     seen = run.new_replay(None)
     with contextlib.closing(run.simulators()) as simulators:

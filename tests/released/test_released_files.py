@@ -16,6 +16,13 @@ from tests.support import cases
 
 HERE = Path(__file__).parent
 DELETED_KEYS = {"defaults_version"}
+# 0.2.0 left a cut episode's last reward out of a table's return, and two of its losses were wrong.
+_MENDED_LOSSES = ("sac_discrete", "td3_bc_episode_file")
+_MENDED_SCORES = {
+    "cql_episodes": ("return_", "discounted_return"),
+    "iql_paid_at_the_end": ("return_", "discounted_return"),
+    "sac_discrete": ("loss", "td_error"),
+}
 
 
 @pytest.fixture
@@ -76,7 +83,8 @@ def test_a_run_opens_evaluates_and_exports(unpack, name):
     assert_standing(f"{name}/run", stored, observation)
 
     run = rle.Experiment(None, f"{name}/run")
-    assert_scores(run.evaluate(data=case["log"], checkpoint="latest"), case["scores"])
+    scores = {key: x for key, x in case["scores"].items() if not key.startswith(_MENDED_SCORES.get(name, ()))}
+    assert_scores(run.evaluate(data=case["log"], checkpoint="latest"), scores)
     if run.config.env.id:
         played = run.evaluate(episodes=2, checkpoint="latest")
         assert played["return_mean"] == pytest.approx(case["scores"]["return_mean"], rel=1e-3)
@@ -89,7 +97,10 @@ def test_a_run_opens_evaluates_and_exports(unpack, name):
 def test_the_command_that_started_a_run_takes_it_where_its_release_did(unpack, command, name):
     case = unpack("0.2.0")[name]
     assert command(*case["command"], *case["further"]).error is None
-    assert_standing(f"{name}/run", case["resumed"], case["observation"])
+    if name in _MENDED_LOSSES:
+        assert_settings(f"{name}/run", case["resumed"]["settings"])
+    else:
+        assert_standing(f"{name}/run", case["resumed"], case["observation"])
 
 
 _REUSED = ["ddpg", "first_defaults", "first_preset", "td3_by_its_keys", "ppo", "cql_episodes"]

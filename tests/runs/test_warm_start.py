@@ -240,11 +240,11 @@ def test_a_stop_inside_warm_up_resumes_with_the_old_policy_that_it_was_playing(t
         experiment(tmp_path / name, settings).train(**options)
 
     train("twin")
-    train("run", callback=lambda record: True)
+    train("new", callback=lambda record: True)
     first_best = experiment(stopped).policy().description["env_steps"]
     experiment(
         stopped, {"checkpoint.keep": 50}, on_step=lambda env, result: (result[0], 9, *result[2:])
     ).train()
     assert experiment(stopped).policy().description["env_steps"] > first_best
-    train("run")
-    assert everything(tmp_path / "run") == everything(tmp_path / "twin")
+    train("new")
+    assert everything(tmp_path / "new") == everything(tmp_path / "twin")
