@@ -34,7 +34,11 @@ def exiting_torso():
         ("step", 20, {}, "at step 20. The environment's step()"),
         pytest.param("step", 20, {"env.workers": True}, "at step 20. The environment's step()", marks=long),
         pytest.param(
-            "step", 20, {"eval.every_steps": 8, "eval.episodes": 3}, "evaluation at step 8", marks=long
+            "step",
+            20,
+            {"eval.every_steps": 8, "eval.episodes": 3, "train.warmup_steps": 8},
+            "evaluation at step 8",
+            marks=long,
         ),
     ],
 )
