@@ -217,3 +217,30 @@ class Warehouse(gym.Env):
 
 def up_to_four_days(observation):
     return np.float32([max(4.1 * observation[0] - observation[1:].sum(), 0)])
+
+
+class Investment(gym.Env):
+    """Of 60 days, only the first one's choice matters: pay 5, and earn 1 on each of days 31 to 50."""
+
+    observation_space = Box(np.float32([0, 0]), np.float32([60, 1]))  # Days gone, and whether it has paid.
+    action_space = Discrete(2)
+
+    def __init__(self, noise=0.001):
+        self.noise = noise
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.days = self.invested = 0
+        return np.float32([self.days, self.invested]), {}
+
+    def step(self, invest):
+        self.days += 1
+        if self.days == 1:
+            self.invested = int(invest)
+        income = self.invested * ((31 <= self.days <= 50) - 5 * (self.days == 1))
+        reward = income + self.np_random.normal(0, self.noise)
+        return np.float32([self.days, self.invested]), reward, self.days == 60, False, {}
+
+
+def always_invest(observation):
+    return 1
