@@ -116,6 +116,8 @@ class Scores:
     latest: Optional[Evaluation] = None
     best: Optional[Evaluation] = None
     evaluations_without_gain: int = 0
+    peak_returns: List[float] = field(default_factory=list)  # By episode, of the highest score so far.
+    constant: Optional[Dict[str, Any]] = None  # The best constant action. None until they have been played.
 
 
 @dataclass
@@ -235,6 +237,7 @@ def _load(
     state.saved_at = (checkpoint.env_steps, state.counters.updates, state.logged.size)
     if settings["eval"].get("env_kwargs", {}) != run.config.eval.env_kwargs:  # Other data, other scores.
         state.counters.random_returns, state.scores.evaluations_without_gain = [], 0
+        state.scores.constant = None
     return run, state
 
 

@@ -10,6 +10,8 @@ from rl_estimator.specs.arrays import Arrays
 
 Decisions = Tuple[np.ndarray, np.ndarray]  # Actions in the agent's units, and the next states.
 
+CONSTANT_ACTIONS = 5  # The most that a run is compared with.
+
 
 class Player(Protocol):
     """States are float32 [batch, state_size], even where that size is 0."""
@@ -50,3 +52,35 @@ class RandomPlayer:
 
     def value(self, observations: Arrays, states: np.ndarray) -> Optional[np.ndarray]:
         return None
+
+
+class Forbidden(Exception):
+    """The mask does not allow a constant action."""
+
+
+class ConstantPlayer:
+    """Takes one of the agent's actions, whatever it sees."""
+
+    state_size = core_state_size = 0
+
+    def __init__(self, actions: Actions, action: np.ndarray) -> None:
+        self._actions = actions
+        self._action = action
+
+    def greedy(self, observations: Arrays, states: np.ndarray) -> Decisions:
+        actions, masks = np.array([self._action] * len(states)), observations.get(ACTION_MASK)
+        if masks is not None and not self._actions.allows(masks, actions).all():
+            raise Forbidden
+        return actions, states
+
+    def value(self, observations: Arrays, states: np.ndarray) -> Optional[np.ndarray]:
+        return None
+
+
+def constant_actions(actions: Actions) -> np.ndarray:
+    """A batch that is spread evenly from the lowest action to the highest, in all dimensions at once."""
+    levels = np.linspace(0, 1, CONSTANT_ACTIONS)[:, None]
+    choices = np.rint(levels * (np.array(actions.choice_counts) - 1)).astype(np.int64)
+    continuous = np.repeat(2 * levels - 1, actions.dimensions, axis=1)
+    parts = [choices[:, p.choices] if p.space.sizes else continuous[:, p.continuous] for p in actions.parts]
+    return np.unique(actions.join(parts), axis=0)

@@ -115,7 +115,7 @@ class Rollouts:
             seeds = selection_seeds(config.seed, range(played, played + config.eval.episodes))
             for outcome in self.play(actor, seeds, keep_episodes, interrupted):
                 steps += outcome.length
-                yield outcome
+                yield outcome._replace(number=played + outcome.number)
             played += len(seeds)
 
 

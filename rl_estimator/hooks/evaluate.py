@@ -1,21 +1,20 @@
-"""Scores the greedy policy as training goes, and remembers the best score."""
+"""Scores the greedy policy as training goes, and remembers the best checkpoint."""
 
 import logging
 import math
 import time
-from typing import Any, Callable, ContextManager, Iterator, List, Optional
+from typing import Any, Callable, ContextManager, List
 
-from rl_estimator.envs.players import Player, RandomPlayer
-from rl_estimator.envs.rollouts import Outcome, Rollouts, selection_seeds, summarize
+from rl_estimator.envs.players import Player
+from rl_estimator.envs.rollouts import Outcome, Rollouts, summarize
 from rl_estimator.errors import UserError, number
+from rl_estimator.hooks import selection
 from rl_estimator.hooks.collect import TimedHook, next_due
+from rl_estimator.hooks.yardsticks import Yardsticks, against_constant
 from rl_estimator.model.acting import GraphActor
 from rl_estimator.run_spec import RunSpec
 from rl_estimator.run_state import Evaluation, RunState
 from rl_estimator.storage.metrics_file import MetricsWriter
-from rl_estimator.system import randomness
-
-_FEWEST_RANDOM_EPISODES, _ENOUGH_RANDOM_EPISODES = 5, 10
 
 logger = logging.getLogger(__name__)
 
@@ -60,35 +59,45 @@ class EvaluateHook(TimedHook):
         counters, scores, started = self._counters, self._scores, time.perf_counter()
         try:
             with self._rollouts() as rollouts:
-                summary = self._score(rollouts, self._actor)
-                self._complete_random_baseline(rollouts)
-                if scores.best is not None and not self._is_rescored:
-                    scores.best = self._rescored(scores.best, rollouts)
+                outcomes = self._play(rollouts, self._actor)
+                if not self._is_rescored:
+                    self._rescore(rollouts)
+                if scores.constant is None:
+                    self._play_yardsticks(Yardsticks(self._run, rollouts, outcomes, self._should_stop))
         except _Interrupted:
             return
         except UserError as error:
             raise UserError(f"The evaluation at step {env_steps:,} failed. {error}") from None
         self._is_rescored = True
         counters.seconds["evaluating"] += counters.read_clock() - started
-        scores.latest = {**counters.position(), "env_steps": env_steps, **summary}
-        to_beat = scores.best["return_mean"] if scores.best else -math.inf
-        has_gained = summary["return_mean"] > to_beat
-        scores.evaluations_without_gain = 0 if has_gained else scores.evaluations_without_gain + 1
-        if summary["return_mean"] >= to_beat:  # Of equals, the later.
-            scores.best = scores.latest
-        self._log.write({"kind": "eval", **scores.latest, **counters.random_baseline()})
+        evaluation = {**counters.position(), "env_steps": env_steps, **summarize(outcomes)}
+        selection.record(scores, evaluation, _returns(outcomes))
+        assert scores.latest and scores.best
+        self._log.write(
+            {
+                "kind": "eval",
+                **scores.latest,
+                "best_env_steps": scores.best["env_steps"],
+                **counters.random_baseline(),
+                **against_constant(scores.constant or {}, outcomes),
+            }
+        )
 
-    def _rescored(self, best: Evaluation, rollouts: Rollouts) -> Optional[Evaluation]:
-        """An earlier process took that score, and the environment is code. None if the checkpoint is lost."""
+    def _rescore(self, rollouts: Rollouts) -> None:
+        """An earlier process took the best's score, and the environment is code."""
+        scores, best = self._scores, self._scores.best
+        assert best
         step = f"{best['env_steps']:,}"
         checkpoint = self._checkpoints.whole_at(best["env_steps"])
         if checkpoint is None:
             logger.warning("The best checkpoint, at step %s, is lost. The best is chosen anew.", step)
-            return None
+            scores.best = None
+            return
         if self._run.has_own_model_fn:  # Only its owner can build that network again.
-            return best
+            return
         with self._run.acting_session(checkpoint.weights) as session:
-            summary = self._score(rollouts, GraphActor(session))
+            outcomes = self._play(rollouts, GraphActor(session))
+        summary = summarize(outcomes)
         if not math.isclose(summary["return_mean"], best["return_mean"], rel_tol=1e-6):
             logger.warning(
                 "The best checkpoint, at step %s, was scored again: its return is %s, and was %s. The "
@@ -98,26 +107,27 @@ class EvaluateHook(TimedHook):
                 number(summary["return_mean"]),
                 number(best["return_mean"]),
             )
-            best = {**best, **summary}
+            scores.best = best = {**best, **summary, "highest_return": summary["return_mean"]}
+            scores.peak_returns, scores.constant = [], None  # They are as stale as its score.
+        scores.peak_returns = scores.peak_returns or _returns(outcomes)
         self._on_rescored(best)
-        return best
 
-    def _score(self, rollouts: Rollouts, player: Player) -> Evaluation:
-        config = self._run.config
-        return summarize(self._all(rollouts.play_for_selection(player, config, False, self._should_stop)))
+    def _play(self, rollouts: Rollouts, player: Player) -> List[Outcome]:
+        outcomes = list(rollouts.play_for_selection(player, self._run.config, False, self._should_stop))
+        self._require_whole()
+        return sorted(outcomes, key=lambda outcome: outcome.number)
 
-    def _complete_random_baseline(self, rollouts: Rollouts) -> None:
-        """Only where warm-up had too few episodes."""
-        run, returns = self._run, self._counters.random_returns
-        wanted = min(max(run.config.eval.episodes, _FEWEST_RANDOM_EPISODES), _ENOUGH_RANDOM_EPISODES)
-        if len(returns) < wanted:
-            player = RandomPlayer(run.spec.actions, randomness.generator(run.config.seed, "random baseline"))
-            seeds = selection_seeds(run.config.seed, range(wanted - len(returns)))
-            outcomes = self._all(rollouts.play(player, seeds, interrupted=self._should_stop))
-            returns += [outcome.total_reward for outcome in outcomes]
+    def _play_yardsticks(self, yardsticks: Yardsticks) -> None:
+        returns = yardsticks.more_random_returns(len(self._counters.random_returns))
+        constant = yardsticks.best_constant()
+        self._require_whole()
+        self._counters.random_returns += returns
+        self._scores.constant = constant
 
-    def _all(self, outcomes: Iterator[Outcome]) -> List[Outcome]:
-        played = list(outcomes)
+    def _require_whole(self) -> None:
         if self._should_stop():
             raise _Interrupted
-        return played
+
+
+def _returns(outcomes: List[Outcome]) -> List[float]:
+    return [outcome.total_reward for outcome in outcomes]

@@ -1,4 +1,4 @@
-"""`checkpoint.export_best_to`: only the run that owns a folder publishes there, and only a better checkpoint.
+"""`checkpoint.export_best_to`: only the run that owns a folder publishes there, and never a worse checkpoint.
 
 One record is kept in two places. The run's copy says where it publishes. The export folder's says who owns
 it. The versions cannot tell what was published: the user may have deleted one, to go back to an earlier one.
@@ -172,7 +172,7 @@ class BestPublisher:
         newest = folder.newest
         if newest and newest.env_steps == best["env_steps"]:
             return
-        if newest and (best["return_mean"], best["env_steps"]) < (newest.return_mean, newest.env_steps):
+        if newest and not _succeeds(best, newest):
             logger.warning(
                 "Step %s (return %s) is not exported, as %s has had step %s (return %s). "
                 "The export command publishes it all the same.",
@@ -199,6 +199,13 @@ class BestPublisher:
             logger.warning("Another run has taken over %s. This one publishes no more.", self._folder.path)
             self._folder = None
         return self._folder
+
+
+def _succeeds(best: Evaluation, published: _Published) -> bool:
+    """A later best may score lower, if it was held against a score as high as the published one."""
+    if best["env_steps"] < published.env_steps:
+        return best["return_mean"] > published.return_mean
+    return best.get("highest_return", best["return_mean"]) >= published.return_mean
 
 
 def _read(path: Path) -> Optional[_Record]:

@@ -4,12 +4,13 @@ import math
 from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence
 
 from rl_estimator.algorithms import ALGORITHMS
+from rl_estimator.envs.players import CONSTANT_ACTIONS
 from rl_estimator.errors import number
 
 Record = Dict[str, Any]
 
 _FALSE_ALARMS = 0.025  # How often luck alone may pass for a gain.
-_FEWEST_EPISODES_TO_RANK = 5
+_HINT = 0.1  # The same, for what only chooses the advice.
 _STUCK, _OFTEN_STUCK = 0.95, 0.5  # Shares of the steps that actions spend at one bound.
 
 
@@ -66,32 +67,43 @@ class _Run:
         random_return = self.random and self.random.mean
         if stopped_early and not any(line.get("updates") for line in (*self._lines, *self._evaluations)):
             return Verdict(random_return, None, [])  # All that it has played is warm-up.
-        # Of equal scores the later is the best, as it is among checkpoints.
-        best = max(self._scores, key=lambda score: (score.mean, score.step), default=self._end_of_training())
+        best = self._best()
         if stopped_early and not any(line.get("updates") for line in self._evaluations):
             best = None  # Early episodes show exploration, and not what it has learned.
         learned = self._has_learned(best, self.random) if best and self.random else None
-        return Verdict(random_return, learned, [*self._warnings(best, learned is False, stopped_early)])
+        return Verdict(random_return, learned, [*self._warnings(best, learned, stopped_early)])
 
-    def _warnings(self, best: Optional[_Score], failed: bool, stopped_early: bool) -> Iterator[str]:
-        causes = [
-            cause
-            for cause in (self._no_reward(failed), self._saturation(failed), self._divergence())
-            if cause
-        ]
-        if failed and best and self.random:
-            yield (
-                f"This run is no better than random: its return is {number(best.mean)}, and that of "
-                f"random actions {number(self.random.mean)}. {self._remedy(bool(causes))}".strip()
-            )
-        yield from causes
-        if not failed and best and self.random and len(self._scores) > 1:
-            gain = best.mean - self.random.mean
-            rising = None if stopped_early else self._still_rising(gain)  # A higher total would not help.
-            yield from filter(None, [self._collapse(best, gain), rising])
+    def _best(self) -> Optional[_Score]:
+        """The checkpoint that the run chose. Release 0.2.0 did not say, and took the later of the highest."""
+        step = self._evaluations[-1].get("best_env_steps") if self._evaluations else None
+        chosen = [score for score in self._scores if score.step == step] or self._scores
+        return max(chosen, key=lambda score: (score.mean, score.step), default=self._end_of_training())
+
+    def _warnings(self, best: Optional[_Score], learned: Optional[bool], stopped: bool) -> Iterator[str]:
+        failed = learned is False
+        causes = [self._no_reward(failed), self._saturation(failed), self._divergence()]
+        if not (best and self.random):
+            yield from filter(None, causes)
+            return
+        line = self._evaluations[self._scores.index(best)] if self._scores else {}
+        loss = _loss_to_constant(line)
+        causes += [self._greedy(best, self.random), self._short_sight(line) if loss else None]
+        remedy = self._remedy(any(causes), line)
+        returns = f"its return is {number(best.mean)}, and that of random actions {number(self.random.mean)}"
+        if failed:
+            yield f"This run is no better than random: {returns}. {remedy}".strip()
+        elif learned is None and self._scores:
+            yield f"There are too few episodes to tell this run from luck: {returns}. Raise eval.episodes."
+        if loss:
+            yield loss if failed else f"{loss} {remedy}".strip()
+        yield from filter(None, causes)
+        gain = best.mean - self.random.mean
+        if not failed and len(self._scores) > 1:
+            rising = None if stopped else self._still_rising(gain)  # A higher total would not help.
+            yield from filter(None, [self._decline(best, gain), rising])
 
     def _end_of_training(self) -> Optional[_Score]:
-        """Without evaluations: the episodes of the last fifth, which vary as random ones do if no better."""
+        """The episodes of the last fifth, which vary as random ones do if no better."""
         total, episodes, before = 0.0, 0, 0
         for line in (line for line in self._lines if _has(line, "episodes", "return_mean")):
             if line["env_steps"] > 0.8 * self._lines[-1]["env_steps"]:
@@ -102,25 +114,62 @@ class _Run:
             return None
         return _Score(total / episodes, self.random.deviation, episodes)
 
-    def _has_learned(self, best: _Score, random: _Score) -> bool:
+    def _has_learned(self, best: _Score, random: _Score) -> Optional[bool]:
         """Each evaluation is one chance. The best may be too uneven to prove what a lower one does."""
-        if min(best.episodes, random.episodes) >= _FEWEST_EPISODES_TO_RANK:
-            # A few disastrous random episodes make their mean too uncertain for any policy to beat.
-            if best.mean - 3 * math.sqrt(best.variance_of_mean) > self._luckiest_random:
+        scores, luckiest = self._scores or [best], self._luckiest_random
+        for score in scores:
+            if _luck_against_random(score, random, luckiest, bool(self._scores)) < _FALSE_ALARMS / len(
+                scores
+            ):
                 return True
-        scores = self._scores or [best]
-        return any(_exceeds(score, random, len(scores)) for score in scores)
+        # If most episodes beat all the random ones, it is episodes that are lacking, and not a gain.
+        return None if best.mean - best.deviation > luckiest else False
 
-    def _remedy(self, has_cause: bool) -> str:
+    def _remedy(self, has_cause: bool, evaluation: Record) -> str:
         if not any(line.get("updates") for line in self._lines):
             return "It made no update: raise train.env_steps, or lower train.warmup_steps."
         if not self._settings["agent.normalize_rewards"]:
             return "Its rewards are not normalised: start anew with agent.normalize_rewards=true."
         if has_cause:
             return ""
+        longer = self._longer_horizon(evaluation)
         return (
             "Raise train.env_steps, or lower agent.learning_rate. If one observation does not show all that "
             "matters, set network.core=gru."
+        ) + (f" If actions pay off late, {longer}" if longer else "")
+
+    def _longer_horizon(self, evaluation: Record) -> Optional[str]:
+        """The advice, where the discount hides much of an episode."""
+        discount, length = self._settings["agent.discount"], evaluation.get("length_mean", 0)
+        if (1 - discount) * length <= 1:
+            return None
+        return f"start anew with agent.discount={1 - float(f'{0.5 / length:.1g}'):.10g}."
+
+    def _short_sight(self, evaluation: Record) -> Optional[str]:
+        """Of a policy that loses to the constant action."""
+        longer = self._longer_horizon(evaluation)
+        if not longer or evaluation.get("constant_discounted_lead", 1) > 0:
+            return None
+        return (
+            f"The discount is too short: at agent.discount={self._settings['agent.discount']:g}, the policy "
+            f"counts as better than the constant action that earns more. To count late rewards, {longer}"
+        )
+
+    def _greedy(self, best: _Score, random: _Score) -> Optional[str]:
+        training = self._end_of_training()
+        if not (training and self._scores) or self._settings.get("eval.env_kwargs"):
+            return None
+        training = training._replace(deviation=max(training.deviation, best.deviation))
+        is_most_of_gain = training.mean - best.mean > (training.mean - random.mean) / 2
+        if not (is_most_of_gain and _exceeds(training, best, 1) and _t_test(training, random) < _HINT):
+            return None
+        draws = self._settings["exploration.kind"] == "policy"
+        return (
+            f"Greedy evaluation returns {number(best.mean)}, where training, whose actions are partly "
+            f"random, returns {number(training.mean)}. Exports are greedy too. If the policy must be random, "
+            + ("" if draws else "train with --algo=ppo, and ")
+            + "draw discrete actions from the export's probabilities. If it gets stuck in states that look "
+            "alike, add what tells them apart to the observation, or set network.core=gru."
         )
 
     def _no_reward(self, failed: bool) -> Optional[str]:
@@ -178,13 +227,18 @@ class _Run:
             "with network.layer_norm=true."
         )
 
-    def _collapse(self, best: _Score, gain: float) -> Optional[str]:
-        last = self._scores[-1]
-        if best.mean - last.mean < 2 / 3 * gain or not _exceeds(best, last, len(self._scores)):
+    def _decline(self, best: _Score, gain: float) -> Optional[str]:
+        """A deep fall at the end, or a smaller one that has lasted."""
+        last, before = self._scores[-1], self._scores[-2]
+        scale = min(gain, abs(best.mean))  # Beside ruinous random actions, any fall would look small.
+        is_deep = best.mean - last.mean >= scale / 3
+        is_lasting = best.mean - max(last.mean, before.mean) >= scale / 10
+        if not (is_deep or is_lasting) or not _exceeds(best, last, len(self._scores)):
             return None
         return (
-            f"The return collapsed after the best checkpoint, from {number(best.mean)} at step {best.step:,} "
-            f"to {number(last.mean)}. Exports take the best. For a steadier run, lower agent.learning_rate."
+            f"The run got worse after its best checkpoint: the return fell from {number(best.mean)} at step "
+            f"{best.step:,} to {number(last.mean)}. Exports take the best. For a steadier run, lower "
+            "agent.learning_rate."
         )
 
     def _still_rising(self, gain: float) -> Optional[str]:
@@ -213,15 +267,70 @@ def _has(record: Record, *keys: str) -> bool:
     return all(isinstance(record.get(key), (int, float)) for key in keys)
 
 
+def _loss_to_constant(evaluation: Record) -> Optional[str]:
+    keys = ("constant_lead", "constant_lead_std", "constant_episodes")
+    if not _has(evaluation, *keys):
+        return None
+    lead = _Score(*(evaluation[key] for key in keys))
+    is_rounding = lead.mean <= 1e-3 * abs(evaluation["return_mean"])  # The policy may be that very action.
+    if is_rounding or not _exceeds(lead, _Score(0, 0, 1), CONSTANT_ACTIONS):
+        return None
+    return (
+        f"This run loses to one constant action: always taking {evaluation.get('constant_action')} earns "
+        f"{number(lead.mean)} more than its best checkpoint, on the same {lead.episodes} episodes."
+    )
+
+
+def _luck_against_random(score: _Score, random: _Score, luckiest: float, knows_spread: bool) -> float:
+    """A p-value. A t-test alone takes a few rare successes for a gain, so they are also counted."""
+    if score.mean <= random.mean or min(score.episodes, random.episodes) < 1:
+        return 1.0
+    by_means = max(_t_test(score, random), _t_test(score, random, pooled=True))
+    varies = random.deviation > 0 and not math.isclose(luckiest, random.mean, rel_tol=1e-12)
+    if score.mean > luckiest:
+        # By Cantelli's inequality, at least this share of its episodes beat every random one. That proves a
+        # gain even where a few disastrous random episodes make their mean too uncertain for a t-test.
+        share = 1 / (1 + (score.deviation / (score.mean - luckiest)) ** 2) if knows_spread else 0
+        return min(_fisher_test(share, score.episodes, 0, random.episodes), by_means if varies else 1)
+    if not varies:
+        return 1.0
+    # As if each episode either failed, or earned what the luckiest random one did.
+    rate = 1 / (1 + ((luckiest - random.mean) / random.deviation) ** 2)
+    share = rate + (1 - rate) * (score.mean - random.mean) / (luckiest - random.mean)
+    return max(by_means, _fisher_test(share, score.episodes, rate, random.episodes))
+
+
+def _fisher_test(share: float, episodes: int, other_share: float, other_episodes: int) -> float:
+    """The probability that at least so many of all the successes fall to the first episodes."""
+    successes, others = int(share * episodes + 0.5), int(other_share * other_episodes + 0.5)
+    ways = (
+        _log_choose(episodes, successes + moved) + _log_choose(other_episodes, others - moved)
+        for moved in range(min(others, episodes - successes) + 1)
+    )
+    all_ways = _log_choose(episodes + other_episodes, successes + others)
+    return sum(math.exp(way - all_ways) for way in ways)
+
+
+def _log_choose(total: int, chosen: int) -> float:
+    return math.lgamma(total + 1) - math.lgamma(chosen + 1) - math.lgamma(total - chosen + 1)
+
+
 def _exceeds(higher: _Score, lower: _Score, chances: int) -> bool:
-    """Welch's one-sided test, with Bonferroni's correction for so many chances."""
-    gap, variance = higher.mean - lower.mean, higher.variance_of_mean + lower.variance_of_mean
+    """With Bonferroni's correction for so many chances."""
+    return _t_test(higher, lower) < _FALSE_ALARMS / chances
+
+
+def _t_test(higher: _Score, lower: _Score, pooled: bool = False) -> float:
+    """The one-sided p-value of Welch's test or Student's. Skewed returns mislead them in opposite ways."""
+    both, gap = (higher, lower), higher.mean - lower.mean
+    variance = higher.variance_of_mean + lower.variance_of_mean
     if gap <= 0 or not variance:
-        return gap > 0
-    shares = [
-        (score.variance_of_mean / variance) ** 2 / max(score.episodes - 1, 1) for score in (higher, lower)
-    ]
-    freedom, t = 1 / sum(shares), gap / math.sqrt(variance)
+        return float(gap <= 0)
+    freedom = 1 / sum((score.variance_of_mean / variance) ** 2 / max(score.episodes - 1, 1) for score in both)
+    if pooled:
+        freedom = max(higher.episodes + lower.episodes - 2, 1)
+        squares = sum(score.deviation**2 * score.episodes for score in both)
+        variance = squares / freedom * (1 / higher.episodes + 1 / lower.episodes)
     from scipy.special import stdtr  # Here, to spare start-up.
 
-    return bool(stdtr(freedom, -t) < _FALSE_ALARMS / chances)
+    return float(stdtr(freedom, -gap / math.sqrt(variance)))

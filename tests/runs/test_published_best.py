@@ -26,8 +26,8 @@ class Run:
         self.publisher = BestPublisher(self.path, self.setting, self._export, is_named)
         self.publisher.catch_up()
 
-    def save_best(self, step, score, publish=True):
-        best = {"env_steps": step, "return_mean": score}
+    def save_best(self, step, score, publish=True, **more):
+        best = {"env_steps": step, "return_mean": score, **more}
         facts = {"best": best, "parts": [], "config": {"checkpoint": {"export_best_to": self.setting}}}
         Checkpoints(self.path).commit(step, lambda folder: (folder / "weights").write_text("1"), facts, 3)
         if publish:
@@ -74,6 +74,14 @@ def test_after_the_best_is_lost_nothing_worse_is_published(run, caplog):
     assert run.steps == [10, 20] and "Step 30 (return 2) is not exported" in caplog.text
     run.save_best(40, 5.0)
     assert run.steps == [10, 20, 40]
+
+
+def test_a_lower_score_is_published_only_if_it_was_held_against_the_published_one(run):
+    run.save_best(30, 4.9, highest_return=5.0)
+    run.save_best(40, 4.8, publish=False, highest_return=5.0)
+    run.resume()
+    run.save_best(50, 4.6, highest_return=4.7)
+    assert run.steps == [10, 20, 30, 40]
 
 
 def test_a_resume_from_another_directory_catches_up_in_the_same_folder(run, tmp_path, monkeypatch):
