@@ -21,6 +21,7 @@ def train_and_score(
     tune: bool,
     score: Callable[[Dict[str, Any]], float] = _mean_return,
     score_last: bool = False,
+    measure: Callable[[rle.Experiment], Dict[str, Any]] = lambda run: {},
 ) -> Dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         run = rle.Experiment(config, folder)
@@ -39,6 +40,7 @@ def train_and_score(
         if score_last:
             is_best = result["best_at"] == trained["env_steps"]
             result["last"] = result["best"] if is_best else score(run.evaluate(episodes, "latest", seed))
+        result.update(measure(run))
         lines = [json.loads(line) for line in (run.model_dir / "metrics.jsonl").read_text().splitlines()]
     curve = [[line["env_steps"], round(score(line), 3)] for line in lines if line["kind"] == "eval"]
     return {**result, "curve": curve}
