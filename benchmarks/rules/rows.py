@@ -1,0 +1,51 @@
+"""The runs that are held against a rule, and what each aims at."""
+
+from typing import Any, Callable, Dict, NamedTuple, Optional
+
+from benchmarks.rules import held_out, tasks
+from benchmarks.suite.tasks import EPISODES
+from rl_estimator.envs import applied
+
+
+class Row(NamedTuple):
+    env: type
+    rule: Callable[..., Any]
+    env_steps: int = 50_000
+    kwargs: Dict[str, Any] = {}
+    within: float = 0.01  # The aim: how far under the rule it may stay, as a share of the rule's return.
+    aim: Optional[float] = None  # A return, in place of that.
+    algo: Optional[str] = None
+    scored_on: Dict[str, Any] = {}  # Laid over `kwargs` for the export.
+    episodes: int = EPISODES
+
+    def settings(self) -> Dict[str, Any]:
+        env = {"id": f"{self.env.__module__}:{self.env.__name__}", "kwargs": self.kwargs}
+        return {"env": env, "train.env_steps": self.env_steps, "agent.algo": self.algo}
+
+
+_CLUSTER = Row(tasks.Cluster, tasks.earliest_finish)
+_WAREHOUSE = Row(tasks.Warehouse, tasks.up_to_four_days, within=0.05)
+
+TUNED_ON = {
+    "advertising": Row(tasks.Advertising, tasks.while_it_pays),
+    "advertising_slow": Row(
+        tasks.Advertising, tasks.while_it_pays_slowly, 100_000, {"weeks": 416, "income": 0.5}, within=0.02
+    ),
+    "investment": Row(tasks.Investment, tasks.always_invest, 15_000),
+    "inventory_3": Row(applied.Inventory, applied.base_stock, kwargs={"products": 3}),
+    "inventory_5": Row(applied.Inventory, applied.base_stock, kwargs={"products": 5}),
+    "cluster_12": _CLUSTER,
+    "cluster_12_on_24": _CLUSTER._replace(scored_on={"slots": 24}),
+    "reactor": Row(tasks.Reactor, tasks.PiController(), within=0.05),
+    "warehouse_sac": _WAREHOUSE._replace(algo="sac"),
+    "warehouse_td3": _WAREHOUSE._replace(algo="td3"),
+    "maintenance": Row(tasks.Maintenance, tasks.best_maintenance, 100_000, within=0.06, episodes=2000),
+    "battery": Row(applied.Battery, applied.by_the_clock, 30_000, aim=19_000),
+}
+HELD_OUT = {
+    "fishery": Row(held_out.Fishery, held_out.keep_half_the_stock),
+    "chargers": Row(held_out.Chargers, held_out.when_cheap_or_urgent),
+    "autoscaler": Row(held_out.Autoscaler, held_out.CountThoseBooting()),
+    "fuel_station": Row(held_out.FuelStation, held_out.two_cents_under),
+}
+ROWS = {**TUNED_ON, **HELD_OUT}

@@ -1,0 +1,128 @@
+"""Holds the defaults' exports against hand-written rules, on the same episodes.
+
+python -m benchmarks.rules.run  # every row; writes benchmarks/results/rules/ROW.json, and fails on a miss
+python -m benchmarks.rules.run reactor --tune --set=agent.n_step=1  # other seeds and episodes; writes nothing
+"""
+
+import argparse
+import functools
+import json
+import multiprocessing
+import os
+import sys
+import tempfile
+from typing import Any, Callable, Dict, List, Optional
+
+import numpy as np
+
+from rl_estimator.system.process_setup import set_up_process
+
+set_up_process()
+
+import rl_estimator as rle  # noqa: E402
+from benchmarks.rules import tables  # noqa: E402
+from benchmarks.rules.rows import HELD_OUT, ROWS, TUNED_ON  # noqa: E402
+from benchmarks.scored_run import (  # noqa: E402
+    FIRST_TUNING_SEED,
+    TUNING_EPISODES_SEED,
+    progress_line,
+    train_and_score,
+)
+from benchmarks.suite.tasks import EPISODES_SEED, SEEDS  # noqa: E402
+from rl_estimator.config.loading import parse_assignments  # noqa: E402
+from rl_estimator.envs.rollouts import confidence_interval  # noqa: E402
+from rl_estimator.errors import number  # noqa: E402
+from rl_estimator.runs.baselines import PolicyRule  # noqa: E402
+from rl_estimator.system.randomness import derive_seed  # noqa: E402
+
+FORMAT_VERSION = 1
+
+
+def returns_of(act: Callable[[Any], Any], env: Any, seeds: List[int]) -> np.ndarray:
+    returns = np.zeros(len(seeds))
+    for episode, seed in enumerate(seeds):
+        if hasattr(act, "reset"):
+            act.reset()
+        (observation, _), is_over = env.reset(seed=seed), False
+        while not is_over:
+            observation, reward, terminated, truncated, _ = env.step(act(observation))
+            returns[episode] += reward
+            is_over = terminated or truncated
+    return returns
+
+
+def score_row(name: str, seeds: range, tune: bool, overrides: Dict[str, Any]) -> Optional[str]:
+    """Writes the row's result file after each seed, unless it tunes. Returns what it falls short of."""
+    row = ROWS[name]
+    env = row.env(**{**row.kwargs, **row.scored_on})
+    count, first = (row.episodes // 4, TUNING_EPISODES_SEED) if tune else (row.episodes, EPISODES_SEED)
+    episodes = [derive_seed(first, "evaluation episode", episode) for episode in range(count)]
+    env.action_space.seed(first)
+
+    def at_random(observation: Any) -> Any:
+        mask = observation.get("action_mask") if isinstance(observation, dict) else None
+        return env.action_space.sample(mask)
+
+    def score_export(run: rle.Experiment) -> Dict[str, Any]:
+        with tempfile.TemporaryDirectory() as folder:
+            ours = returns_of(PolicyRule(rle.load_policy(run.export(folder))), env, episodes)
+        return {"exported": ours.mean(), "gain_ci95": confidence_interval(ours - by_rule)}
+
+    by_rule, by_chance = returns_of(row.rule, env, episodes), returns_of(at_random, env, episodes)
+    result = {
+        "format_version": FORMAT_VERSION,
+        "random": by_chance.mean(),
+        "rule": by_rule.mean(),
+        "runs": [],
+    }
+    for seed in seeds:
+        config = rle.load_config(row.settings(), {**overrides, "seed": seed})
+        try:
+            run = train_and_score(config, tune, measure=score_export)
+        except rle.UserError as error:  # The other rows go on.
+            return f"{name}: {error}"
+        result["runs"].append(run)
+        print(f"{progress_line(name, run)} | over the rule: {tables.gain(run)}", flush=True)
+        if not tune:
+            tables.RESULTS.mkdir(parents=True, exist_ok=True)
+            (tables.RESULTS / f"{name}.json").write_text(json.dumps(result) + "\n")
+    reached = f"{name}: median {number(tables.median(result))}, aim {number(tables.aim(row, result))}"
+    print(reached, flush=True)
+    return reached if name in TUNED_ON and not tune and tables.is_missed(row, result) else None
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="rows run at once")
+    parser.add_argument("--tune", action="store_true", help="use the tuning seeds and episodes")
+    parser.add_argument("--set", action="append", default=[], help="with --tune: section.key=VALUE")
+    parser.add_argument("--count", type=int, default=SEEDS, help="with --tune: how many seeds")
+    options = parser.parse_args()
+    if options.set and not options.tune:
+        parser.error("--set goes with --tune; a result file is always of the defaults as they stand")
+    for name in options.rows:
+        if name not in ROWS:
+            parser.error(f"{name} is not a row; choose from {', '.join(ROWS)}")
+        if options.tune and name in HELD_OUT:
+            parser.error(f"{name} is held out, and nothing may be tuned on it")
+    first, count = (FIRST_TUNING_SEED, options.count) if options.tune else (1, SEEDS)
+    work = functools.partial(
+        score_row,
+        seeds=range(first, first + count),
+        tune=options.tune,
+        overrides=parse_assignments(options.set),
+    )
+    names = options.rows or list(TUNED_ON if options.tune else ROWS)
+    if min(options.jobs, len(names)) > 1:
+        with multiprocessing.get_context("spawn").Pool(options.jobs) as pool:
+            missed = pool.map(work, names, chunksize=1)
+    else:
+        missed = [work(name) for name in names]
+    sys.exit("\n".join(filter(None, missed)) or None)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,55 @@
+"""What the result files show: their tables, and each aim that is missed."""
+
+import json
+import statistics
+from typing import Any, Dict
+
+import benchmarks
+from benchmarks.rules.rows import HELD_OUT, TUNED_ON, Row
+from rl_estimator.errors import number
+
+RESULTS = benchmarks.RESULTS / "rules"
+
+Result = Dict[str, Any]
+
+
+def aim(row: Row, result: Result) -> float:
+    return result["rule"] - row.within * abs(result["rule"]) if row.aim is None else row.aim
+
+
+def median(result: Result, key: str = "exported") -> float:
+    return statistics.median(run[key] for run in result["runs"])
+
+
+def is_missed(row: Row, result: Result) -> bool:
+    return median(result) < aim(row, result)
+
+
+def gain(run: Result) -> str:
+    low, high = run["gain_ci95"]
+    return f"{number((low + high) / 2)} ± {number((high - low) / 2)}"
+
+
+def _table(rows: Dict[str, Row]) -> str:
+    """Of the rows that have been run. It is empty if none has."""
+    lines = []
+    for name, row in rows.items():
+        path = RESULTS / f"{name}.json"
+        if path.exists():
+            result = json.loads(path.read_text())
+            cells = [
+                f"`{name}`",
+                f"{row.env_steps // 1000:,}k",
+                *map(number, (result["random"], result["rule"], aim(row, result))),
+                f"**{number(median(result))}**" + " (misses the aim)" * is_missed(row, result),
+                "; ".join(map(gain, result["runs"])),
+                f"{median(result, 'cpu_seconds'):.0f}",
+            ]
+            lines.append(f"| {' | '.join(cells)} |")
+    head = "| Task | Steps | Random | Rule | Aim | Median | Gain over the rule, by seed | Seconds |"
+    return "\n".join([head, "|---" * 8 + "|", *lines]) if lines else ""
+
+
+def tables() -> Dict[str, str]:
+    found = {"rules": _table(TUNED_ON), "rules_held_out": _table(HELD_OUT)}
+    return {name: table for name, table in found.items() if table}
