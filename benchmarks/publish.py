@@ -12,6 +12,7 @@ from benchmarks import RESULTS, ROOT
 from benchmarks.decisions import tables as decision_tables
 from benchmarks.logs import tables as logs_tables
 from benchmarks.presets import tables as scores_tables
+from benchmarks.rules import tables as rules_tables
 from benchmarks.speed import tables as speed_tables
 from benchmarks.suite import tables as suite_tables
 
@@ -22,7 +23,7 @@ def pages() -> Dict[Path, str]:
     """Each page as it should be."""
     speed = json.loads((RESULTS / "speed.json").read_text())["parts"]
     tables = {"speed": speed_tables.tables(speed)}
-    for source in (scores_tables, suite_tables, decision_tables, logs_tables):
+    for source in (scores_tables, suite_tables, rules_tables, decision_tables, logs_tables):
         tables.update(source.tables())
     paths = [ROOT / "docs" / "measurements" / name for name in ("results.md", "speed.md")]
     texts = {
