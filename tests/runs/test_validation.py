@@ -22,6 +22,7 @@ def test_training_is_judged_on_the_validation_period_and_learns_on_its_own(shop_
         assert line["return_mean"] > 800 and line["random_return"] > 800  # Chance is measured there too.
 
 
+@pytest.mark.long
 def test_evaluate_takes_the_validation_period_unless_told_otherwise(shop_run, command):
     def scored(*flags):
         done = command("evaluate", f"--model_dir={shop_run}", "--episodes=2", "--json", *flags)
@@ -47,7 +48,7 @@ def test_a_run_from_env_fn_is_scored_on_a_named_environment_with_its_own_time_li
     "flag, words",
     [
         ("--env=CartPole-v1", "env.kwargs do not fit"),
-        ("--set=env.kwargs.choices=4", "other spaces"),
+        ("--set=env.kwargs.choices=4", "other spaces.*action"),
         ("--set=env.kwargs.bonsu=4", "It takes: bonus"),
         ("--set=agent.discount=0.5", "cannot change agent.discount"),
         ("--set=env.frame_stack=2", "cannot change env.frame_stack"),

@@ -6,7 +6,7 @@ All is exact but an actor under new bounds, whose squashing no linear change und
 
 import logging
 import re
-from typing import Any, List, NamedTuple, Optional, Sequence, Set, Tuple
+from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Set, Tuple
 
 import numpy as np
 
@@ -41,6 +41,7 @@ class OldRun(NamedTuple):
     spec: EnvSpec
     weights: Arrays  # By variable name.
     reward_per_step: Optional[float]  # In the evaluation of these weights, if there was one.
+    origin: Dict[str, Any] = {}  # Its folder, and the step of these weights.
 
 
 def transferred(

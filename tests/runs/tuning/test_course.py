@@ -1,5 +1,6 @@
 """What a study runs, in which order, and what it concludes from scores that are known."""
 
+import itertools
 import json
 import math
 import sys
@@ -11,6 +12,7 @@ from rl_estimator.runs.jobs import Ending
 from rl_estimator.storage.run_folder import RunFolder
 from tests.runs import tables
 from tests.runs.reports.test_report import Page
+from tests.support import cases
 
 POOR = {"env.id": "CartPole-v1", "train.env_steps": 300, "agent.learning_rate": 1e-6}
 RATES = {"agent.learning_rate": {"low": 1e-5, "high": 1e-1, "log": True}}
@@ -51,6 +53,7 @@ def test_a_trial_that_was_only_lucky_does_not_win(scripted, tmp_path):
     assert result["changes"] == {"agent.n_step": 4} and result["gain_mean"] == 1
 
 
+@pytest.mark.long
 def test_a_winner_that_loses_the_test_leaves_the_untuned_settings(scripted, command, tmp_path):
     scripted.score = lambda c: (c.agent.n_step == 3) == (c.seed > 1100)
     (tmp_path / "space.yaml").write_text("agent:\n  n_step: [1, 2, 4]\n")
@@ -63,6 +66,7 @@ def test_a_winner_that_loses_the_test_leaves_the_untuned_settings(scripted, comm
     assert best.agent.n_step == 3 and not best.distributed.parallel_seeds
 
 
+@pytest.mark.long
 def test_a_study_that_is_cut_anywhere_ends_as_an_undisturbed_one(scripted, tmp_path):
     scripted.score = peak
     whole = rle.tune(POOR, tmp_path / "whole", 12, RATES, reruns=2)
@@ -117,8 +121,10 @@ def test_when_every_trial_fails_it_gives_up_soon_and_a_mended_command_starts_ane
     assert RunFolder(tmp_path / "trials" / "0").config().env.id == "Acrobot-v1"
 
 
-@pytest.mark.parametrize("runs_before", [0, 1, 5, 9], ids=["at once", "search", "choice", "test"])
-@pytest.mark.parametrize("cause", ["server", "disk"])
+@pytest.mark.parametrize(  # The outage comes at once, in the search, in the choice or in the test.
+    "cause, runs_before",
+    cases(quick=[("server", 1), ("disk", 5)], long=itertools.product(["server", "disk"], [0, 1, 5, 9])),
+)
 def test_an_outage_spends_no_run(scripted, tmp_path, cause, runs_before):
     def score(config):
         if len(scripted.jobs) <= runs_before:
@@ -229,6 +235,7 @@ def test_without_optuna_it_names_the_extra(monkeypatch, tmp_path):
         rle.tune(POOR, tmp_path)
 
 
+@pytest.mark.long
 def test_the_report_shows_a_study_while_it_runs_and_when_it_has_ended(scripted, command, tmp_path):
     study, page = tmp_path / "study", tmp_path / "page.html"
 
