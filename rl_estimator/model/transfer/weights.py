@@ -81,7 +81,7 @@ class _Transfer:
         self._require_fit()
         weights = {name: self._weights[name] for name in self._variables if name in self._weights}
         fresh = sorted({_part(name) for name in self._variables if name not in weights} - {""})
-        if fresh:
+        if fresh and self._rows is not None:  # Without rows, it is only for warm-up.
             logger.info("That run lacks these parts, which start anew: %s.", ", ".join(fresh))
         self._session.run(tf.global_variables_initializer())
         assign_values(self._session, [self._variables[name] for name in weights], list(weights.values()))
@@ -137,7 +137,7 @@ class _Transfer:
             key: self._weights.pop(old + key) for key in ("mean", "variance", "inverse_deviation", "count")
         }
         mean, variance, inverse = (np.ravel(stored[key])[match.elements] for key in list(stored)[:3])
-        moments, change = drift.Moments(mean, variance, stored["count"]), None
+        moments, change = drift.Moments(mean, variance, 1 / inverse, stored["count"]), None
         if self._rows is not None and moments.rows:
             found = drift.restandardised(
                 moments,

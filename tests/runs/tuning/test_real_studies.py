@@ -9,8 +9,11 @@ import pytest
 
 import rl_estimator as rle
 from rl_estimator.runs.jobs import Job, pool_for
+from rl_estimator.runs.planning import plan_new
+from rl_estimator.runs.tuning.study import _plan
 from rl_estimator.runs.tuning.study_folder import Study, StudyFolder, Trial
 from rl_estimator.storage.checkpoints import Checkpoints
+from rl_estimator.storage.run_folder import RunFolder
 from rl_estimator.system import processes
 from tests.cli.environments import named
 from tests.cli.waiting import started, tiny_flags, wait_until
@@ -18,6 +21,14 @@ from tests.runs.outages import SERVED
 from tests.support import checkpoint_values, run_script, tiny, tiny_settings
 
 ENV = named("NameTheBit")
+
+
+def test_a_study_keeps_the_defaults_that_its_first_trial_had(tmp_path):
+    folder, settings = StudyFolder(tmp_path), {"env.id": "CartPole-v1", "agent.algo": "dqn"}
+    folder.write(Study(settings=settings, space={}, trials=[Trial(changes={}, state="finished", score=0)]))
+    then = plan_new(rle.load_config(settings)).with_settings({"agent.n_step": 7, "checkpoint.keep": 1})
+    RunFolder(folder.trial(0)).write(then.config, then.identity())
+    assert _plan(folder, rle.load_config(), None, {}).settings == {**settings, "agent.n_step": 7}
 
 
 @pytest.mark.long
@@ -34,6 +45,16 @@ def test_a_lagging_trial_stops_at_its_evaluation_and_stays_stopped(tmp_path):
 
     assert attempt("behind", 9) == attempt("behind", 9) == ("pruned", 80)  # 8 is the most that it can earn.
     assert attempt("ahead", 0) == ("finished", 160)
+
+
+def test_a_control_run_on_sound_settings_is_scored(tmp_path):
+    from rl_estimator.runs.tuning.stages import _FOR_THE_CONTROL
+    from rl_estimator.runs.tuning.trial import train_and_score
+
+    job = Job(
+        "", str(tmp_path), tiny_settings(ENV, "dqn", _FOR_THE_CONTROL), "", {"episodes": 2, "rivals": None}
+    )
+    assert train_and_score(job)["state"] == "finished"
 
 
 def test_as_many_run_at_once_as_there_are_cores_for(monkeypatch):
