@@ -5,12 +5,12 @@ import math
 import time
 from typing import Any, Callable, ContextManager, List
 
+from rl_estimator import selection
 from rl_estimator.envs.players import Player
 from rl_estimator.envs.rollouts import Outcome, Rollouts, summarize
+from rl_estimator.envs.yardsticks import Yardsticks, against_constant
 from rl_estimator.errors import UserError, number
-from rl_estimator.hooks import selection
 from rl_estimator.hooks.collect import TimedHook, next_due
-from rl_estimator.hooks.yardsticks import Yardsticks, against_constant
 from rl_estimator.model.acting import GraphActor
 from rl_estimator.run_spec import RunSpec
 from rl_estimator.run_state import Evaluation, RunState
@@ -63,7 +63,7 @@ class EvaluateHook(TimedHook):
                 if not self._is_rescored:
                     self._rescore(rollouts)
                 if scores.constant is None:
-                    self._play_yardsticks(Yardsticks(self._run, rollouts, outcomes, self._should_stop))
+                    self._play_yardsticks(rollouts, outcomes)
         except _Interrupted:
             return
         except UserError as error:
@@ -117,7 +117,8 @@ class EvaluateHook(TimedHook):
         self._require_whole()
         return sorted(outcomes, key=lambda outcome: outcome.number)
 
-    def _play_yardsticks(self, yardsticks: Yardsticks) -> None:
+    def _play_yardsticks(self, rollouts: Rollouts, own: List[Outcome]) -> None:
+        yardsticks = Yardsticks(self._run.config, self._run.spec.actions, rollouts, own, self._should_stop)
         returns = yardsticks.more_random_returns(len(self._counters.random_returns))
         constant = yardsticks.best_constant()
         self._require_whole()

@@ -4,8 +4,8 @@ import pytest
 import rl_estimator as rle
 from rl_estimator.envs.players import constant_actions
 from rl_estimator.envs.rollouts import Outcome
+from rl_estimator.envs.yardsticks import Yardsticks
 from rl_estimator.errors import number
-from rl_estimator.hooks.yardsticks import Yardsticks
 from rl_estimator.runs.verdict import judge
 from rl_estimator.specs.actions import BoxActions, DiscreteActions, NestedActions
 from tests.cli.waiting import tiny_flags
@@ -279,7 +279,9 @@ def test_the_yardsticks_keep_to_a_thirtieth_of_the_steps_each(tmp_path):
     """Of 3,000 steps that is 100: nine episodes of ten steps and a reset, and a tenth that is cut."""
     run = savings(tmp_path, **{"train.env_steps": 3000})._run
     with run.rollouts(1) as rollouts:
-        yardsticks = Yardsticks(run, rollouts, [Outcome(0, 0.0, 10, 0.0)] * 50, should_stop=bool)
+        yardsticks = Yardsticks(
+            run.config, run.spec.actions, rollouts, [Outcome(0, 0.0, 10, 0.0)] * 50, should_stop=bool
+        )
         assert len(yardsticks.more_random_returns(known=2)) == 3 + 9
         assert yardsticks.more_random_returns(known=100) == []
         constant = yardsticks.best_constant()

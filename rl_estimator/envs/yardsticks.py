@@ -7,10 +7,11 @@ from typing import Any, Callable, Dict, Iterator, List, Sequence
 
 import numpy as np
 
+from rl_estimator.config.schema import Config
 from rl_estimator.envs.failures import Failures, in_one_line
 from rl_estimator.envs.players import ConstantPlayer, Forbidden, Player, RandomPlayer, constant_actions
 from rl_estimator.envs.rollouts import Outcome, Rollouts, selection_seeds
-from rl_estimator.run_spec import RunSpec
+from rl_estimator.specs import Actions
 from rl_estimator.system import randomness
 
 _FEWEST_RANDOM_EPISODES, _USUAL_RANDOM_EPISODES, _MOST_EPISODES = 5, 10, 100
@@ -25,14 +26,19 @@ class Yardsticks:
     """`own` are the policy's selection episodes. Once `should_stop` holds, the results are incomplete."""
 
     def __init__(
-        self, run: RunSpec, rollouts: Rollouts, own: Sequence[Outcome], should_stop: Callable[[], bool]
+        self,
+        config: Config,
+        actions: Actions,
+        rollouts: Rollouts,
+        own: Sequence[Outcome],
+        should_stop: Callable[[], bool],
     ) -> None:
-        self._config, self._actions = run.config, run.spec.actions
+        self._config, self._actions = config, actions
         self._rollouts = rollouts
         self._should_stop = should_stop
         self._episodes = min(len(own), _MOST_EPISODES)
         self._shortest = min(outcome.length for outcome in own)
-        self._steps = min(_SHARE_OF_STEPS * run.config.train.env_steps, _MOST_STEPS)
+        self._steps = min(_SHARE_OF_STEPS * config.train.env_steps, _MOST_STEPS)
 
     def more_random_returns(self, known: int) -> List[float]:
         """`known` counts those that the run has, as from warm-up."""

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import rl_estimator as rle
-from rl_estimator.hooks.selection import luck, record
 from rl_estimator.policies.description import versions
 from rl_estimator.run_state import Scores
+from rl_estimator.selection import luck, record
 from tests.runs.walks import everything, experiment, metrics
 
 STARTS = np.linspace(-1000, 1000, 20)  # The luck that all checkpoints share.
