@@ -34,7 +34,9 @@ class Trunk:
             if torso_fn
             else BuiltInTorso(part, network, spec, example)
         )
-        self.width = self.torso.width + History(config, spec).width
+        self.width = self.torso.width
+        if config.history_steps:
+            self.width += History(config, spec).width
         if config.has_memory:
             self._before = Mlp(weights.within("before_core"), network, self.width, None, network.before_core)
             self._core = CORES[network.core](weights.within("core"), network, self._before.width)
