@@ -29,7 +29,7 @@ class _Evidence(NamedTuple):
 
 _OF_ACTIONS, _OF_OBSERVATIONS = _Evidence(0.02, 0.25), _Evidence(0.4, 0.8)
 _SHARE_OF_GAIN = 0.95  # A history is long enough once it brings this much of the best one's gain.
-_FEWEST_STEPS, _MOST_ROWS = 400, 2000
+FEWEST_STEPS, _MOST_ROWS = 400, 2000
 _LONGEST = 24
 _MOST_INPUTS = (
     192  # That a history may add. More would slow learning, and so few steps cannot vouch for them.
@@ -53,7 +53,7 @@ def useful_history(store: Store, spec: EnvSpec, most: int) -> int:
     # A stream's first row counts as an episode's, since what came before it is not among these.
     ages = np.minimum(columns["age"], np.concatenate([np.arange(count) for count in store.written - first]))
     rows = np.flatnonzero(ages[1:] > 0)
-    if most < 1 or len(rows) < _FEWEST_STEPS:
+    if most < 1 or len(rows) < FEWEST_STEPS:
         return 0
 
     observed = _standardized(np.hstack([_encoded(field, columns[field.name]) for field in spec.observations]))

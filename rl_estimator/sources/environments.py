@@ -122,7 +122,7 @@ class Environments(Source):
 
     def _needs_a_probe(self) -> bool:
         run = self._run
-        has_choices_left = run.config.on_policy and bool(run.undecided) and not self._is_settled
+        has_choices_left = run.config.on_policy and warmup.probe_could_choose(run) and not self._is_settled
         return has_choices_left or (run.old_run is not None and not run.config.train.warmup_steps)
 
     def _restore(self, saved: State) -> None:

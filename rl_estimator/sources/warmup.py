@@ -8,7 +8,7 @@ import numpy as np
 from rl_estimator.algorithms.defaults import discount_for, discount_for_goals, exploration_for
 from rl_estimator.algorithms.record import Settings
 from rl_estimator.envs.players import Player
-from rl_estimator.memory.delays import useful_history
+from rl_estimator.memory.delays import FEWEST_STEPS, useful_history
 from rl_estimator.memory.episodic import EpisodicContents
 from rl_estimator.memory.findings import findings
 from rl_estimator.memory.store import Store
@@ -46,10 +46,18 @@ def stand_in(run: RunSpec, own_weights: Optional[str]) -> Any:
     return CollectingActor(session)
 
 
+def _probe_steps(run: RunSpec) -> int:
+    share = int(_PROBE_SHARE * (run.config.agent.schedule_steps or 0))
+    return min(max(share, run.config.train.collect_steps), _MOST_PROBE_STEPS)
+
+
+def probe_could_choose(run: RunSpec) -> bool:
+    return any(key != "network.history" or _probe_steps(run) >= FEWEST_STEPS for key in run.undecided)
+
+
 def probe(run: RunSpec) -> EpisodicContents:
     """What warm-up would show, for a run that has none. The steps are neither counted nor learned from."""
-    share = int(_PROBE_SHARE * (run.config.agent.schedule_steps or 0))
-    steps = min(max(share, run.config.train.collect_steps), _MOST_PROBE_STEPS)
+    steps = _probe_steps(run)
     run = run.with_settings({"seed": randomness.derive_seed(run.config.seed, "probe steps")})
     seen = run.new_replay(None)
     with contextlib.closing(run.simulators()) as simulators:
