@@ -20,7 +20,7 @@ VECTOR = Input("observation", "box", (3,), "float32")
 
 
 def plan(algo, settings, observation=VECTOR, masked=False):
-    """A resolved config and its spaces. Nothing is normalised, and no action is seen, unless `settings` says so."""
+    """A resolved config and its spaces. Without `settings`, it has no history and normalises nothing."""
     discrete = algo in ("dqn", "reinforce")
     actions = DiscreteActions((2,), (0,)) if discrete else BoxActions((-1.0, -1.0), (1.0, 1.0), (2,))
     masks = [Input("action_mask", "mask", (2,), "bool")] if masked else []
