@@ -106,6 +106,8 @@ DQN = Algorithm(
             lambda run: run.is_dense and run.has_goals,
             {"network.hidden": [128, 128], "train.updates": 192},
         ),
+        # Like items differ by little, which the luck of further steps' rewards would drown.
+        Layer("A choice among `network.items`", lambda run: run.chooses_an_item, {"agent.n_step": 1}),
         FACTORED,
     ],
     refusals=_refusals,

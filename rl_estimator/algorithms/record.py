@@ -3,6 +3,7 @@
 from typing import Any, Callable, Dict, Iterable, List, Mapping, NamedTuple, Optional, Sequence, Tuple, Union
 
 from rl_estimator.specs import Actions, EnvSpec
+from rl_estimator.specs.items import items_in
 
 Settings = Dict[str, Any]  # By dotted key.
 
@@ -59,6 +60,11 @@ class Situation(NamedTuple):
         """True if the observation is one category."""
         parts = self.spec.observations if self.spec else []
         return len(parts) == 1 and parts[0].kind == "categorical" and len(parts[0].sizes) == 1
+
+    @property
+    def chooses_an_item(self) -> bool:
+        items = self.spec and items_in(self.spec, self.settings["network.items"])
+        return bool(items and items.chooses_a_row)
 
     @property
     def has_goals(self) -> bool:

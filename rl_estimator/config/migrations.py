@@ -26,7 +26,7 @@ def without_version(values: Mapping[str, Any]) -> Tuple[Dict[str, Any], bool]:
 
 def completed(saved: Settings) -> Settings:
     """A run's saved settings, with the values that it had for keys which did not exist then."""
-    return {**BASE, **with_reading_of_logs(saved)}
+    return {**BASE, "network.items": [], **with_reading_of_logs(saved)}
 
 
 def with_reading_of_logs(saved: Settings) -> Settings:

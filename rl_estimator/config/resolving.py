@@ -6,6 +6,7 @@ from typing import Any, Dict, List, Optional
 from rl_estimator.algorithms import OPTIONAL_SETTINGS, algorithm_named, usual_algorithm
 from rl_estimator.algorithms.defaults import LEFT_TO_WARMUP, defaults_for
 from rl_estimator.algorithms.record import Findings, Settings, Situation
+from rl_estimator.config import items
 from rl_estimator.config.loading import make_config
 from rl_estimator.config.migrations import FIRST_DEFAULTS_ARE_GONE
 from rl_estimator.config.refusals import require_sound
@@ -37,6 +38,8 @@ def resolve(chosen: Settings, spec: EnvSpec, findings: Optional[Findings] = None
     named = plain["agent.algo"]
     algorithm = algorithm_named(named) if named else usual_algorithm(spec.actions, on_logs)
     run = Situation(plain, chosen, algorithm.sampling, spec, findings)
+    chosen = {**chosen, **items.decided(run)}
+    run = run._replace(settings={**plain, **chosen})
     settings = {**BASE, **defaults_for(algorithm, run), **chosen, "agent.algo": algorithm.name}
     if on_logs:
         settings["train.env_steps"] = settings["data.updates"]

@@ -7,7 +7,7 @@ algorithms/.
 
 from typing import Any, Dict, List, NamedTuple, Optional, Union
 
-from pydantic import BeforeValidator, Field, PrivateAttr
+from pydantic import BeforeValidator, Field, PlainSerializer, PrivateAttr, WrapValidator
 from typing_extensions import Annotated
 
 from rl_estimator.algorithms import ALGORITHMS
@@ -39,6 +39,14 @@ def _as_name(value: Any) -> Any:
 
 Name = Annotated[str, BeforeValidator(_as_name)]
 Names = Annotated[List[Name], AS_LIST]
+
+
+def _auto_or_names(value: Any, as_names: Any) -> Any:
+    return "auto" if isinstance(value, str) and value.strip().lower() == "auto" else as_names(value)
+
+
+# A serialiser of its own, since pydantic's would warn that `auto` is no list.
+Parts = Annotated[Names, WrapValidator(_auto_or_names), PlainSerializer(lambda value: value)]
 
 
 class DataConfig(Section):
@@ -204,6 +212,9 @@ class AgentConfig(Section):
 
 class NetworkConfig(Section):
     hidden: Widths = setting([64, 64], "Dense layers of the head; each actor and critic has its own.")
+    items: Parts = setting(
+        "auto", "Parts of the observation with a row for each item, which share one network. `[]` is none."
+    )
     layer_norm: Flag = setting(False, "LayerNorm in each dense layer.")
     residual: Flag = setting(False, "Make each hidden layer after the first a pre-norm residual block.")
     torso: Optional[str] = setting(None, "`module:callable` that returns a `tf.keras.Model`.")
@@ -359,7 +370,10 @@ class Config(Section):
 
     def choices(self) -> Settings:
         """The values that were given, by dotted key. The rest are defaults, and may follow later choices."""
-        return _dotted(self.model_dump(exclude_unset=True))
+        given = _dotted(self.model_dump(exclude_unset=True))
+        if self.network.items == "auto":  # That is no choice: a stored run, or a warm start, keeps its own.
+            given.pop("network.items", None)
+        return given
 
     def normalized_inputs(self, spec: EnvSpec) -> List[Input]:
         return [field for field in spec.inputs if field.kind == "box" and self.network.normalize_observations]

@@ -188,7 +188,7 @@ class Actions:
         """How many flags a mask may have."""
         return sorted({sum(self.factors), sum(self.choice_counts)} - {0})
 
-    def mask_columns(self, mask_size: int) -> Optional[np.ndarray]:
+    def mask_columns(self, mask_size: Optional[int]) -> Optional[np.ndarray]:
         """Where a mask by dimension must be turned into one by combination: the flags that each needs."""
         is_needed = len(self.factors) < len(self.choice_counts) and mask_size == sum(self.choice_counts)
         return self.choice_columns if is_needed else None

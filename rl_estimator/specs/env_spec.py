@@ -51,6 +51,8 @@ class EnvSpec:
     columns: Tuple[str, ...] = dataclasses.field(default=(), compare=False)  # Of the table that it came from.
     # Set in a run that relabels goals. It is no part of the spaces, so it is neither compared nor exported.
     goals: Optional[Goals] = dataclasses.field(default=None, compare=False, repr=False)
+    # Set where a policy over items plays on another number of rows than it was trained on.
+    trained_on: Optional["EnvSpec"] = dataclasses.field(default=None, compare=False, repr=False)
 
     @property
     def observations(self) -> List[Input]:
