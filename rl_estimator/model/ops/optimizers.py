@@ -5,6 +5,9 @@ from typing import Any, Dict, List, Sequence, Tuple
 from rl_estimator.config.schema import AgentConfig
 from rl_estimator.system.compat import Tensor, tf
 
+# A collection of variables that shrink by the step size, so that only a steady gradient keeps them from zero.
+FADING = "fading_variables"
+
 
 class Sgd:
     """w -= rate * gradient. The others change only `_steps`."""
@@ -15,6 +18,7 @@ class Sgd:
     def __init__(self, variables: Sequence[Any], settings: AgentConfig) -> None:
         self.variables = list(variables)
         self._settings = settings
+        self._fading = {variable.name for variable in tf.get_collection(FADING)}
         self._slots = {v.name: [self._slot(v, name) for name in self.SLOTS] for v in self.variables}
 
     @property
@@ -40,7 +44,9 @@ class Sgd:
             factor = limit / tf.maximum(norm, limit)
             used = [(variable, gradient * factor) for variable, gradient in used]
         with tf.control_dependencies([tf.group(*(gradient for _, gradient in used), *after)]):
-            return tf.group(self._steps(used, rate, tf.cast(step, tf.float32)))
+            fading = [v.assign_sub(rate * v, read_value=False) for v, _ in used if v.name in self._fading]
+            with tf.control_dependencies(fading):
+                return tf.group(self._steps(used, rate, tf.cast(step, tf.float32)))
 
     def _steps(self, gradients: List[Tuple[Any, Tensor]], rate: Tensor, step: Tensor) -> List[Any]:
         return [variable.assign_sub(rate * gradient, read_value=False) for variable, gradient in gradients]
