@@ -6,11 +6,13 @@ from rl_estimator.config.schema import Config
 from rl_estimator.model.heads import make_head
 from rl_estimator.model.networks.cores import Gru, Lstm
 from rl_estimator.model.networks.gtrxl import Gtrxl
+from rl_estimator.model.networks.items import ItemTorso
 from rl_estimator.model.networks.keras_torso import KerasTorso, TorsoFn
 from rl_estimator.model.networks.layers import Mlp, Named
 from rl_estimator.model.networks.torsos import BuiltInTorso, SideEffects
 from rl_estimator.model.networks.weights import Weights
 from rl_estimator.specs import EnvSpec
+from rl_estimator.specs.items import items_in
 from rl_estimator.system.compat import Tensor, Tensors, tf
 
 CORES: Dict[str, Any] = {"lstm": Lstm, "gru": Gru, "gtrxl": Gtrxl}
@@ -27,11 +29,11 @@ class Trunk:
         self, weights: Weights, config: Config, spec: EnvSpec, example: Tensors, torso_fn: Optional[TorsoFn]
     ) -> None:
         network, part = config.network, weights.within("torso")
-        self.torso: Any = (
-            KerasTorso(part, config, spec, torso_fn, example)
-            if torso_fn
-            else BuiltInTorso(part, network, spec, example)
-        )
+        items = items_in(spec, network.items)
+        if torso_fn:
+            self.torso: Any = KerasTorso(part, config, spec, torso_fn, example)
+        else:
+            self.torso = ItemTorso(items, example) if items else BuiltInTorso(part, network, spec, example)
         self.width = self.torso.width
         if config.has_memory:
             self._before = Mlp(weights.within("before_core"), network, self.width, None, network.before_core)

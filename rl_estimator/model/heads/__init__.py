@@ -9,6 +9,7 @@ from rl_estimator.algorithms import algorithm_named
 from rl_estimator.config.schema import Config
 from rl_estimator.errors import UserError
 from rl_estimator.model.heads.base import Head
+from rl_estimator.model.networks.items import Features
 from rl_estimator.model.networks.weights import Weights
 from rl_estimator.specs import Actions
 
@@ -18,7 +19,7 @@ def head_class(algo: Optional[str]) -> Type[Head]:
     return operator.attrgetter(name)(importlib.import_module(module))
 
 
-def make_head(weights: Weights, config: Config, actions: Actions, features: int) -> Head:
+def make_head(weights: Weights, config: Config, actions: Actions, features: Features) -> Head:
     head = head_class(config.agent.algo)
     arguments = (weights, config, actions, features)
     try:

@@ -1,6 +1,7 @@
 """Actions inside the graph: their discrete and continuous dimensions, and the environment's form of them.
 
 A score, like a mask, is [N, `width`]: one for each combination, or else for each choice of each dimension.
+In an export that takes any number of items the width is open, and scores are never by combination.
 """
 
 from typing import Optional, Tuple
@@ -9,19 +10,27 @@ import numpy as np
 
 from rl_estimator.model.ops import factors, losses
 from rl_estimator.specs import Actions, BoxActions
+from rl_estimator.specs.items import Items
 from rl_estimator.system.compat import Tensor, Tensors, tf
+
+
+def _is_open(x: Tensor) -> bool:
+    return x.shape.as_list()[1] is None
 
 
 class Choices:
     def __init__(self, actions: Actions, factored: bool) -> None:
         self.sizes = actions.factors
         self.width = sum(self.sizes)
+        self._counts = actions.choice_counts
         is_summed = factored and len(actions.choice_counts) > len(self.sizes)
         self._matrix = actions.choice_matrix() if is_summed else None
         self.utilities = self.width if self._matrix is None else len(self._matrix)  # What a network gives.
 
     def apart(self, outputs: Tensor) -> Tuple[Tensor, Tensor]:
         """An actor's outputs as the utilities, and those for continuous dimensions. Either may be None."""
+        if _is_open(outputs):  # Items have one kind of action.
+            return (outputs, None) if self.utilities else (None, outputs)
         rest = int(outputs.shape[1]) - self.utilities
         if self.utilities and rest:
             utilities, continuous = tf.split(outputs, [self.utilities, rest], axis=1)
@@ -30,7 +39,7 @@ class Choices:
 
     def scores(self, utilities: Tensor) -> Tensor:
         """Factored, a combination gets the sum of its choices' utilities (Seyde et al., 2023)."""
-        if self._matrix is None:
+        if self._matrix is None or _is_open(utilities):
             return utilities
         if len(utilities.shape) == 2:
             return tf.matmul(utilities, self._matrix)
@@ -38,10 +47,16 @@ class Choices:
 
     def dueling(self, outputs: Tensor) -> Tensor:
         """From a state's value and then the utilities, to scores that add up to an action's value."""
-        value, utilities = tf.split(outputs, [1, self.utilities], axis=1)
-        scores = self.scores(utilities)
-        if len(self.sizes) == 1:
+        if _is_open(outputs):
+            value, scores = outputs[:, :1], outputs[:, 1:]
+        else:
+            value, utilities = tf.split(outputs, [1, self.utilities], axis=1)
+            scores = self.scores(utilities)
+        if len(self._sizes_of(scores)) == 1:
             return value + (scores - tf.reduce_mean(scores, axis=1, keepdims=True))
+        if _is_open(scores):
+            rows = tf.cast(tf.shape(scores)[1], tf.float32) / self._counts[0]
+            return scores + value / rows - tf.reduce_mean(scores, axis=1, keepdims=True)
         # Only the sum of the dimensions' means matters, and it costs less than a mean for each.
         shares = np.repeat(1 / np.float32(self.sizes), self.sizes)
         if len(scores.shape) == 3:  # A distribution.
@@ -50,8 +65,11 @@ class Choices:
 
     def best(self, scores: Tensor, mask: Optional[Tensor]) -> Tensor:
         """[N] for one choice, and else [N, choices]."""
-        allowed = losses.masked(scores, mask)
-        return factors.each(lambda x: tf.argmax(x, axis=1, output_type=tf.int32), allowed, self.sizes)
+        allowed, sizes = losses.masked(scores, mask), self._sizes_of(scores)
+        return factors.each(lambda x: tf.argmax(x, axis=1, output_type=tf.int32), allowed, sizes)
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return factors.softmax(logits, self._sizes_of(logits))
 
     def sample(self, logits: Tensor, seed: Tensor) -> Tensor:
         if len(self.sizes) == 1:
@@ -59,18 +77,23 @@ class Choices:
         uniform = tf.random.stateless_uniform(tf.shape(logits), seed, 1e-20, 1)
         return self.best(logits - tf.log(-tf.log(uniform)), None)
 
-    def one_hot(self, choices: Tensor) -> Tensor:
+    def one_hot(self, choices: Tensor, scores: Tensor = None) -> Tensor:
+        """`scores` give the width where that is open."""
+        if scores is not None and _is_open(scores):
+            size = tf.shape(scores)[1] if len(self._counts) == 1 else self._counts[0]
+            return tf.reshape(
+                tf.cast(tf.equal(choices[..., None], tf.range(size)), tf.float32), tf.shape(scores)
+            )
         return factors.one_hot(choices, self.sizes)
 
     def action_values(self, scores: Tensor, mask: Optional[Tensor]) -> Tensor:
         """For each choice, the value of the action that makes it and is greedy in the other dimensions."""
-        if len(self.sizes) == 1:
+        sizes = self._sizes_of(scores)
+        if len(sizes) == 1:
             return scores
         allowed = losses.masked(scores, mask)
-        highest = factors.each(lambda x: tf.reduce_max(x, axis=1), allowed, self.sizes)
-        own = factors.each(
-            lambda x: tf.zeros_like(x) + tf.reduce_max(x, 1, keepdims=True), allowed, self.sizes
-        )
+        highest = factors.each(lambda x: tf.reduce_max(x, axis=1), allowed, sizes)
+        own = factors.each(lambda x: tf.zeros_like(x) + tf.reduce_max(x, 1, keepdims=True), allowed, sizes)
         return scores - own + tf.reduce_sum(highest, axis=1, keepdims=True)
 
     def swapped_in(self, scores: Tensor, taken: Tensor) -> Tensor:
@@ -80,6 +103,9 @@ class Choices:
             lambda x: tf.zeros_like(x) + tf.reduce_sum(x, 1, keepdims=True), chosen, self.sizes
         )
         return scores - own + tf.reduce_sum(chosen, axis=1, keepdims=True)
+
+    def _sizes_of(self, scores: Tensor) -> Tuple[int, ...]:
+        return self._counts if _is_open(scores) else self.sizes
 
 
 def split_action(actions: Actions, action: Tensor) -> Tuple[Optional[Tensor], Optional[Tensor]]:
@@ -120,6 +146,17 @@ def env_actions(actions: Actions, action: Tensor) -> Tensors:
             values = _within_bounds(_columns(continuous, own_continuous), space)
         outputs[name] = tf.reshape(tf.cast(values, space.dtype), [-1, *space.shape])
     return outputs
+
+
+def item_actions(items: Items, action: Tensor) -> Tensors:
+    """As `env_actions`, for any number of rows."""
+    name, _, space, _, _ = items.with_rows(1).actions.parts[0]
+    if space.sizes:
+        values = tf.cast(action, tf.int64) + np.int64(space.start[0])
+    else:
+        values = _within_bounds(tf.reshape(action, [-1, len(space.low)]), space)
+        values = tf.reshape(values, [tf.shape(action)[0], -1, *space.shape[1:]])
+    return {name: tf.cast(values, space.dtype)}
 
 
 def _columns(x: Tensor, columns: slice) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Seq
 import numpy as np
 
 from rl_estimator.config.schema import Config
+from rl_estimator.model.networks.items import Features, head_mlp
 from rl_estimator.model.networks.layers import Mlp, Named
 from rl_estimator.model.networks.weights import Weights, constant
 from rl_estimator.specs import Actions
@@ -67,14 +68,20 @@ class Head:
     has_target = True
     policy_kind: Optional[str] = None  # Of ours. Heads of one kind can start from each other's weights.
 
-    def __init__(self, weights: Weights, config: Config, actions: Actions, features: int) -> None:
+    def __init__(self, weights: Weights, config: Config, actions: Actions, features: Features) -> None:
         self.agent = config.agent
         self._weights = weights
         self._network_config = config.network
 
-    def mlp(self, name: str, inputs: int, outputs: int, output_gain: float = 1.0) -> Mlp:
+    def mlp(self, name: str, inputs: Features, outputs: int, output_gain: float = 1.0) -> Mlp:
         """New layers as `network` describes them, and a linear one. Its `variables` are for an Objective."""
-        return Mlp(self._weights.within(name), self._network_config, inputs, outputs, output_gain=output_gain)
+        weights = self._weights.within(name)
+        return head_mlp(weights, self._network_config, inputs, outputs, outputs, output_gain=output_gain)
+
+    def actor_mlp(self, name: str, features: Features, outputs: int, sets: int = 1) -> Mlp:
+        """As `mlp`, with outputs for each choice, or `sets` of them for each continuous dimension."""
+        weights = self._weights.within(name)
+        return head_mlp(weights, self._network_config, features, outputs, sets=sets, output_gain=0.1)
 
     def variable(self, name: str, initial_value: Any) -> Any:
         """A new float32 variable, which is trained, saved and copied to the target like any weight."""

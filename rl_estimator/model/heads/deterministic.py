@@ -6,6 +6,7 @@ from typing import List, Optional
 from rl_estimator.config.schema import Config
 from rl_estimator.model.heads.base import Head, Loss, NoiseShapes, Objective, Rows
 from rl_estimator.model.heads.values import Critics, actor_objective
+from rl_estimator.model.networks.items import Features
 from rl_estimator.model.networks.layers import Named
 from rl_estimator.model.networks.weights import Weights
 from rl_estimator.model.ops import losses
@@ -18,10 +19,10 @@ class DeterministicHead(Head):
 
     policy_kind = "deterministic"
 
-    def __init__(self, weights: Weights, config: Config, actions: Actions, features: int) -> None:
+    def __init__(self, weights: Weights, config: Config, actions: Actions, features: Features) -> None:
         super().__init__(weights, config, actions, features)
         self._dimensions = actions.dimensions
-        self._actor = self.mlp("actor", features, self._dimensions, output_gain=0.1)
+        self._actor = self.actor_mlp("actor", features, self._dimensions)
         self.critics = Critics(weights, config, actions, features)
 
     def act(

@@ -7,9 +7,10 @@ from rl_estimator.config.schema import Config
 from rl_estimator.model.heads.actions import Choices, join_action, other_seed, split_action
 from rl_estimator.model.heads.base import Head, Loss, Objective, Rows
 from rl_estimator.model.heads.values import Critics, actor_objective
+from rl_estimator.model.networks.items import Features
 from rl_estimator.model.networks.layers import Named
 from rl_estimator.model.networks.weights import Weights
-from rl_estimator.model.ops import factors, losses
+from rl_estimator.model.ops import losses
 from rl_estimator.specs import Actions
 from rl_estimator.system.compat import Tensor, Tensors, tf
 
@@ -21,10 +22,10 @@ _LARGEST_WEIGHT = 100
 class Imitator:
     """On continuous actions its weights are shaped and named as TD3's, so that TD3 can start from them."""
 
-    def __init__(self, head: Head, actions: Actions, features: int) -> None:
+    def __init__(self, head: Head, actions: Actions, features: Features) -> None:
         self._actions = actions
         self.choices = Choices(actions, head.agent.factored)
-        self._network = head.mlp("actor", features, self.choices.utilities + actions.dimensions, 0.1)
+        self._network = head.actor_mlp("actor", features, self.choices.utilities + actions.dimensions)
         self.variables = self._network.variables
 
     def act(self, features: Tensor, mask: Tensor, seed: Optional[Tensor], named: Named) -> Tensors:
@@ -33,7 +34,7 @@ class Imitator:
         if utilities is not None:
             logits = losses.masked(self.choices.scores(utilities), mask)
             choices = self.choices.best(logits, None) if seed is None else self.choices.sample(logits, seed)
-            outputs["probabilities"] = factors.softmax(logits, self.choices.sizes)
+            outputs["probabilities"] = self.choices.probabilities(logits)
         if continuous is not None and seed is not None:
             noise = tf.random.stateless_normal(tf.shape(continuous), other_seed(seed))
             continuous = tf.clip_by_value(continuous + _EXPLORATION_NOISE * noise, -1.0, 1.0)
@@ -58,7 +59,7 @@ class CloningHead(Head):
     has_target = False
     policy_kind = "deterministic"
 
-    def __init__(self, weights: Weights, config: Config, actions: Actions, features: int) -> None:
+    def __init__(self, weights: Weights, config: Config, actions: Actions, features: Features) -> None:
         super().__init__(weights, config, actions, features)
         self._actor = Imitator(self, actions, features)
 
@@ -77,7 +78,7 @@ class IqlHead(Head):
 
     policy_kind = "deterministic"
 
-    def __init__(self, weights: Weights, config: Config, actions: Actions, features: int) -> None:
+    def __init__(self, weights: Weights, config: Config, actions: Actions, features: Features) -> None:
         super().__init__(weights, config, actions, features)
         self._actions = actions
         self._actor = Imitator(self, actions, features)

@@ -5,6 +5,7 @@ from typing import Any, Optional, Tuple
 from rl_estimator.config.schema import Config
 from rl_estimator.model.heads.actions import Choices, join_action, other_seed, split_action
 from rl_estimator.model.heads.base import Head, Loss, Rows
+from rl_estimator.model.networks.items import Features, ItemFeatures
 from rl_estimator.model.networks.layers import Named
 from rl_estimator.model.networks.weights import Weights
 from rl_estimator.model.ops import distributions, factors, losses
@@ -21,21 +22,21 @@ _LARGEST_LOG_RATIO = 20.0  # Keeps one very unlikely action from making the loss
 class StochasticPolicy:
     """Independent categorical and Gaussian dimensions. The latter are clipped only for the environment."""
 
-    def __init__(self, head: Head, actions: Actions, features: int) -> None:
+    def __init__(self, head: Head, actions: Actions, features: Features) -> None:
         self._actions = actions
         self._choices = Choices(actions, head.agent.factored)
         if actions.dimensions:
-            self._log_deviation = head.variable(
-                "log_deviation", [_INITIAL_LOG_DEVIATION] * actions.dimensions
-            )
-        self._network = head.mlp("policy", features, self._choices.utilities + actions.dimensions, 0.1)
+            self._rows = features.rows if isinstance(features, ItemFeatures) else 1  # They share a deviation.
+            initial = [_INITIAL_LOG_DEVIATION] * (actions.dimensions // self._rows)
+            self._own_log_deviation = head.variable("log_deviation", initial)
+        self._network = head.actor_mlp("policy", features, self._choices.utilities + actions.dimensions)
 
     def act(self, features: Tensor, mask: Tensor, seed: Optional[Tensor], named: Named) -> Tensors:
         logits, continuous = self._parameters(features, mask, named)
         choices, outputs = None, {}
         if logits is not None:
             choices = self._choices.best(logits, None) if seed is None else self._choices.sample(logits, seed)
-            outputs["probabilities"] = factors.softmax(logits, self._choices.sizes)
+            outputs["probabilities"] = self._choices.probabilities(logits)
         if continuous is not None and seed is not None:
             noise = tf.random.stateless_normal(
                 tf.shape(continuous), seed if logits is None else other_seed(seed)
@@ -58,6 +59,10 @@ class StochasticPolicy:
             entropy += tf.reduce_sum(distributions.gaussian_entropy(self._log_deviation))
         return log_probability, entropy
 
+    @property
+    def _log_deviation(self) -> Tensor:
+        return self._own_log_deviation if self._rows == 1 else tf.tile(self._own_log_deviation, [self._rows])
+
     def _parameters(self, features: Tensor, mask: Tensor, named: Named = None) -> Tuple[Tensor, Tensor]:
         """The logits and the means. Either may be None."""
         utilities, mean = self._choices.apart(self._network(features, named=named))
@@ -70,7 +75,7 @@ class ReinforceHead(Head):
     has_target = False
     policy_kind = "stochastic"
 
-    def __init__(self, weights: Weights, config: Config, actions: Actions, features: int) -> None:
+    def __init__(self, weights: Weights, config: Config, actions: Actions, features: Features) -> None:
         super().__init__(weights, config, actions, features)
         self._policy = StochasticPolicy(self, actions, features)
         self._baseline = None
@@ -114,7 +119,7 @@ class PpoHead(Head):
     has_target = False
     policy_kind = "stochastic"
 
-    def __init__(self, weights: Weights, config: Config, actions: Actions, features: int) -> None:
+    def __init__(self, weights: Weights, config: Config, actions: Actions, features: Features) -> None:
         super().__init__(weights, config, actions, features)
         self._policy = StochasticPolicy(self, actions, features)
         self._critic = self.mlp("critic", features, 1, output_gain=0.1)

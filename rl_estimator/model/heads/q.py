@@ -6,7 +6,8 @@ from rl_estimator.config.schema import Config
 from rl_estimator.model.heads.actions import Choices
 from rl_estimator.model.heads.base import Head, Loss, NoiseShapes, Rows
 from rl_estimator.model.heads.values import REPRESENTATIONS
-from rl_estimator.model.networks.layers import Mlp, Named
+from rl_estimator.model.networks.items import Features, head_mlp
+from rl_estimator.model.networks.layers import Named, second_size
 from rl_estimator.model.networks.weights import Weights
 from rl_estimator.model.ops import losses
 from rl_estimator.specs import Actions
@@ -21,15 +22,17 @@ class QHead(Head):
 
     policy_kind = "greedy"
 
-    def __init__(self, weights: Weights, config: Config, actions: Actions, features: int) -> None:
+    def __init__(self, weights: Weights, config: Config, actions: Actions, features: Features) -> None:
         super().__init__(weights, config, actions, features)
         self._choices = Choices(actions, self.agent.factored)
         self._values = REPRESENTATIONS[self.agent.distribution](self.agent)
         noisy_scale = config.exploration.noisy_scale if config.exploration.kind == "noisy_net" else 0
-        self._scores = self._choices.utilities + (1 if self.agent.dueling else 0)  # First the state's value.
         atoms = self.agent.atoms if self._values.shape else 1
-        outputs = self._scores * atoms
-        self._network = Mlp(weights.within("q"), config.network, features, outputs, noisy_scale=noisy_scale)
+        values = atoms if self.agent.dueling else 0  # The state's value comes first.
+        outputs = values + self._choices.utilities * atoms
+        self._network = head_mlp(
+            weights.within("q"), config.network, features, outputs, values, noisy_scale=noisy_scale
+        )
 
     def act(
         self, features: Tensor, action_mask: Tensor, seed: Optional[Tensor] = None, named: Named = None
@@ -43,7 +46,7 @@ class QHead(Head):
         """[N, scores], or [N, scores, Z] for a distribution. An action's value is the sum of its scores."""
         outputs = self._network(features, noise, named)
         if self._values.shape:
-            outputs = tf.reshape(outputs, [-1, self._scores, *self._values.shape])
+            outputs = tf.reshape(outputs, [-1, second_size(outputs) // self.agent.atoms, self.agent.atoms])
         return self._choices.dueling(outputs) if self.agent.dueling else self._choices.scores(outputs)
 
     def loss(self, rows: Rows, target: "QHead") -> Loss:

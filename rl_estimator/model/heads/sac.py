@@ -11,6 +11,7 @@ from rl_estimator.config.schema import Config
 from rl_estimator.model.heads.actions import Choices, join_action, other_seed
 from rl_estimator.model.heads.base import Head, Loss, NoiseShapes, Objective, Rows
 from rl_estimator.model.heads.values import Critics, actor_objective
+from rl_estimator.model.networks.items import Features
 from rl_estimator.model.networks.layers import Named
 from rl_estimator.model.networks.weights import Weights
 from rl_estimator.model.ops import factors, losses
@@ -32,11 +33,12 @@ class _Draw(NamedTuple):
 class SacHead(Head):
     policy_kind = "soft"
 
-    def __init__(self, weights: Weights, config: Config, actions: Actions, features: int) -> None:
+    def __init__(self, weights: Weights, config: Config, actions: Actions, features: Features) -> None:
         super().__init__(weights, config, actions, features)
         self._dimensions = actions.dimensions
         self._choices = Choices(actions, self.agent.factored)
-        self._actor = self.mlp("actor", features, self._choices.utilities + 2 * self._dimensions, 0.1)
+        outputs = self._choices.utilities + 2 * self._dimensions
+        self._actor = self.actor_mlp("actor", features, outputs, sets=2 if self._dimensions else 1)
         self._log_temperatures = {
             name: self.variable(f"actor/log_{name}", math.log(self.agent.initial_temperature))
             for name, is_used in ((_CONTINUOUS, self._dimensions), (_CHOICES, self._choices.sizes))
@@ -58,7 +60,7 @@ class SacHead(Head):
         if logits is not None:
             draw = self._choices
             choices = draw.best(logits, None) if seed is None else draw.sample(logits, other_seed(seed))
-            taken, outputs["probabilities"] = draw.one_hot(choices), factors.softmax(logits, draw.sizes)
+            taken, outputs["probabilities"] = draw.one_hot(choices, logits), draw.probabilities(logits)
         value = self.critics.lowest(features, continuous, taken)
         return {"action": join_action(choices, continuous), "value": value, **outputs}
 

@@ -8,7 +8,7 @@ import numpy as np
 from rl_estimator.config.schema import AgentConfig, Config
 from rl_estimator.model.heads.actions import Choices, split_action
 from rl_estimator.model.heads.base import Loss, Objective, Rows
-from rl_estimator.model.networks.layers import Mlp
+from rl_estimator.model.networks.items import Features, head_mlp
 from rl_estimator.model.networks.weights import Weights
 from rl_estimator.model.ops import losses
 from rl_estimator.specs import Actions
@@ -78,13 +78,15 @@ REPRESENTATIONS = {"none": Scalar, "c51": Categorical, "quantile": Quantiles}
 class Critics:
     """One or two. They take an action's continuous dimensions as inputs, and score each of its choices."""
 
-    def __init__(self, weights: Weights, config: Config, actions: Actions, features: int) -> None:
+    def __init__(self, weights: Weights, config: Config, actions: Actions, features: Features) -> None:
         self._actions = actions
         self._choices = Choices(actions, config.agent.factored)
         self._values = Scalar(config.agent)
-        shape = features + actions.dimensions, 1 + self._choices.utilities
-        count = 2 if config.agent.twin_critics else 1
-        self._networks = [Mlp(weights.within(f"critic_{i}"), config.network, *shape) for i in range(count)]
+        outputs, count = 1 + self._choices.utilities, 2 if config.agent.twin_critics else 1
+        self._networks = [
+            head_mlp(part, config.network, features, outputs, values=1, action_inputs=actions.dimensions)
+            for part in (weights.within(f"critic_{i}") for i in range(count))
+        ]
         # A minimum of sums over dimensions is no sum over dimensions, and nor is an unscaled value.
         self.needs_a_draw = len(self._choices.sizes) > 1 and (count > 1 or config.agent.value_rescaling)
 
@@ -126,8 +128,7 @@ class Critics:
         return self._values.mean(functools.reduce(tf.minimum, outputs))
 
     def _networks_on(self, features: Tensor, continuous: Tensor, count: int = 2) -> List[Tensor]:
-        inputs = features if continuous is None else tf.concat([features, continuous], axis=1)
-        return [network(inputs) for network in self._networks[:count]]
+        return [network(features, actions=continuous) for network in self._networks[:count]]
 
     def _outputs(self, features: Tensor, continuous: Tensor, taken: Tensor, count: int = 2) -> List[Tensor]:
         outputs = self._networks_on(features, continuous, count)

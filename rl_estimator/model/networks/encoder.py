@@ -96,6 +96,7 @@ class Encoder:
 
     def __init__(self, config: Config, spec: EnvSpec) -> None:
         self._spec = spec
+        self.names = [field.name for field in spec.observations]  # Of the inputs that it reads.
         self._stack = config.env.frame_stack
         self._channels = config.network.image_channels
         self.normalizers: Dict[str, Any] = {}
@@ -127,7 +128,7 @@ class Encoder:
         if raw is None:
             return None
         mask = tf.cast(raw, tf.float32)
-        columns = self._spec.actions.mask_columns(int(raw.shape[1]))
+        columns = self._spec.actions.mask_columns(raw.shape.as_list()[1])
         return mask if columns is None else tf.reduce_min(tf.gather(mask, columns, axis=1), axis=2)
 
     def stack_frames(self, raw: Tensors, state: Tensor) -> Tuple[Tensors, Tensor]:

@@ -12,7 +12,7 @@ Named = Optional[Dict[str, Tensor]]  # Where given, it collects layers' outputs 
 _LARGE = 100_000
 
 
-class _Noise:
+class Noise:
     """Hands a vector of standard normal numbers out to noisy layers, piece by piece."""
 
     def __init__(self, normals: Tensor) -> None:
@@ -48,7 +48,7 @@ class Dense:
                 "bias_deviation", [outputs], constant(noisy_scale / inputs**0.5)
             )
 
-    def __call__(self, x: Tensor, noise: Optional[_Noise] = None) -> Tensor:
+    def __call__(self, x: Tensor, noise: Optional[Noise] = None) -> Tensor:
         kernel, bias = self._kernel, self._bias
         if self.noise_size and noise is not None:
             normals = noise.take(self.noise_size)
@@ -84,7 +84,7 @@ class _Plain:
         self._norm = LayerNorm(weights, width) if layer_norm else None
         self.noise_size = self._dense.noise_size
 
-    def __call__(self, x: Tensor, noise: Optional[_Noise]) -> Tensor:
+    def __call__(self, x: Tensor, noise: Optional[Noise]) -> Tensor:
         y = self._dense(x, noise)
         return tf.nn.relu(self._norm(y) if self._norm else y)
 
@@ -98,7 +98,7 @@ class _Residual:
         self._outer = Dense(weights.within("outer"), width, width, noisy_scale=noisy_scale)
         self.noise_size = 2 * self._inner.noise_size
 
-    def __call__(self, x: Tensor, noise: Optional[_Noise]) -> Tensor:
+    def __call__(self, x: Tensor, noise: Optional[Noise]) -> Tensor:
         return x + self._outer(tf.nn.relu(self._inner(self._norm(x), noise)), noise)
 
 
@@ -134,9 +134,12 @@ class Mlp:
         self.variables = weights.trainable
         self.noise_size = sum(layer.noise_size for layer in (*self._layers, self._output) if layer)
 
-    def __call__(self, x: Tensor, normals: Optional[Tensor] = None, named: Named = None) -> Tensor:
+    def __call__(
+        self, x: Tensor, normals: Optional[Tensor] = None, named: Named = None, actions: Tensor = None
+    ) -> Tensor:
         """Noisy layers are noisy only with `normals`: `noise_size` standard normal numbers."""
-        noise = None if normals is None else _Noise(normals)
+        x = x if actions is None else tf.concat([x, actions], axis=1)
+        noise = None if normals is None else Noise(normals)
         for index, layer in enumerate(self._layers):
             x = layer(x, noise)
             if named is not None:
@@ -144,6 +147,11 @@ class Mlp:
         if self._norm:
             x = self._norm(x)
         return self._output(x, noise) if self._output else x
+
+
+def second_size(x: Tensor) -> Any:
+    """A number where the graph knows it. In an export that takes any number of items, a tensor."""
+    return x.shape.as_list()[1] or tf.shape(x)[1]
 
 
 def matmul(x: Tensor, kernel: Any) -> Tensor:

@@ -10,6 +10,8 @@ def each(function: Callable[[Tensor], Tensor], scores: Tensor, sizes: Sequence[i
     """Applies a function of [rows, size] to each choice's scores, and sets the results side by side."""
     if len(sizes) <= 1:
         return function(scores)
+    if scores.shape.as_list()[1] is None:  # Any number of like choices.
+        return tf.reshape(function(tf.reshape(scores, [-1, sizes[0]])), [tf.shape(scores)[0], -1])
     runs = _runs(sizes)
     results = []
     for block, (size, count) in zip(_split(scores, [size * count for size, count in runs]), runs):

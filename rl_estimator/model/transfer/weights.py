@@ -65,7 +65,10 @@ class _Transfer:
         self._rewards = np.zeros(0) if rows is None else rows["reward"][rows["age"] > 0].astype(np.float64)
         self._earns_the_same = drift.earns_the_same(self._rewards, old.reward_per_step)
         self._first = "hidden_0" if old.config.network.hidden else "output"
-        self._knows_head = all(head_class(c.agent.algo).policy_kind for c in (old.config, agent.config))
+        # The layers that items share have other names and shapes than those that are changed here.
+        self._knows_head = all(
+            head_class(c.agent.algo).policy_kind and not c.network.items for c in (old.config, agent.config)
+        )
         # The layers that take the torso's output, if it is the encoded observation and we know them all.
         self._readers: Optional[str] = None
         if not has_torso and old.config.has_memory and old.config.network.before_core:
@@ -121,8 +124,8 @@ class _Transfer:
             changed = next((match.new.name for match in matches if not match.is_same), "The observation")
             raise UserError(
                 f"{changed} has other categories, or another order, than in the old run. The weights cannot "
-                "follow that through a torso or a head of your own, or without network.before_core. Give the "
-                "task the old spaces, or leave out train.warm_start_from."
+                "follow that through a torso or a head of your own, with network.items, or without "
+                "network.before_core. Give the task the old spaces, or leave out train.warm_start_from."
             )
         for layer in self._layers(self._readers):
             self._reorder_inputs(layer, matches, changes)
@@ -219,7 +222,11 @@ class _Transfer:
         actions, agent = self._actions, self._old.config.agent
         by_combination = [own.kind == "discrete" and not agent.factored for own in (actions.old, actions.new)]
         if not self._knows_head or by_combination[0] != by_combination[1]:
-            cause = "a head of your own" if not self._knows_head else "the change to so many, or so few"
+            cause = (
+                "a head of your own, or network.items"
+                if not self._knows_head
+                else "the change to so many, or so few"
+            )
             raise UserError(
                 "The actions have other bounds or choices than in the old run, and the weights cannot follow "
                 f"{cause}. Give the task the old actions, or leave out train.warm_start_from."
