@@ -15,6 +15,7 @@ from rl_estimator.model.ops.losses import masked, weighted_mean
 from rl_estimator.model.row_runner import RowRunner
 from rl_estimator.specs import ACTION_MASK, EnvSpec
 from rl_estimator.specs.arrays import Arrays
+from rl_estimator.specs.items import Items, open_shape
 from rl_estimator.system.compat import Tensor, Tensors, tf
 from rl_estimator.system.private_api import fast_callable
 
@@ -77,11 +78,15 @@ class ParameterNoise:
             return {"parameter_scale": tf.identity(scale), "parameter_distance": distance}
 
 
-def input_placeholders(spec: EnvSpec, state_size: int, takes_labels: bool = False) -> Tensors:
+def input_placeholders(
+    spec: EnvSpec, state_size: int, takes_labels: bool = False, items: Optional[Items] = None
+) -> Tensors:
     """The export's inputs. Without `takes_labels`, a table's labels come as their codes."""
     inputs = {
         field.name: tf.placeholder(
-            tf.string if field.labels and takes_labels else field.dtype, [None, *field.shape], field.name
+            tf.string if field.labels and takes_labels else field.dtype,
+            [None, *open_shape(field, items)],
+            field.name,
         )
         for field in spec.inputs
     }
@@ -90,9 +95,9 @@ def input_placeholders(spec: EnvSpec, state_size: int, takes_labels: bool = Fals
     return inputs
 
 
-def export_inputs(features: Tensors, spec: EnvSpec, state_size: int) -> Tensors:
+def export_inputs(features: Tensors, spec: EnvSpec, state_size: int, items: Optional[Items]) -> Tensors:
     """The features that acting needs, in the export's types. A tf.Example gives only float32 and int64."""
-    wanted = {field.name: (field.dtype, field.shape) for field in spec.inputs}
+    wanted = {field.name: (field.dtype, open_shape(field, items)) for field in spec.inputs}
     wanted.update({"state": ("float32", (state_size,))} if state_size else {})
     inputs = {}
     for name, (dtype, shape) in wanted.items():
@@ -100,7 +105,10 @@ def export_inputs(features: Tensors, spec: EnvSpec, state_size: int) -> Tensors:
             raise UserError(f"The features lack {name}. Experiment.input_fn makes all that PREDICT needs.")
         tensor = features[name] if features[name].dtype == tf.string else tf.cast(features[name], dtype)
         is_shaped = tensor.shape.ndims is not None and tensor.shape.as_list()[1:] == list(shape)
-        inputs[name] = tensor if is_shaped else tf.reshape(tensor, [-1, *shape])
+        if None in shape:  # Also where the features fix the rows, so that the outputs have one form.
+            inputs[name] = tensor if is_shaped else tf.placeholder_with_default(tensor, [None, *shape])
+        else:
+            inputs[name] = tensor if is_shaped else tf.reshape(tensor, [-1, *shape])
     return inputs
 
 

@@ -6,7 +6,7 @@ from rl_estimator.config.schema import Config
 from rl_estimator.errors import UserError
 from rl_estimator.model.heads.base import Loss, Rows
 from rl_estimator.model.network import Network, core_state_size
-from rl_estimator.model.networks.encoder import Encoder
+from rl_estimator.model.networks.items import make_encoder
 from rl_estimator.model.networks.keras_torso import TorsoFn
 from rl_estimator.model.networks.layers import Named
 from rl_estimator.model.networks.torsos import SideEffects
@@ -52,7 +52,7 @@ class Agent:
     ) -> None:
         self.config = config
         self.spec = spec
-        self.encoder = Encoder(config, spec)
+        self.encoder = make_encoder(config, spec)
         self.rewards = RewardUnits(config.agent)
         self.core_state_size = core_state_size(config)
         self.state_size = self.core_state_size + self.encoder.state_size
@@ -205,7 +205,7 @@ class Agent:
         self, network: Network, batch: Tensors, effects: Optional[SideEffects] = None
     ) -> Tuple[Tensor, Tensor]:
         """Features of the rows to learn from, and of the rows that their targets bootstrap from."""
-        names = [field.name for field in self.spec.observations]
+        names = self.encoder.names
         if not self.core_state_size:
             now, following = (
                 self.encoder({name: _merge_time(batch[prefix + name]) for name in names})

@@ -11,10 +11,11 @@ from rl_estimator.memory.episodic import FRESH
 from rl_estimator.model import named_tensors
 from rl_estimator.model.acting import build_acting, export_inputs, with_codes
 from rl_estimator.model.agent import Agent
-from rl_estimator.model.heads.actions import env_actions, split_action
+from rl_estimator.model.heads.actions import env_actions, item_actions, split_action
 from rl_estimator.model.learner import Learner, Rollout, xla_pays
 from rl_estimator.model.ops.distributions import draw_noise
 from rl_estimator.specs import Actions
+from rl_estimator.specs.items import items_in
 from rl_estimator.system import randomness
 from rl_estimator.system.compat import Tensor, Tensors, tf
 from rl_estimator.system.private_api import forget_graph
@@ -142,10 +143,15 @@ def _agreement(actions: Actions, greedy: Tensor, taken: Tensor) -> Tensor:
 
 
 def policy(agent: Agent, features: Tensors, export_layers: Sequence[str]) -> Any:
-    inputs = export_inputs(features, agent.spec, agent.state_size)
+    items = items_in(agent.spec, agent.config.network.items)
+    inputs = export_inputs(features, agent.spec, agent.state_size, items)
     named: Tensors = {}
     outputs = agent.act(with_codes(inputs, agent.spec), named=named)
-    outputs = {**env_actions(agent.spec.actions, outputs.pop("action")), **outputs}
+    action = outputs.pop("action")
+    outputs = {
+        **(item_actions(items, action) if items else env_actions(agent.spec.actions, action)),
+        **outputs,
+    }
     taken = {*_RESERVED, *outputs}
     layers = {f"layer_{name}" if name in taken else name: tensor for name, tensor in named.items()}
     for name in export_layers:
