@@ -5,6 +5,7 @@ from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple
 import numpy as np
 
 from rl_estimator.errors import UserError, suggest
+from rl_estimator.policies.description import items_of
 from rl_estimator.specs import ACTION_MASK, EnvSpec, Input
 from rl_estimator.specs.arrays import Arrays
 from rl_estimator.specs.labels import codes_of
@@ -30,6 +31,7 @@ class Policy:
     def __init__(self, predictor: Predictor, description: Dict[str, Any]) -> None:
         self.description = description
         self._spec = EnvSpec.from_json(description["spaces"])
+        self._items = items_of(description)
         self._predictor = with_labels(predictor, self._spec, holds_text(description["inputs"]))
         self._state = Input("state", "box", (description["state_size"],), "float32")
         self._inputs = [*self._spec.inputs, *([self._state] if self.state_size else [])]
@@ -44,6 +46,11 @@ class Policy:
     def labels(self) -> Dict[str, Sequence[str]]:
         """For each input that is a table's column of text, the values that it may have."""
         return {field.name: field.labels for field in self._spec.inputs if field.labels}
+
+    @property
+    def input_shapes(self) -> Dict[str, List[int]]:
+        """Of one observation, with as many items as training had."""
+        return {field.name: list(field.shape) for field in self._inputs}
 
     @property
     def output_names(self) -> List[str]:
@@ -78,12 +85,13 @@ class Policy:
         first, observation = self._spec.observations[0], self._spec.arranged(observation)
         shape = _shape(first.pick(observation))
         batched = len(shape) == len(first.shape) + 1
-        inputs = self._spec.flatten(observation, action_mask, batched)
+        spec = self._spec_for(lambda field: field.pick(observation))
+        inputs = spec.flatten(observation, action_mask, batched)
         if self.state_size:
             inputs["state"] = self._checked_state(state, shape[0] if batched else None)
         if batched:
-            return self._run(inputs, outputs)
-        results = self._run({name: array[None] for name, array in inputs.items()}, outputs)
+            return self._run(spec, inputs, outputs)
+        results = self._run(spec, {name: array[None] for name, array in inputs.items()}, outputs)
         return {name: array[0] for name, array in results.items()}
 
     def predict_inputs(self, inputs: Dict[str, Any], outputs: Optional[Sequence[str]] = None) -> Arrays:
@@ -95,8 +103,14 @@ class Policy:
         for name in names:
             if name not in inputs:
                 raise UserError(f"The input {name} is missing. This policy takes: {', '.join(names)}.")
-        checked = {field.name: field.convert(inputs[field.name], batched=True) for field in self._inputs}
-        return self._run(checked, outputs)
+        spec = self._spec_for(lambda field: inputs[field.name])
+        fields = [*spec.inputs, *self._inputs[len(spec.inputs) :]]
+        checked = {field.name: field.convert(inputs[field.name], batched=True) for field in fields}
+        return self._run(spec, checked, outputs)
+
+    def _spec_for(self, value_of: Callable[[Input], Any]) -> EnvSpec:
+        """The spaces with as many items as this call has."""
+        return self._items.fitted_to(_shape(value_of(self._items.fields[0]))) if self._items else self._spec
 
     def _refuse_unused(self, observation: Any, state: Any, action_mask: Any) -> None:
         if self._spec.mask is None and (action_mask is not None or self._holds_a_mask(observation)):
@@ -118,12 +132,12 @@ class Policy:
         known = {*omitted, *self._spec.columns, *(key for x in self._spec.inputs for key in x.path[:1])}
         return any(key in observation and key not in known for key in MASK_KEYS)
 
-    def _run(self, inputs: Arrays, outputs: Optional[Sequence[str]]) -> Arrays:
+    def _run(self, spec: EnvSpec, inputs: Arrays, outputs: Optional[Sequence[str]]) -> Arrays:
         sizes = {name: len(array) for name, array in inputs.items()}
         if len(set(sizes.values())) > 1 or not all(sizes.values()):
             raise UserError(f"The inputs must have one batch size of at least 1, and have {sizes}.")
-        mask = self._spec.mask
-        if mask is not None and not self._spec.actions.allows_any(inputs[mask.name]).all():
+        mask = spec.mask
+        if mask is not None and not spec.actions.allows_any(inputs[mask.name]).all():
             raise UserError("action_mask allows no action. Each row must allow at least one.")
         if outputs is not None and (isinstance(outputs, str) or not len(outputs)):
             raise UserError(f"outputs is {outputs!r}. Give a list of names, or None for all.")
