@@ -6,15 +6,16 @@ import operator
 import os
 import re
 from pathlib import Path
-from typing import Any, Dict, List, Sequence
+from typing import Any, Dict, List, Optional, Sequence
 
 import numpy as np
 
 from rl_estimator.errors import UserError
 from rl_estimator.specs import Actions, EnvSpec, Input
+from rl_estimator.specs.items import Items, items_in, open_shape
 from rl_estimator.storage.files import DamagedError, require_version
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3  # From 3 on, a size of -1 beside the batch's is the number of items.
 DESCRIPTION = "policy.json"
 ONNX_MODEL = "model.onnx"
 SAVED_MODEL = "saved_model.pb"
@@ -76,6 +77,11 @@ def read_description(version_folder: Path) -> Dict[str, Any]:
     return description
 
 
+def items_of(description: Dict[str, Any]) -> Optional[Items]:
+    parts = description.get("config", {}).get("network", {}).get("items")
+    return items_in(EnvSpec.from_json(description["spaces"]), parts)
+
+
 def _short_integer(digits: str) -> int:
     if len(digits) > 1000:  # Python reads an integer in quadratic time.
         raise ValueError("a number has more than 1,000 digits")
@@ -96,8 +102,10 @@ def _check(description: Dict[str, Any]) -> None:
         _require(is_whole and is_numeric, "a tensor lacks its name, shape or type")
     listed = {name: (x["dtype"], x["shape"][1:]) for name, x in description["inputs"].items()}
     text = "int64" if description["format"] == "onnx" else "string"
+    items = items_of(description)
+    shapes = {field.name: [size or -1 for size in open_shape(field, items)] for field in fields}
     _require(
-        listed == {f.name: (text if f.labels else f.dtype, list(f.shape)) for f in fields},
+        listed == {f.name: (text if f.labels else f.dtype, shapes[f.name]) for f in fields},
         "inputs does not fit spaces and state_size",
     )
     for field in (field for field in spec.inputs if field.labels):

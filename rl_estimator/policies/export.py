@@ -158,12 +158,15 @@ def _agrees(name: str, found: Arrays, expected: Arrays, actions: Actions) -> boo
     if scores is None or (found[name] == expected[name]).all():
         return bool((found[name] == expected[name]).all())
     # Rounding may settle two all but equal scores either way.
-    chosen, best = (np.take_along_axis(scores, _places(outputs, actions), 1) for outputs in (found, expected))
+    places = (_places(outputs, actions, scores.shape[1]) for outputs in (found, expected))
+    chosen, best = (np.take_along_axis(scores, own, 1) for own in places)
     return _close(chosen, best, 1e-6 * max(1, np.abs(best).max()))
 
 
-def _places(outputs: Arrays, actions: Actions) -> np.ndarray:
-    return actions.places(actions.from_env(actions.assemble([outputs[part.name] for part in actions.parts])))
+def _places(outputs: Arrays, actions: Actions, width: int) -> np.ndarray:
+    taken = actions.from_env(actions.assemble([outputs[part.name] for part in actions.parts]))
+    # The scores of items are by row, however few the combinations are.
+    return actions.places(taken) if width == sum(actions.factors) else actions.choice_columns[taken]
 
 
 def _close(found: np.ndarray, expected: np.ndarray, bound: float) -> bool:

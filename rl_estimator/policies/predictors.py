@@ -59,7 +59,7 @@ def describe(
         return {
             name: {
                 "dtype": tensor.dtype.name,
-                "shape": [-1, *tensor.shape.as_list()[1:]],
+                "shape": [-1, *(size or -1 for size in tensor.shape.as_list()[1:])],
                 "tensor": name if format == "onnx" else tensor.name,
             }
             for name, tensor in sorted(tensors.items())

@@ -25,7 +25,7 @@ _REMEDY = "Use --format=saved_model, or change the torso."
 
 
 def placeholders(run: RunSpec) -> Tensors:
-    return input_placeholders(run.spec, state_size(run.config, run.spec), takes_labels=True)
+    return input_placeholders(run.spec, state_size(run.config, run.spec), takes_labels=True, items=run.items)
 
 
 def write_saved_model(

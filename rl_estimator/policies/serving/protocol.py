@@ -44,7 +44,7 @@ _decoder: Any = json.decoder
 def predict(policy: Policy, body: bytes, max_batch: int) -> Json:
     """Answers in the request's own form, rows or columns."""
     signature = policy.description["inputs"]
-    screen(body, {name: tensor["shape"][1:] for name, tensor in signature.items()}, max_batch)
+    screen(body, policy.input_shapes, max_batch)
     request = _parse(body, max_batch, len(signature))
     if request.get("signature_name", "") not in ("", SIGNATURE):
         raise UserError(f"signature_name is {request['signature_name']!r:.80}. The only one is {SIGNATURE}.")
@@ -183,9 +183,20 @@ def _as_json(name: str, array: np.ndarray) -> List[Any]:
 
 def _array(name: str, rows: List[Any], tensor: Json) -> np.ndarray:
     """In blocks, between which other threads get a turn."""
+    tensor = {**tensor, "shape": [-1, *_with_items_counted(rows[0], tensor["shape"][1:])]}
     step = max(1, _BLOCK_VALUES // functools.reduce(operator.mul, tensor["shape"][1:], 1))
     blocks = [_block(name, rows, slice(start, start + step), tensor) for start in range(0, len(rows), step)]
     return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+
+
+def _with_items_counted(row: Any, shape: List[int]) -> List[int]:
+    """The first row of a batch says how many items all have."""
+    sizes = []
+    for size in shape:
+        row = row if isinstance(row, list) and row else [None]
+        sizes.append(len(row) if size == -1 else size)
+        row = row[0]
+    return sizes
 
 
 def _block(name: str, rows: List[Any], part: slice, tensor: Json) -> np.ndarray:
