@@ -18,16 +18,23 @@ from rl_estimator.model.networks.keras_torso import TorsoFn, require_factory
 from rl_estimator.offline.log import summary
 from rl_estimator.offline.log_files import read_log
 from rl_estimator.offline.replay import findings_in_log
+from rl_estimator.policies.description import read_description, versions
 from rl_estimator.run_spec import LogRecord, RunSpec
 from rl_estimator.run_state import RunState, resumed
 from rl_estimator.runs import warm_start
 from rl_estimator.specs import EnvSpec
 from rl_estimator.specs.env_spec import Goals
 from rl_estimator.storage.checkpoints import Checkpoints
-from rl_estimator.storage.run_folder import PathLike, RunFolder
+from rl_estimator.storage.run_folder import PathLike, RunFolder, checked_path
 
 _RATES = ("learning_rate", "actor_learning_rate")
-_NOT_WORTH_SAYING = ("agent.schedule_steps", "exploration.decay_steps", "eval.min_steps", "train.env_steps")
+_NOT_WORTH_SAYING = (
+    "agent.schedule_steps",
+    "exploration.decay_steps",
+    "eval.min_steps",
+    "train.env_steps",
+    "network.items",
+)
 
 logger = logging.getLogger(__name__)
 
@@ -146,9 +153,32 @@ def plan_new(
         config = warm_start.resolve_after(requested, spec, old, old_spec)
     else:
         config = resolving.resolve(requested.choices(), spec, findings)
+        if (
+            config.network.items
+            and requested.network.items == "auto"
+            and (torso_fn or _serves_others(config))
+        ):
+            config = resolving.resolve({**requested.choices(), "network.items": []}, spec, findings)
+    if config.network.items and torso_fn:
+        raise UserError("network.items cannot go with a torso of your own. Leave out one of them.")
     run = RunSpec(config, spec, time_limit, env_fn, torso_fn, resolving.undecided_in(config), preset, log=log)
     run.torso()
     return run
+
+
+def _serves_others(config: Config) -> bool:
+    """Whether `checkpoint.export_best_to` has clients that know another signature than these items'."""
+    if config.checkpoint.export_best_to is None:
+        return False
+    folder = checked_path(config.checkpoint.export_best_to)
+    for own in (own for own in (folder, *sorted(folder.glob("seed_*"))) if versions(own)):
+        try:
+            served = read_description(own / str(versions(own)[-1]))
+        except UserError:
+            return True
+        if served.get("config", {}).get("network", {}).get("items") != config.network.items:
+            return True
+    return False
 
 
 def choices_on_logs(chosen: Settings, preset: resolving.PresetRecord, has_environment: bool) -> Settings:
@@ -177,8 +207,18 @@ def say_what_was_chosen(planner: Planner, state: RunState) -> None:
         for key, value in config.flat().items()
         if value != BASE[key] and own.get(key) is None and key not in _NOT_WORTH_SAYING
     }
-    if chosen and not (state.earlier_settings or config.train.warm_start_from):
+    is_new = not (state.earlier_settings or config.train.warm_start_from)
+    if chosen and is_new:
         print(f"Chosen for this task: {as_assignments(chosen)}.", file=sys.stderr, flush=True)
+    items = planner.planned.items
+    if items and planner.requested.network.items == "auto" and is_new:
+        print(
+            f"The spaces show {items.rows} like items, so one network is shared over them: "
+            f"{as_assignments({'network.items': config.network.items})}. To flatten them, "
+            "give --set='network.items=[]'.",
+            file=sys.stderr,
+            flush=True,
+        )
 
 
 def say_where_it_stands(run: RunSpec, state: RunState) -> None:
