@@ -28,6 +28,7 @@ from rl_estimator.offline.log import Log
 from rl_estimator.offline.log_files import read_again
 from rl_estimator.offline.replay import LoggedContents
 from rl_estimator.specs import Actions, EnvSpec
+from rl_estimator.specs.items import Items, items_in
 from rl_estimator.system.compat import tf
 from rl_estimator.system.importing import import_callable
 
@@ -84,6 +85,10 @@ class RunSpec(NamedTuple):
     def saves_replay(self) -> bool:
         """Of a log that is only where sampling stands, which costs nothing."""
         return self.config.checkpoint.save_replay or self.log is not None
+
+    @property
+    def items(self) -> Optional[Items]:
+        return items_in(self.spec, self.config.network.items)
 
     @property
     def unit(self) -> str:
@@ -194,8 +199,13 @@ class RunSpec(NamedTuple):
         return evaluated._replace(config=config).rollouts(config.eval.episodes, simulators)
 
 
-def for_evaluation(run: RunSpec, overrides: Optional[Mapping[str, Any]] = None) -> RunSpec:
-    """With `eval.env_kwargs` laid over `env.kwargs`, and `overrides` over both. It checks the spaces."""
+def for_evaluation(
+    run: RunSpec, overrides: Optional[Mapping[str, Any]] = None, any_rows: bool = False
+) -> RunSpec:
+    """With `eval.env_kwargs` laid over `env.kwargs`, and `overrides` over both. It checks the spaces.
+
+    With `any_rows` the caller builds a graph of its own, so items may be more or fewer than in training.
+    """
     if not overrides and not run.config.eval.env_kwargs:
         return run
     changed = _changed_keys(overrides or {})
@@ -204,13 +214,17 @@ def for_evaluation(run: RunSpec, overrides: Optional[Mapping[str, Any]] = None) 
     run.require_environment()
     source = ", ".join(changed) or "eval.env_kwargs"
     is_its_own = run.has_own_bounds and not {"env.id", "env.wrappers"} & set(changed)
+    items = run.items if any_rows else None
     try:
-        with on_trial(config.env, run.env_fn, run.spec if is_its_own else None) as env:
+        with on_trial(config.env, run.env_fn, run.spec if is_its_own and not items else None) as env:
             spec, time_limit = env.spec.encoded_as(run.spec), env.time_limit
     except UserError as error:
         raise UserError(
             f"The environment to evaluate on cannot be made with this {source}. {error}"
         ) from None
+    if items:
+        shapes = {field.name: field.shape for field in spec.inputs}
+        run = run._replace(spec=items.fitted_to(shapes.get(items.fields[0].name, ())))
     if not run.has_own_bounds:
         _require_playable(run.spec.actions, spec.actions)
     if spec != run.spec and (run.has_own_bounds or _form(spec) != _form(run.spec)):

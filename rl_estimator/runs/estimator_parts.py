@@ -94,7 +94,7 @@ class EstimatorParts:
             build_own_acting(self._run.spec, act)
             return with_episodes(spec)
         with self._training() as trainer:
-            self._run = trainer.run = _with_own_model_fn(trainer.run)
+            self._run = trainer.run = _with_own_model_fn(trainer.run, self._planner.requested)
             trainer.state.write_settings(trainer.run)
             build_own_acting(self._run.spec, act)
             named_tensors.publish_round(
@@ -144,7 +144,7 @@ class EstimatorParts:
         """The inputs of our exports' signature, for stock exporters."""
         run = self._run
         placeholders = input_placeholders(
-            run.spec, inputs.state_size(run.config, run.spec), takes_labels=True
+            run.spec, inputs.state_size(run.config, run.spec), takes_labels=True, items=run.items
         )
         return tf.estimator.export.ServingInputReceiver(placeholders, placeholders)
 
@@ -186,11 +186,12 @@ def close_abandoned_call(folder: Path) -> None:
         parts.close()
 
 
-def _with_own_model_fn(run: RunSpec) -> RunSpec:
+def _with_own_model_fn(run: RunSpec, requested: Config) -> RunSpec:
     config = run.config
     needs_our_network = {
         "network.core": config.has_memory,
         "env.frame_stack": config.env.frame_stack > 1,
+        "network.items": requested.network.items not in ("auto", []),
         "train.overlap": config.train.overlap,
         "distributed.actors": config.distributed.actors > 0,
         f"exploration.kind={config.exploration.kind}": config.exploration.kind
@@ -201,4 +202,4 @@ def _with_own_model_fn(run: RunSpec) -> RunSpec:
             f"{setting} works only with our model_fn. Leave it out (for continuous actions, set "
             "agent.algo=ddpg), or write a head instead: see docs/guides/heads.md."
         )
-    return run._replace(has_own_model_fn=True)
+    return (run.with_settings({"network.items": []}) if run.items else run)._replace(has_own_model_fn=True)

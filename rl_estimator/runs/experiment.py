@@ -152,7 +152,7 @@ class Experiment:
                 return evaluate_logged(run, borrowed, paths, seed if estimate else None)
         if estimate:
             raise UserError("An estimate is made from a log. Name one with --data.")
-        run = for_evaluation(self._run, overrides)
+        run = for_evaluation(self._run, overrides, any_rows=True)
         rival = None
         if baseline is not None:
             # One episode at a time, since a rule may keep state, and a vector seeds only whole batches.

@@ -157,7 +157,10 @@ def _plan(
     stored = folder.read()
     if stored.has_nothing_to_lose and requested.env.id:
         return _afresh(requested, space, options)
-    untuned = _planned(load_config(stored.settings))
+    untuned, first = _planned(load_config(stored.settings)), RunFolder(folder.trial(UNTUNED))
+    if untuned.items and first.has_config() and not first.settings()["network.items"]:
+        stored.settings["network.items"] = []  # A study that began without items compares like with like.
+        untuned = _planned(load_config(stored.settings))
     study = _resumed(stored, untuned.config, requested, space, options)
     if study.has_nothing_to_lose:
         study.trials, study.sources = [], comparability.source_checksums(untuned.config)
