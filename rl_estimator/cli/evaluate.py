@@ -11,45 +11,37 @@ import json
 import sys
 from typing import Any, Dict, Iterator, List
 
-from absl import flags as absl_flags
-
-from rl_estimator.cli.main import required
-from rl_estimator.errors import UserError, number
+from rl_estimator.errors import UserError, number, with_interval
 
 
 def define_flags(flags: Any) -> None:
-    absl_flags.DEFINE_string(
-        "model_dir", None, "The run's folder, or the parent of several seeds.", flag_values=flags
+    flags.add_text("model_dir", "The run's folder, or the parent of several seeds.")
+    flags.add_text("checkpoint", "best, latest, all, or a step count.", "best")
+    flags.add_integer("episodes", "How many to play.", 100, lower_bound=1)
+    flags.add_integer("seed", "Chooses the list of episodes.", 0, lower_bound=0)
+    flags.add_switch("json", "Print one JSON object for each checkpoint.")
+    flags.add_switch("watch", "Score each new checkpoint until the run is over.")
+    flags.add_text("video", "Film the first episode into this .gif or .mp4.")
+    flags.add_text("record", "Save the episodes in this .npz file.")
+    flags.add_repeated("data", "Score on this file's episodes, and play none. May be repeated.")
+    flags.add_switch(
+        "estimate", "With --data: estimate what the policy would earn there, beside what the log did."
     )
-    absl_flags.DEFINE_string("checkpoint", "best", "best, latest, all, or a step count.", flag_values=flags)
-    absl_flags.DEFINE_integer("episodes", 100, "How many to play.", lower_bound=1, flag_values=flags)
-    absl_flags.DEFINE_integer("seed", 0, "Chooses the list of episodes.", lower_bound=0, flag_values=flags)
-    absl_flags.DEFINE_boolean("json", False, "Print one JSON object for each checkpoint.", flag_values=flags)
-    absl_flags.DEFINE_boolean(
-        "watch", False, "Score each new checkpoint until the run is over.", flag_values=flags
+    flags.add_text(
+        "baseline", "Compare on the same episodes with random, module:callable, a run or an export."
     )
-    absl_flags.DEFINE_string(
-        "video", None, "Film the first episode into this .gif or .mp4.", flag_values=flags
+    flags.add_text(
+        "env", "Score on this environment, which must have the same spaces. The run is not changed."
     )
-    absl_flags.DEFINE_string("record", None, "Save the episodes in this .npz file.", flag_values=flags)
-    absl_flags.DEFINE_multi_string(
-        "data", None, "Score on this file's episodes, and play none. May be repeated.", flag_values=flags
+    flags.add_repeated(
+        "set", "env.kwargs.NAME=VALUE, or another key of the environment. With --data, data.KEY=VALUE."
     )
-    text = "With --data: estimate what the policy would earn there, beside what the log did."
-    absl_flags.DEFINE_boolean("estimate", False, text, flag_values=flags)
-    for name, text in {
-        "baseline": "Compare on the same episodes with random, module:callable, a run or an export.",
-        "env": "Score on this environment, which must have the same spaces. The run is not changed.",
-    }.items():
-        absl_flags.DEFINE_string(name, None, text, flag_values=flags)
-    text = "env.kwargs.NAME=VALUE, or another key of the environment. With --data, data.KEY=VALUE."
-    absl_flags.DEFINE_multi_string("set", [], text, flag_values=flags)
 
 
 def run(flags: Any, arguments: List[str]) -> None:
     from rl_estimator.runs.seeds_folder import SeedsFolder
 
-    model_dir = required(flags, "model_dir")
+    model_dir = flags.required("model_dir")
     if flags.data and flags["episodes"].present:
         raise UserError("With --data, all of the log's episodes are scored. Leave out --episodes.")
     if flags.watch and flags["checkpoint"].present and flags.checkpoint.lower() != "all":
@@ -69,7 +61,7 @@ def _results(flags: Any, model_dir: Any) -> Iterator[Dict[str, Any]]:
         raise UserError("--video and --record take one checkpoint. Leave out --watch and --checkpoint=all.")
     if flags.record and not flags.record.endswith(".npz"):
         raise UserError(f"--record is {flags.record}. End its name in .npz.")
-    overrides = {**({} if flags.env is None else {"env.id": flags.env}), **parse_assignments(flags.set)}
+    overrides = {**({} if flags.env is None else {"env.id": flags.env}), **parse_assignments(flags.set or [])}
     options = {
         name: flags[name].value for name in ("seed", "video", "record", "data", "baseline", "estimate")
     }
@@ -120,8 +112,6 @@ def _results_of_seeds(flags: Any, model_dir: str) -> Iterator[Dict[str, Any]]:
 
 
 def _sentences(result: Dict[str, Any]) -> str:
-    from rl_estimator.runs.baselines import describe_gain
-
     if "action_agreement" in result:
         return describe_logged(result)
     own = [
@@ -136,16 +126,13 @@ def _sentences(result: Dict[str, Any]) -> str:
 
 def _scores(result: Dict[str, Any]) -> str:
     if "seeds" in result:
-        low, high = result["return_iqm_ci95"]
         return (
             f"seeds {', '.join(map(str, result['seeds']))}: interquartile mean "
-            f"{number(result['return_iqm'])} (95% interval {number(low)} to {number(high)}), "
-            f"mean {number(result['return_mean'])}"
+            f"{_with_interval(result, 'return_iqm')}, mean {number(result['return_mean'])}"
         )
-    low, high = result["return_ci95"]
+    score = with_interval(result["return_mean"], result["return_ci95"])
     parts = [
-        f"step {result['env_steps']:,}: return {number(result['return_mean'])} "
-        f"(95% interval {number(low)} to {number(high)}) over {result['episodes']} episodes",
+        f"step {result['env_steps']:,}: return {score} over {result['episodes']} episodes",
         f"length {result['length_mean']:.1f}",
         f"loss {result['loss']:.3g}",
     ]
@@ -154,6 +141,24 @@ def _scores(result: Dict[str, Any]) -> str:
     if result["episodes_cut"]:
         parts.append(f"{result['episodes_cut']} cut at eval.max_episode_steps")
     return ", ".join([f"seed {result['seed']}", *parts] if "seed" in result else parts)
+
+
+def describe_gain(result: Dict[str, Any]) -> str:
+    """Of one run's episodes, or of several seeds' means."""
+    (low, high), gain = result["gain_ci95"], result["gain_mean"]
+    samples = len(result["seeds"]) if "seeds" in result else result["episodes"]
+    unit = "seed" if "seeds" in result else "episode"
+    returns = f"{number(result['return_mean'])} against {number(result['baseline_return_mean'])}"
+    if samples == 1:
+        return f"One {unit} is too few to tell the policy from the baseline: it returns {returns}."
+    where = f"Over {samples} seeds" if "seeds" in result else f"On the same {samples} episodes"
+    if low > 0:
+        finding = "beats the baseline by"
+    elif high < 0:
+        finding, gain, low, high = "is worse than the baseline by", -gain, -high, -low
+    else:
+        finding = "shows no clear difference from the baseline, with a gain of"
+    return f"{where}, the policy {finding} {with_interval(gain, (low, high))}: {returns}."
 
 
 def describe_logged(result: Dict[str, Any]) -> str:
@@ -174,7 +179,7 @@ def describe_logged(result: Dict[str, Any]) -> str:
         fit,
         f"At discount {result['discount']:g}, to a horizon of {result['horizon']:,}, the estimated return "
         f"is {_with_interval(result, 'estimated_return')}. "
-        f"The logged one is {number(result['logged_return'])}.",
+        f"Over the same steps, the logged one is {number(result['logged_return'])}.",
     ]
     if "doubly_robust_return" in result:
         lines.append(f"The doubly robust estimate is {_with_interval(result, 'doubly_robust_return')}.")
@@ -192,5 +197,4 @@ def describe_logged(result: Dict[str, Any]) -> str:
 
 
 def _with_interval(result: Dict[str, Any], name: str) -> str:
-    low, high = result[f"{name}_ci95"]
-    return f"{number(result[name])} (95% interval {number(low)} to {number(high)})"
+    return with_interval(result[name], result[f"{name}_ci95"])

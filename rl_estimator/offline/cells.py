@@ -121,10 +121,11 @@ class Cells:
         """
         text = self._text(name)
         key = r"regexp_replace({}, '^(-?\d+)\.00?$', '\1')" if as_ids else "lower({})"
+        order = "lower(key), key" if as_ids else "key"
         self._allow((self._distinct(name) - _FEW_TEXTS) * _BYTES_A_TEXT, f"The column {name}")
         self.database.execute(
             f"""CREATE OR REPLACE TABLE texts AS
-            SELECT row_number() OVER (ORDER BY {"lower(key), " * as_ids} key) - 1 AS code, *
+            SELECT row_number() OVER (ORDER BY {order}) - 1 AS code, *
             FROM (SELECT {key.format("text")} AS key, max(text) AS text, nullif(min(text), max(text)) AS other
             FROM (SELECT {text} AS text FROM cells) WHERE text <> '' GROUP BY key)"""
         )
@@ -146,9 +147,15 @@ class Cells:
         found = self.database.execute("SELECT text FROM texts ORDER BY code LIMIT ?", [most])
         return [text for (text,) in found.fetchall()]
 
-    def other_spellings(self) -> List[Tuple[int, str]]:
-        """Codes that letter case has merged, each with a spelling that `texts` does not give."""
-        return self.database.execute("SELECT code, other FROM texts WHERE other IS NOT NULL").fetchall()
+    def spellings(self, name: str) -> Dict[int, List[str]]:
+        """After `codes`: all the spellings of each code that letter case has merged."""
+        if not self._one("SELECT count(other) FROM texts")[0]:
+            return {}
+        found = self.database.execute(
+            f"""SELECT code, list(spelling) FROM (SELECT DISTINCT {self._text(name)} AS spelling FROM cells)
+            JOIN texts ON lower(spelling) = key WHERE other IS NOT NULL GROUP BY code"""
+        )
+        return dict(found.fetchall())
 
     def cell(self, name: str, row: int) -> str:
         return self._one(f"SELECT {self._text(name)} FROM cells WHERE rowid = {row}")[0] or ""
@@ -199,7 +206,8 @@ class Cells:
             if is_numeric(kind):
                 numbers.append(f"c{i}, nullif(c{i}::DOUBLE, 'NaN') AS {n}")
                 text = rf"nullif(regexp_replace({cell}, '\.0+$|^-?nan$', ''), '')"
-                needed += f" OR {n} % 1 <> 0" * is_spelled
+                if is_spelled:
+                    needed += f" OR {n} % 1 <> 0"
             else:
                 numbers.append(f"c{i}, {_number(cell, mark)} AS {n}")
                 text = f"nfc_normalize(trim({cell}, {_SPACE}))"

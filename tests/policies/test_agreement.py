@@ -14,10 +14,10 @@ from rl_estimator.offline.episode_files import read_episodes
 from rl_estimator.specs import EnvSpec
 from tests.policies.serving.clients import serving
 from tests.policies.shipped import QUICK, RUNS, assert_same, column, replay, replay_policy
-from tests.support import ROOT, tiny
+from tests.support import ROOT, cases, tiny
 
 HERE = Path(__file__).parent
-EVERY_RUN = [name if name in QUICK else pytest.param(name, marks=pytest.mark.long) for name in RUNS]
+EVERY_RUN = cases(quick=QUICK, long=RUNS)
 
 
 def output_lines(*command):
@@ -92,9 +92,10 @@ def test_a_process_without_this_package_gets_the_greedy_actions(tmp_path):
         assert not [op for op in played["ops"] if "PyFunc" in op or "Random" in op]
 
 
+@pytest.mark.long
 def test_the_example_plays_an_attention_policy(shipped):
     run, example = shipped("token"), ROOT / "examples" / "play_attention_policy.py"
-    lines = output_lines(sys.executable, example, run.onnx, f"--episodes={len(run.live)}")
+    lines = output_lines(sys.executable, example, run.onnx, f"--episodes={len(run.live)}", "--length=12")
     returns = []
     for steps in run.live:  # Training's own actor played these, from the example's seeds.
         due = [0, 0, *(step["inputs"]["observation"] for step in steps)]
