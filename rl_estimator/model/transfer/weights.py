@@ -23,6 +23,7 @@ from rl_estimator.model.transfer.matching import NEW, InputMatch, Members, match
 from rl_estimator.model.transfer.refitting import features_on, refitted, softened
 from rl_estimator.specs import EnvSpec
 from rl_estimator.specs.arrays import Arrays
+from rl_estimator.specs.items import items_in
 from rl_estimator.system.compat import tf
 
 _ONLINE, _TARGET = "online/", "target/"
@@ -79,6 +80,7 @@ class _Transfer:
 
     def run(self) -> Arrays:
         self._carry_observations()
+        self._carry_item_statistics()
         if not self._actions.is_same:
             self._carry_actions()
         self._require_fit()
@@ -133,7 +135,7 @@ class _Transfer:
 
     def _standardisation(self, match: InputMatch) -> Optional[Tuple[np.ndarray, np.ndarray]]:
         """Sets an input's statistics. Gives the scale and offset that the first layers must make up for."""
-        old, new, config = f"{_STATISTICS}{match.old.name}/", match.new, self._agent.config
+        old, new = f"{_STATISTICS}{match.old.name}/", match.new
         if old + "mean" not in self._old.weights:
             return None
         stored = {
@@ -142,31 +144,58 @@ class _Transfer:
         mean, variance, inverse = (np.ravel(stored[key])[match.elements] for key in list(stored)[:3])
         moments, change = drift.Moments(mean, variance, 1 / inverse, stored["count"]), None
         if self._rows is not None and moments.rows:
-            found = drift.restandardised(
-                moments,
-                self._rows[new.name].reshape(-1, len(mean)).astype(np.float64),
-                config.network.observation_clip,
-                self._readers is not None,
-                config.learns_from_logs,
-                self._earns_the_same,
-            )
+            found = self._restandardised(new.name, moments, self._rows[new.name].reshape(-1, len(mean)))
             moments = found.moments
             inverse = np.where(moments.variance == variance, inverse, 1 / moments.deviation)
             if (found.scale != 1).any() or found.offset.any():
                 change = found.scale, found.offset
-            if found.in_new_units.any():
-                logger.warning(
-                    "The old run saw nothing like the values in %s, at %s. They are taken for the same "
-                    "quantities in other units, and are standardised anew.",
-                    new.name,
-                    np.flatnonzero(found.in_new_units)[:_MOST_SHOWN].tolist(),
-                )
         by_element = {"mean": moments.mean, "variance": moments.variance, "inverse_deviation": inverse}
         self._weights.update(
             {f"{_STATISTICS}{new.name}/{k}": x.reshape(new.shape) for k, x in by_element.items()}
         )
         self._weights[f"{_STATISTICS}{new.name}/count"] = np.float64(moments.rows)
         return change
+
+    def _restandardised(self, name: str, moments: drift.Moments, values: np.ndarray) -> drift.Restandardised:
+        config = self._agent.config
+        found = drift.restandardised(
+            moments,
+            values.astype(np.float64),
+            config.network.observation_clip,
+            self._readers is not None,
+            config.learns_from_logs,
+            self._earns_the_same,
+        )
+        if found.in_new_units.any():
+            logger.warning(
+                "The old run saw nothing like the values in %s, at %s. They are taken for the same "
+                "quantities in other units, and are standardised anew.",
+                name,
+                np.flatnonzero(found.in_new_units)[:_MOST_SHOWN].tolist(),
+            )
+        return found
+
+    def _carry_item_statistics(self) -> None:
+        """A column that has moved gets the same new statistics in every place."""
+        items = items_in(self._agent.spec, self._agent.config.network.items)
+        if items is None or self._rows is None:
+            return
+        for name, axis in items.axes.items():
+            keys = [f"{_STATISTICS}{name}/row_{key}" for key in ("count", "mean", "squares")]
+            if keys[0] not in self._weights:
+                continue
+            count, mean, squares = (self._weights[key] for key in keys)
+            values = np.moveaxis(self._rows[name], axis + 1, 1).reshape(-1, mean.shape[1])
+            values, total = values[values.any(axis=1)], count.sum()
+            if not total or not len(values):
+                continue
+            centre = (count * mean).sum(axis=0) / total
+            variance = (squares + count * (mean - centre) ** 2).sum(axis=0) / total
+            old = drift.Moments(centre, variance, np.sqrt(np.maximum(variance, 1e-8)), total)
+            new = self._restandardised(name, old, values).moments
+            stays, share = (new.mean == centre) & (new.variance == variance), new.rows / total
+            mean, squares = np.where(stays, mean, new.mean), np.where(stays, squares, count * new.variance)
+            self._weights.update(zip(keys, (count * share, mean, squares * share)))
 
     def _carry_image(self, match: InputMatch) -> None:
         """An image is divided by its upper bound. Between 255 and 1, only its unit has changed."""
