@@ -22,10 +22,10 @@ class _Task(gym.Env):
 class Cheapest(_Task):
     """Earn 1 for the offer whose price for this amount is lowest. Absent offers are zeros, and masked."""
 
-    def __init__(self, rows=5):
-        self.rows, self.action_space = rows, spaces.Discrete(rows)
+    def __init__(self, rows=5, unit=1):
+        self.rows, self.unit, self.action_space = rows, unit, spaces.Discrete(rows)
         self.observation_space = spaces.Dict(
-            offers=spaces.Box(0, 2, (rows, 2)),
+            offers=spaces.Box(0, 2 * unit, (rows, 2)),
             amount=spaces.Box(0, 2, (1,)),
             action_mask=spaces.MultiBinary(rows),
         )
@@ -35,7 +35,7 @@ class Cheapest(_Task):
         offers = np.float32(self.np_random.uniform(1, 2, (self.rows, 2)) * present[:, None])
         amount = np.float32(self.np_random.uniform(0, 2, 1))
         self.prices = np.where(present, offers[:, 0] + amount * offers[:, 1], np.inf)
-        return {"offers": offers, "amount": amount, "action_mask": np.int8(present)}
+        return {"offers": offers * self.unit, "amount": amount, "action_mask": np.int8(present)}
 
     def reward(self, action):
         assert np.isfinite(self.prices[action]), "A masked row was chosen."

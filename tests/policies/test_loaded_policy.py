@@ -104,7 +104,7 @@ def test_so_it_is_on_the_other_ways_to_a_policy(shipped):
 def test_an_export_has_the_current_format_and_the_first_still_opens(shipped, tmp_path):
     folder = shutil.copytree(shipped("td3-none").onnx / "1", tmp_path / "1")
     policy = rle.load_policy(folder)
-    assert policy.description["format_version"] == 2
+    assert policy.description["format_version"] == 3
     (folder / "policy.json").write_text(json.dumps({**policy.description, "format_version": 1}))
     np.testing.assert_equal(rle.load_policy(folder).act([0, 1]), policy.act([0, 1]))
 
@@ -148,7 +148,7 @@ def test_a_cut_file_is_reported(shipped, tmp_path, file):
 
 
 @pytest.mark.parametrize(
-    "change, message", [({"format_version": 3}, "Upgrade rl_estimator"), ({"spaces": {}}, "is damaged")]
+    "change, message", [({"format_version": 4}, "Upgrade rl_estimator"), ({"spaces": {}}, "is damaged")]
 )
 def test_a_description_that_is_not_understood_is_refused(shipped, tmp_path, change, message):
     description = json.loads((shipped("dqn-none").onnx / "1" / "policy.json").read_text())

@@ -87,9 +87,9 @@ def test_a_part_that_holds_no_items_is_refused(name, cause):
         resolve({"network.items": [name]}, CHOICE)
 
 
-def actor(algo, spec, settings=None):
+def actor(algo, spec):
     """With random weights, but for those that start at zero. It takes any number of rows, or training's."""
-    config = resolve(tiny(None, algo, {"network.items": ["rows"], **(settings or {})}).choices(), spec)
+    config = resolve(tiny(None, algo, {"network.hidden": [32], "network.layer_norm": True}).choices(), spec)
     with tf.Graph().as_default():
         agent, session = Agent(config, spec, learns=False), new_session()
         session.run(tf.global_variables_initializer())
@@ -349,3 +349,36 @@ def test_auto_is_off_after_a_flat_run_and_where_its_exports_are_served(trained, 
     assert items({}, torso_fn=lambda: None) == []
     rle.Experiment(tiny(TASKS + "Cheapest"), tmp_path / "said").train()
     assert "5 like items" in capsys.readouterr().err
+
+
+@pytest.mark.long
+def test_a_model_fn_of_your_own_goes_without_items(tmp_path):
+    def train(folder, settings):
+        parts = rle.EstimatorParts(tiny(TASKS + "Unlike", "dqn", {"train.updates": 1, **settings}), folder)
+
+        def model_fn(features, mode, config):
+            loss = tf.reduce_mean(features["reward"])
+            spec = tf.estimator.EstimatorSpec(
+                mode, loss=loss, train_op=tf.train.get_global_step().assign_add(1)
+            )
+            return parts.attach(
+                spec, config, lambda inputs: tf.argmax(inputs["observation"][:, :, 0], axis=1)
+            )
+
+        tf.estimator.Estimator(model_fn, str(folder)).train(parts.train_input_fn)
+
+    train(tmp_path / "auto", {})
+    assert rle.Experiment(None, tmp_path / "auto").config.network.items == []
+    with pytest.raises(UserError, match="network.items works only with our model_fn"):
+        train(tmp_path / "named", {"network.items": ["observation"]})
+
+
+@pytest.mark.long
+def test_a_warm_start_reads_items_in_other_units(trained, tmp_path, caplog):
+    settings = {"env.id": TASKS + "Cheapest", "env.kwargs.unit": 100, "train.env_steps": 1200}
+    run = rle.Experiment(
+        {**settings, "train.warm_start_from": trained.model_dir, "eval.min_steps": 0}, tmp_path
+    )
+    run.train()
+    assert "observation_offers, at [0, 1]" in caplog.text
+    assert run.evaluate(20, checkpoint=0)["return_mean"] > 7.5
