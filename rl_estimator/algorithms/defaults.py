@@ -119,7 +119,7 @@ def history_before_warmup(run: Situation) -> Union[int, str]:
     """What `network.history=auto` comes to. It stays `auto` where warm-up is to choose."""
     has_own_head = ":" in (run.settings["agent.algo"] or "")
     # A log's actions follow from earlier ones, so a policy that saw those would learn to repeat itself.
-    if run.on_logs or has_own_head or run.settings["network.torso"]:
+    if run.on_logs or has_own_head or run.settings["network.torso"] or run.settings["network.items"]:
         return 0
     return 1 if run.has_core else 0 if run.has_images else "auto"
 

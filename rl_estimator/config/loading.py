@@ -120,7 +120,8 @@ def _read_file(path: Path) -> Tuple[Settings, Places, Origin]:
             raise UserError(
                 f"{path}, line {lines.get(key, 1)}: {key} is set twice, dotted and nested. Keep one."
             )
-    return _dotted(values, {key: f"{path}, line {line}: " for key, line in lines.items()})
+    chosen, places, origin = _dotted(values, {key: f"{path}, line {line}: " for key, line in lines.items()})
+    return {**migrations.implied_by_file(values), **chosen}, places, origin
 
 
 def _dotted(values: Mapping[str, Any], places: Places) -> Tuple[Settings, Places, Origin]:
@@ -195,7 +196,7 @@ def _require_storable(chosen: Settings) -> None:
 
 
 def _checked(settings: Settings, places: Places) -> Settings:
-    return _validated(settings, places).choices()
+    return _validated(settings, places)._given()
 
 
 def _validated(settings: Settings, places: Places) -> Config:

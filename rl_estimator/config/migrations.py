@@ -9,6 +9,7 @@ from rl_estimator.config.schema import BASE
 from rl_estimator.errors import UserError
 
 _VERSION = "defaults_version"  # 0.2.0 wrote 2 for its own defaults and 1 for those of 0.1.0.
+_PLAIN_NETWORK = {"network.items": [], "network.history": 0}
 
 FIRST_DEFAULTS_ARE_GONE = (
     "The defaults of release 0.1.0 (defaults_version=1, and the presets in configs/version_1) are only for "
@@ -25,11 +26,16 @@ def without_version(values: Mapping[str, Any]) -> Tuple[Dict[str, Any], bool]:
     return rest, version == "1"
 
 
+def implied_by_file(values: Mapping[str, Any]) -> Settings:
+    """A config.yaml or best.yaml that release 0.2.0 wrote goes on meaning the network that it meant."""
+    return dict(_PLAIN_NETWORK) if _VERSION in values else {}
+
+
 def completed(saved: Settings) -> Settings:
     """A run's saved settings, with the values that it had for keys which did not exist then."""
     algorithm = ALGORITHMS.get(saved.get("agent.algo", ""))
     sampling = {"replay.sampling": algorithm.sampling} if algorithm else {}
-    return {**BASE, **sampling, "network.history": 0, **with_reading_of_logs(saved)}
+    return {**BASE, **_PLAIN_NETWORK, **sampling, **with_reading_of_logs(saved)}
 
 
 def with_reading_of_logs(saved: Settings) -> Settings:

@@ -6,6 +6,7 @@ from typing import Any, Dict, List, Optional
 from rl_estimator.algorithms import OPTIONAL_SETTINGS, algorithm_named, usual_algorithm
 from rl_estimator.algorithms.defaults import LEFT_TO_WARMUP, defaults_for, history_before_warmup
 from rl_estimator.algorithms.record import Findings, Settings, Situation
+from rl_estimator.config import items
 from rl_estimator.config.loading import make_config
 from rl_estimator.config.migrations import FIRST_DEFAULTS_ARE_GONE
 from rl_estimator.config.refusals import require_sound
@@ -37,6 +38,8 @@ def resolve(chosen: Settings, spec: EnvSpec, findings: Optional[Findings] = None
     named = plain["agent.algo"]
     algorithm = algorithm_named(named) if named else usual_algorithm(spec.actions, on_logs)
     run = Situation(plain, chosen, algorithm.sampling, spec, findings)
+    chosen = {**chosen, **items.decided(run)}
+    run = run._replace(settings={**plain, **chosen})
     settings = {**BASE, **defaults_for(algorithm, run), **chosen, "agent.algo": algorithm.name}
     if on_logs:
         settings["train.env_steps"] = settings["data.updates"]
@@ -47,13 +50,14 @@ def resolve(chosen: Settings, spec: EnvSpec, findings: Optional[Findings] = None
         settings["eval.min_steps"] = 0 if "eval.episodes" in chosen else _USUAL_EVAL_STEPS
     # An older run has chosen already, and a log has been looked at.
     has_decided = on_logs or settings["train.warm_start_from"]
-    undecided = () if has_decided else LEFT_TO_WARMUP if run.replays else ("agent.discount",)
+    undecided = set(() if has_decided else LEFT_TO_WARMUP if run.replays else ["agent.discount"]) - set(
+        chosen
+    )
     if settings["network.history"] == "auto":
         settings["network.history"] = history_before_warmup(run)
-    given = set(KEYS) - set(undecided).difference(chosen)
-    config = make_config(
-        settings, given - {"network.history"} if settings["network.history"] == "auto" else given
-    )
+    if settings["network.history"] == "auto":
+        undecided.add("network.history")
+    config = make_config(settings, set(KEYS) - undecided)
     require_sound(config, spec.actions)
     return config
 
@@ -74,8 +78,6 @@ def require_todays_defaults(requested: Config) -> None:
 def resume_with(stored: Settings, chosen: Settings) -> Settings:
     """The settings of a run that has begun, with new choices laid over them."""
     changes = {key: value for key, value in chosen.items() if value is not None or key not in FILLED_IN}
-    if changes.get("network.history") == "auto":  # It means what warm-up has chosen, or will.
-        del changes["network.history"]
     refused = [
         f"\n  {key}: {stored[key]!r} in the run, {value!r} now"
         for key, value in changes.items()

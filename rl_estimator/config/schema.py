@@ -7,7 +7,7 @@ algorithms/.
 
 from typing import Any, Dict, List, NamedTuple, Optional, Union
 
-from pydantic import BeforeValidator, Field, PrivateAttr
+from pydantic import BeforeValidator, Field, PlainSerializer, PrivateAttr, WrapValidator
 from typing_extensions import Annotated
 
 from rl_estimator.algorithms import ALGORITHMS
@@ -40,6 +40,14 @@ def _as_name(value: Any) -> Any:
 
 Name = Annotated[str, BeforeValidator(_as_name)]
 Names = Annotated[List[Name], AS_LIST]
+
+
+def _auto_or_names(value: Any, as_names: Any) -> Any:
+    return "auto" if isinstance(value, str) and value.strip().lower() == "auto" else as_names(value)
+
+
+# A serialiser of its own, since pydantic's would warn that `auto` is no list.
+Parts = Annotated[Names, WrapValidator(_auto_or_names), PlainSerializer(lambda value: value)]
 
 
 class DataConfig(Section):
@@ -205,6 +213,9 @@ class AgentConfig(Section):
 
 class NetworkConfig(Section):
     hidden: Widths = setting([64, 64], "Dense layers of the head; each actor and critic has its own.")
+    items: Parts = setting(
+        "auto", "Parts of the observation with a row for each item, which share one network. `[]` is none."
+    )
     layer_norm: Flag = setting(False, "LayerNorm in each dense layer.")
     residual: Flag = setting(False, "Make each hidden layer after the first a pre-norm residual block.")
     torso: Optional[str] = setting(None, "`module:callable` that returns a `tf.keras.Model`.")
@@ -364,6 +375,9 @@ class Config(Section):
 
     def choices(self) -> Settings:
         """The values that were given, by dotted key. The rest are defaults, and may follow later choices."""
+        return without_open_shapes(self._given())
+
+    def _given(self) -> Settings:
         return _dotted(self.model_dump(exclude_unset=True))
 
     def for_export(self) -> Dict[str, Any]:
@@ -443,6 +457,12 @@ def _without_text(wrapper: Any) -> Any:
     if isinstance(wrapper, str):
         return wrapper
     return {name: {key: shown(x) for key, x in arguments.items()} for name, arguments in wrapper.items()}
+
+
+def without_open_shapes(settings: Settings) -> Settings:
+    """`auto` for the network's shape is no choice: a stored run, or a warm start, keeps its own."""
+    shapes = ("network.items", "network.history")
+    return {key: value for key, value in settings.items() if not (key in shapes and value == "auto")}
 
 
 def _dotted(sections: Dict[str, Any]) -> Settings:

@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import os
 import sys
-from typing import Optional, Tuple
+from typing import Any, Optional, Tuple
 
 from rl_estimator.algorithms import algorithm_named
 from rl_estimator.algorithms.record import Settings
@@ -21,11 +21,11 @@ from rl_estimator.offline.replay import findings_in_log
 from rl_estimator.run_spec import LogRecord, RunSpec
 from rl_estimator.run_state import RunState, resumed
 from rl_estimator.runs import warm_start
-from rl_estimator.runs.publishing import served_history
+from rl_estimator.runs.publishing import served_network
 from rl_estimator.specs import EnvSpec
 from rl_estimator.specs.env_spec import Goals
 from rl_estimator.storage.checkpoints import Checkpoints
-from rl_estimator.storage.run_folder import PathLike, RunFolder, checked_path
+from rl_estimator.storage.run_folder import PathLike, RunFolder
 
 _RATES = ("learning_rate", "actor_learning_rate")
 _NOT_WORTH_SAYING = (
@@ -34,6 +34,7 @@ _NOT_WORTH_SAYING = (
     "eval.min_steps",
     "train.env_steps",
     "network.history",
+    "network.items",
 )
 
 logger = logging.getLogger(__name__)
@@ -99,7 +100,6 @@ class Planner:
             raise UserError(
                 "This run began without hindsight. Leave out replay.hindsight, or give a new --model_dir."
             )
-        chosen = {key: x for key, x in chosen.items() if (key, x) != ("network.history", "auto")}
         log = LogRecord(**identity["log"]) if "log" in identity else None
         if bool(chosen.get("data.files", log)) != bool(log):
             raise UserError(
@@ -131,8 +131,9 @@ def plan_new(
     old, old_spec = warm_start.old_task(requested) if requested.train.warm_start_from else (None, None)
     if old:
         requested = warm_start.before_the_look(requested, old)
-    if requested.network.history == "auto":
-        requested = load_config(requested, _settled_history(requested, old, torso_fn))
+    fixed = _fixed_network(requested, old, torso_fn)
+    if fixed:
+        requested = load_config(requested, fixed)
     if requested.learns_from_logs:
         requested = load_config(choices_on_logs(requested.choices(), preset, has_environment))
     spec, time_limit, log, findings = None, None, None, None
@@ -157,18 +158,22 @@ def plan_new(
         config = warm_start.resolve_after(requested, spec, old, old_spec)
     else:
         config = resolving.resolve(requested.choices(), spec, findings)
+    if config.network.items and torso_fn:
+        raise UserError("network.items cannot go with a torso of your own. Leave out one of them.")
     run = RunSpec(config, spec, time_limit, env_fn, torso_fn, resolving.undecided_in(config), preset, log=log)
     run.torso()
     return run
 
 
-def _settled_history(requested: Config, old: Optional[Config], torso_fn: Optional[TorsoFn]) -> Settings:
-    """Where old weights, a torso or the callers of an export folder leave `auto` no choice."""
+def _fixed_network(requested: Config, old: Optional[Config], torso_fn: Optional[TorsoFn]) -> Settings:
+    """Where old weights, a torso or the callers of an export folder leave an `auto` no choice."""
+    network: Any = served_network(requested.checkpoint.export_best_to)
     if old or torso_fn:
-        return {"network.history": old.history_steps if old else 0}
-    served = requested.checkpoint.export_best_to
-    steps = None if served is None else served_history(checked_path(served))
-    return {} if steps is None else {"network.history": steps}
+        network = {"items": old.network.items, "history": old.history_steps} if old else {}
+    if network is None:
+        return {}
+    fixed = {"network.items": network.get("items", []), "network.history": network.get("history", 0)}
+    return {key: value for key, value in fixed.items() if requested.flat()[key] == "auto"}
 
 
 def choices_on_logs(chosen: Settings, preset: resolving.PresetRecord, has_environment: bool) -> Settings:
@@ -197,8 +202,18 @@ def say_what_was_chosen(planner: Planner, state: RunState) -> None:
         for key, value in config.flat().items()
         if value != BASE[key] and own.get(key) is None and key not in _NOT_WORTH_SAYING
     }
-    if chosen and not (state.earlier_settings or config.train.warm_start_from):
+    is_new = not (state.earlier_settings or config.train.warm_start_from)
+    if chosen and is_new:
         print(f"Chosen for this task: {as_assignments(chosen)}.", file=sys.stderr, flush=True)
+    items = planner.planned.items
+    if items and planner.requested.network.items == "auto" and is_new:
+        print(
+            f"The spaces show {items.rows} like items, so one network is shared over them: "
+            f"{as_assignments({'network.items': config.network.items})}. To flatten them, "
+            "give --set='network.items=[]'.",
+            file=sys.stderr,
+            flush=True,
+        )
 
 
 def say_where_it_stands(run: RunSpec, state: RunState) -> None:

@@ -16,7 +16,7 @@ from typing import Any, Callable, Dict, List, Optional
 import pydantic
 
 from rl_estimator.errors import UserError, number
-from rl_estimator.policies.description import USED_NUMBERS, history_steps, read_description, versions
+from rl_estimator.policies.description import USED_NUMBERS, read_description, versions
 from rl_estimator.storage.checkpoints import Checkpoints
 from rl_estimator.storage.files import DamagedError, read_json, require_version, write_atomically, writing_to
 from rl_estimator.storage.run_folder import BEST_EXPORTS, checked_path
@@ -201,13 +201,16 @@ class BestPublisher:
         return self._folder
 
 
-def served_history(folder: Path) -> Optional[int]:
-    """The `network.history` that the callers of a folder's newest export count on, if it has one."""
-    if not versions(folder):
+def served_network(setting: Optional[str]) -> Optional[Dict[str, Any]]:
+    """The `network` section that callers of the newest export count on, if that folder holds one."""
+    if setting is None:
         return None
-    with contextlib.suppress(UserError):
-        return history_steps(read_description(folder / str(versions(folder)[-1])))
-    return 0
+    folder = checked_path(setting)
+    for own in (own for own in (folder, *sorted(folder.glob("seed_*"))) if versions(own)):
+        with contextlib.suppress(UserError):
+            return read_description(own / str(versions(own)[-1])).get("config", {}).get("network", {})
+        return {}
+    return None
 
 
 def _succeeds(best: Evaluation, published: _Published) -> bool:

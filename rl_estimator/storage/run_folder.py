@@ -16,7 +16,7 @@ from rl_estimator.algorithms.record import Settings
 from rl_estimator.config import migrations, yaml_text
 from rl_estimator.config.loading import checked_settings, make_config, read_settings
 from rl_estimator.config.resolving import resume_with
-from rl_estimator.config.schema import Config
+from rl_estimator.config.schema import Config, without_open_shapes
 from rl_estimator.errors import UserError
 from rl_estimator.specs import EnvSpec
 from rl_estimator.storage.checkpoints import Checkpoints
@@ -150,7 +150,7 @@ class RunFolder:
             written = read_settings(path)
             if saved["network.history"] == "auto":  # Warm-up has perhaps chosen since that checkpoint.
                 saved["network.history"] = written.get("network.history", "auto")
-            return resume_with(saved, written)
+            return resume_with(saved, without_open_shapes(written))
         except UserError as error:
             raise UserError(
                 f"{error}\nThe fault is in the run's own config.yaml. Delete that file to go on with the "

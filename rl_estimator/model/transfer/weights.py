@@ -23,6 +23,7 @@ from rl_estimator.model.transfer.matching import NEW, InputMatch, Members, match
 from rl_estimator.model.transfer.refitting import features_on, refitted, softened
 from rl_estimator.specs import EnvSpec
 from rl_estimator.specs.arrays import Arrays
+from rl_estimator.specs.items import items_in
 from rl_estimator.system.compat import tf
 
 _ONLINE, _TARGET = "online/", "target/"
@@ -66,7 +67,10 @@ class _Transfer:
         self._rewards = np.zeros(0) if rows is None else rows["reward"][rows["age"] > 0].astype(np.float64)
         self._earns_the_same = drift.earns_the_same(self._rewards, old.reward_per_step)
         self._first = "hidden_0" if old.config.network.hidden else "output"
-        self._knows_head = all(head_class(c.agent.algo).policy_kind for c in (old.config, agent.config))
+        # The layers that items share have other names and shapes than those that are changed here.
+        self._knows_head = all(
+            head_class(c.agent.algo).policy_kind and not c.network.items for c in (old.config, agent.config)
+        )
         # The layers that take the torso's output, if it is the encoded observation and we know them all.
         self._readers: Optional[str] = None
         if not has_torso and old.config.has_memory and old.config.network.before_core:
@@ -76,6 +80,7 @@ class _Transfer:
 
     def run(self) -> Arrays:
         self._carry_observations()
+        self._carry_item_statistics()
         if not self._actions.is_same:
             self._carry_actions()
         self._require_fit()
@@ -122,15 +127,15 @@ class _Transfer:
             changed = next((match.new.name for match in matches if not match.is_same), "The observation")
             raise UserError(
                 f"{changed} has other categories, or another order, than in the old run. The weights cannot "
-                "follow that through a torso or a head of your own, or without network.before_core. Give the "
-                "task the old spaces, or leave out train.warm_start_from."
+                "follow that through a torso or a head of your own, with network.items, or without "
+                "network.before_core. Give the task the old spaces, or leave out train.warm_start_from."
             )
         for layer in self._layers(self._readers):
             self._reorder_inputs(layer, matches, changes)
 
     def _standardisation(self, match: InputMatch) -> Optional[Tuple[np.ndarray, np.ndarray]]:
         """Sets an input's statistics. Gives the scale and offset that the first layers must make up for."""
-        old, new, config = f"{_STATISTICS}{match.old.name}/", match.new, self._agent.config
+        old, new = f"{_STATISTICS}{match.old.name}/", match.new
         if old + "mean" not in self._old.weights:
             return None
         stored = {
@@ -139,31 +144,58 @@ class _Transfer:
         mean, variance, inverse = (np.ravel(stored[key])[match.elements] for key in list(stored)[:3])
         moments, change = drift.Moments(mean, variance, 1 / inverse, stored["count"]), None
         if self._rows is not None and moments.rows:
-            found = drift.restandardised(
-                moments,
-                self._rows[new.name].reshape(-1, len(mean)).astype(np.float64),
-                config.network.observation_clip,
-                self._readers is not None,
-                config.learns_from_logs,
-                self._earns_the_same,
-            )
+            found = self._restandardised(new.name, moments, self._rows[new.name].reshape(-1, len(mean)))
             moments = found.moments
             inverse = np.where(moments.variance == variance, inverse, 1 / moments.deviation)
             if (found.scale != 1).any() or found.offset.any():
                 change = found.scale, found.offset
-            if found.in_new_units.any():
-                logger.warning(
-                    "The old run saw nothing like the values in %s, at %s. They are taken for the same "
-                    "quantities in other units, and are standardised anew.",
-                    new.name,
-                    np.flatnonzero(found.in_new_units)[:_MOST_SHOWN].tolist(),
-                )
         by_element = {"mean": moments.mean, "variance": moments.variance, "inverse_deviation": inverse}
         self._weights.update(
             {f"{_STATISTICS}{new.name}/{k}": x.reshape(new.shape) for k, x in by_element.items()}
         )
         self._weights[f"{_STATISTICS}{new.name}/count"] = np.float64(moments.rows)
         return change
+
+    def _restandardised(self, name: str, moments: drift.Moments, values: np.ndarray) -> drift.Restandardised:
+        config = self._agent.config
+        found = drift.restandardised(
+            moments,
+            values.astype(np.float64),
+            config.network.observation_clip,
+            self._readers is not None,
+            config.learns_from_logs,
+            self._earns_the_same,
+        )
+        if found.in_new_units.any():
+            logger.warning(
+                "The old run saw nothing like the values in %s, at %s. They are taken for the same "
+                "quantities in other units, and are standardised anew.",
+                name,
+                np.flatnonzero(found.in_new_units)[:_MOST_SHOWN].tolist(),
+            )
+        return found
+
+    def _carry_item_statistics(self) -> None:
+        """A column that has moved gets the same new statistics in every place."""
+        items = items_in(self._agent.spec, self._agent.config.network.items)
+        if items is None or self._rows is None:
+            return
+        for name, axis in items.axes.items():
+            keys = [f"{_STATISTICS}{name}/row_{key}" for key in ("count", "mean", "squares")]
+            if keys[0] not in self._weights:
+                continue
+            count, mean, squares = (self._weights[key] for key in keys)
+            values = np.moveaxis(self._rows[name], axis + 1, 1).reshape(-1, mean.shape[1])
+            values, total = values[values.any(axis=1)], count.sum()
+            if not total or not len(values):
+                continue
+            centre = (count * mean).sum(axis=0) / total
+            variance = (squares + count * (mean - centre) ** 2).sum(axis=0) / total
+            old = drift.Moments(centre, variance, np.sqrt(np.maximum(variance, 1e-8)), total)
+            new = self._restandardised(name, old, values).moments
+            stays, share = (new.mean == centre) & (new.variance == variance), new.rows / total
+            mean, squares = np.where(stays, mean, new.mean), np.where(stays, squares, count * new.variance)
+            self._weights.update(zip(keys, (count * share, mean, squares * share)))
 
     def _carry_image(self, match: InputMatch) -> None:
         """An image is divided by its upper bound. Between 255 and 1, only its unit has changed."""
@@ -220,7 +252,11 @@ class _Transfer:
         actions, agent = self._actions, self._old.config.agent
         by_combination = [own.kind == "discrete" and not agent.factored for own in (actions.old, actions.new)]
         if not self._knows_head or by_combination[0] != by_combination[1]:
-            cause = "a head of your own" if not self._knows_head else "the change to so many, or so few"
+            cause = (
+                "a head of your own, or network.items"
+                if not self._knows_head
+                else "the change to so many, or so few"
+            )
             raise UserError(
                 "The actions have other bounds or choices than in the old run, and the weights cannot follow "
                 f"{cause}. Give the task the old actions, or leave out train.warm_start_from."
