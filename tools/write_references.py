@@ -26,7 +26,7 @@ PUBLIC = {
     "Config": "flat",
     "tune": "",
     "load_policy": "",
-    "Policy": "act initial_state predict predict_inputs state_size output_names",
+    "Policy": "act initial_state record_action predict predict_inputs state_size input_shapes output_names",
     "UserError": "",
     "EstimatorParts": (
         "model_fn train_input_fn eval_input_fn serving_input_receiver_fn feature_spec config attach close"
