@@ -38,16 +38,17 @@ def test_interleaved_episodes_keep_their_own_cues(remembering):
     assert rewards == [1] * 6
 
 
+# The state holds the LSTM's 2 x 16 numbers, a count of the earlier steps and the last action.
 @pytest.mark.parametrize(
     "observation, state, message",
     [
-        (1, None, r"state is missing.*float32 \[32\].*policy.initial_state\(\)"),
-        (1, np.zeros(31), r"state has shape \[31\].*\[32\].*policy.initial_state\(\)"),
-        (1, [np.zeros(16), np.zeros(15)], r"state has shape \[2\].*\[32\]"),
-        ([1, 2], np.zeros(32), r"state has shape \[32\].*\[2, 32\].*policy.initial_state\(2\)"),
-        (1, np.full(32, np.nan), r"state\[0\] is nan"),
-        (3, np.zeros(32), "outside its range 0 to 2"),
-        (0.5, np.zeros(32), "0.5"),
+        (1, None, r"state is missing.*float32 \[34\].*policy.initial_state\(\)"),
+        (1, np.zeros(31), r"state has shape \[31\].*\[34\].*policy.initial_state\(\)"),
+        (1, [np.zeros(16), np.zeros(15)], r"state has shape \[2\].*\[34\]"),
+        ([1, 2], np.zeros(34), r"state has shape \[34\].*\[2, 34\].*policy.initial_state\(2\)"),
+        (1, np.full(34, np.nan), r"state\[0\] is nan"),
+        (3, np.zeros(34), "outside its range 0 to 2"),
+        (0.5, np.zeros(34), "0.5"),
     ],
 )
 def test_bad_input_names_the_remedy(remembering, observation, state, message):

@@ -48,7 +48,7 @@ def test_a_run_from_env_fn_is_scored_on_a_named_environment_with_its_own_time_li
     "flag, words",
     [
         ("--env=CartPole-v1", "env.kwargs do not fit"),
-        ("--set=env.kwargs.choices=4", "other spaces.*action"),
+        ("--set=env.kwargs.choices=4", "action has the values [0 to 2] against [0 to 3]"),
         ("--set=env.kwargs.bonsu=4", "It takes: bonus"),
         ("--set=agent.discount=0.5", "cannot change agent.discount"),
         ("--set=env.frame_stack=2", "cannot change env.frame_stack"),

@@ -59,7 +59,7 @@ def test_cartpole_is_played_to_475_through_the_server_process(tmp_path):
 
 def test_two_interleaved_clients_of_a_recurrent_policy_without_tensorflow(shipped):
     def episode(client, seed):
-        env, state = Cue(), np.zeros((1, 32))
+        env, state = Cue(), np.zeros((1, 34))
         observation, _ = env.reset(seed=seed)
         for _ in range(4):
             outputs = client.predict({"observation": [observation], "state": state})
