@@ -74,7 +74,7 @@ def test_saved_model_cli_shows_the_signature(shipped):
         [tool, "show", *arguments, "--signature_def", "serving_default"], capture_output=True, text=True
     )
     assert shown.returncode == 0, shown.stderr
-    for line in ("inputs['observation']", "inputs['state']", "outputs['next_state']", "shape: (-1, 32)"):
+    for line in ("inputs['observation']", "inputs['state']", "outputs['next_state']", "shape: (-1, 34)"):
         assert line in shown.stdout
 
 
