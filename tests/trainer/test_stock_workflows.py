@@ -140,7 +140,7 @@ def test_a_receiver_of_examples_serves_the_same_policy(tmp_path, core):
     example = tf.train.Example()
     example.features.feature["observation"].float_list.value.extend([0.5, 0.25])
     if core != "none":
-        example.features.feature["state"].float_list.value.extend([0] * 8)
+        example.features.feature["state"].float_list.value.extend(policy.initial_state())
     served = open_saved_model(tmp_path / "out" / folder)
     found = served.session.run(
         served.outputs["q_values"], {served.inputs["examples"]: [example.SerializeToString()]}
