@@ -1,7 +1,7 @@
 """From the user's choices to a run's settings, once: for a new run, or for one that has begun."""
 
 import logging
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, List, Optional, Set
 
 from rl_estimator.algorithms import OPTIONAL_SETTINGS, algorithm_named, usual_algorithm
 from rl_estimator.algorithms.defaults import LEFT_TO_WARMUP, defaults_for, history_before_warmup
@@ -48,18 +48,19 @@ def resolve(chosen: Settings, spec: EnvSpec, findings: Optional[Findings] = None
     settings["exploration.decay_steps"] = settings["exploration.decay_steps"] or max(1, total // 10)
     if settings["eval.min_steps"] is None:
         settings["eval.min_steps"] = 0 if "eval.episodes" in chosen else _USUAL_EVAL_STEPS
-    # An older run has chosen already, and a log has been looked at.
-    has_decided = on_logs or settings["train.warm_start_from"]
-    undecided = set(() if has_decided else LEFT_TO_WARMUP if run.replays else ["agent.discount"]) - set(
-        chosen
-    )
     if settings["network.history"] == "auto":
         settings["network.history"] = history_before_warmup(run)
-    if settings["network.history"] == "auto":
-        undecided.add("network.history")
-    config = make_config(settings, set(KEYS) - undecided)
+    config = make_config(settings, set(KEYS) - _left_to_warmup(settings, chosen, run.replays))
     require_sound(config, spec.actions)
     return config
+
+
+def _left_to_warmup(settings: Settings, chosen: Settings, replays: bool) -> Set[str]:
+    history = {"network.history"} if settings["network.history"] == "auto" else set()
+    # An older run has chosen already, and a log has been looked at.
+    if settings["data.files"] or settings["train.warm_start_from"]:
+        return history
+    return history | set(LEFT_TO_WARMUP if replays else ["agent.discount"]).difference(chosen)
 
 
 def undecided_in(config: Config) -> Settings:
