@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import textwrap
-from typing import Any, ContextManager, Dict, Iterator, List, Mapping, NamedTuple, Optional
+from typing import Any, Callable, ContextManager, Dict, Iterator, List, Mapping, NamedTuple, Optional, Tuple
 
 import numpy as np
 
@@ -14,7 +14,9 @@ from rl_estimator.config.schema import Config
 from rl_estimator.envs.factory import EnvFn, on_trial
 from rl_estimator.envs.failures import Failures
 from rl_estimator.envs.groups import EnvGroup
+from rl_estimator.envs.players import Player
 from rl_estimator.envs.rollouts import Rollouts
+from rl_estimator.envs.rules import Rule, player_for
 from rl_estimator.envs.simulators import Simulators
 from rl_estimator.errors import UserError, number
 from rl_estimator.memory.episodic import EpisodicContents
@@ -72,6 +74,7 @@ class RunSpec(NamedTuple):
     log: Optional[LogRecord] = None
     old_run: Optional[OldRun] = None  # Of a warm start, until this run has weights of its own.
     has_first_defaults: bool = False  # It began on those of release 0.1.0.
+    open_rule: Optional[Callable[[str], Optional[Rule]]] = None  # A baseline may be a stored policy.
 
     @property
     def has_environment(self) -> bool:
@@ -163,6 +166,11 @@ class RunSpec(NamedTuple):
             require_factory(torso_fn)
         return torso_fn
 
+    def rule(self) -> Optional[Rule]:
+        """What `train.baseline` names. None stands for random actions."""
+        assert self.open_rule and self.config.train.baseline
+        return self.open_rule(self.config.train.baseline)
+
     def simulators(self, tally: Any = None) -> Simulators:
         """Failures are counted in `tally.restarts`."""
         return Simulators(self.spec, self.env_fn, self.config.seed, Failures(self.config.env.restarts, tally))
@@ -196,6 +204,16 @@ class RunSpec(NamedTuple):
         cap = self.time_limit or config.eval.max_episode_steps
         with (simulators or self.simulators()).for_evaluation(config.env, count, **options) as envs:
             yield Rollouts(envs, self.spec, cap, config.agent.discount, count)
+
+    @contextlib.contextmanager
+    def played_by(self, rule: Optional[Rule], seed: int) -> Iterator[Tuple[Rollouts, Player]]:
+        """One episode at a time, since a rule may keep state. Without one, `seed` gives random actions."""
+        run = self
+        if not run.has_own_bounds:  # A baseline may take actions that the log never held.
+            with on_trial(run.config.env, run.env_fn) as env:
+                run = run._replace(spec=env.spec)
+        with run.rollouts(1, as_given=rule is not None) as rollouts:
+            yield rollouts, player_for(rule, rollouts, run.spec.actions, seed)
 
     def rollouts_for_selection(
         self, evaluated: "RunSpec", simulators: Simulators

@@ -13,6 +13,7 @@ import numpy as np
 
 from rl_estimator.config.schema import Config
 from rl_estimator.envs.info_metrics import EpisodeInfo
+from rl_estimator.envs.rollouts import Outcome
 from rl_estimator.memory.episodic import EpisodicContents
 from rl_estimator.run_spec import RunSpec
 from rl_estimator.storage.checkpoints import OBSERVATIONS, Checkpoint, Checkpoints, early_end
@@ -143,6 +144,7 @@ class RunState:
         self.saved_at = (0, 0, 0)  # Steps, updates and bytes of metrics.
         self.earlier_settings: Optional[Dict[str, Any]] = None  # Of the checkpoint that was resumed.
         self.checkpoints = Checkpoints(folder.path)
+        self.baseline: List[Outcome] = []  # Its selection episodes. A rule is code, so they are not saved.
 
     def early_end(self, config: Config) -> Optional[str]:
         return early_end(config.train, vars(self.scores))

@@ -28,6 +28,7 @@ from rl_estimator.model import graphs
 from rl_estimator.run_spec import RunSpec, for_evaluation
 from rl_estimator.run_state import Evaluation, RunState
 from rl_estimator.sources import open_source
+from rl_estimator.sources.baseline import baseline_episodes
 from rl_estimator.specs.arrays import Arrays
 from rl_estimator.storage.metrics_file import MetricsWriter
 from rl_estimator.system.compat import Tensors, tf
@@ -74,6 +75,7 @@ class Trainer:
             with interrupts.at_once():
                 # This tries the environment that evaluation plays, so it comes before any other instance.
                 self._evaluated = for_evaluation(run) if run.config.eval.every_steps else None
+                state.baseline = baseline_episodes(run, self._evaluated)
                 self._simulators = closing(run.simulators(state.counters))
                 self._source = closing(open_source(run, state, self._simulators, self.stop.is_interrupted))
             state.write_settings(run)

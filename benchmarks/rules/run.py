@@ -32,7 +32,7 @@ from benchmarks.suite.tasks import EPISODES_SEED, SEEDS  # noqa: E402
 from rl_estimator.config.loading import parse_assignments  # noqa: E402
 from rl_estimator.envs.rollouts import confidence_interval  # noqa: E402
 from rl_estimator.errors import number  # noqa: E402
-from rl_estimator.runs.scoring import PolicyRule  # noqa: E402
+from rl_estimator.runs.baselines import PolicyRule  # noqa: E402
 from rl_estimator.system.randomness import derive_seed  # noqa: E402
 
 FORMAT_VERSION = 1

@@ -28,7 +28,8 @@ def define_flags(flags: Any) -> None:
         "estimate", "With --data: estimate what the policy would earn there, beside what the log did."
     )
     flags.add_text(
-        "baseline", "Compare on the same episodes with random, module:callable, a run or an export."
+        "baseline",
+        "Compare with random, module:callable, a run, an export or none. Unset: train.baseline.",
     )
     flags.add_text(
         "env", "Score on this environment, which must have the same spaces. The run is not changed."
@@ -112,6 +113,8 @@ def _results_of_seeds(flags: Any, model_dir: str) -> Iterator[Dict[str, Any]]:
 
 
 def _sentences(result: Dict[str, Any]) -> str:
+    from rl_estimator.runs.verdict import describe_gain
+
     if "action_agreement" in result:
         return describe_logged(result)
     own = [
@@ -141,24 +144,6 @@ def _scores(result: Dict[str, Any]) -> str:
     if result["episodes_cut"]:
         parts.append(f"{result['episodes_cut']} cut at eval.max_episode_steps")
     return ", ".join([f"seed {result['seed']}", *parts] if "seed" in result else parts)
-
-
-def describe_gain(result: Dict[str, Any]) -> str:
-    """Of one run's episodes, or of several seeds' means."""
-    (low, high), gain = result["gain_ci95"], result["gain_mean"]
-    samples = len(result["seeds"]) if "seeds" in result else result["episodes"]
-    unit = "seed" if "seeds" in result else "episode"
-    returns = f"{number(result['return_mean'])} against {number(result['baseline_return_mean'])}"
-    if samples == 1:
-        return f"One {unit} is too few to tell the policy from the baseline: it returns {returns}."
-    where = f"Over {samples} seeds" if "seeds" in result else f"On the same {samples} episodes"
-    if low > 0:
-        finding = "beats the baseline by"
-    elif high < 0:
-        finding, gain, low, high = "is worse than the baseline by", -gain, -high, -low
-    else:
-        finding = "shows no clear difference from the baseline, with a gain of"
-    return f"{where}, the policy {finding} {with_interval(gain, (low, high))}: {returns}."
 
 
 def describe_logged(result: Dict[str, Any]) -> str:

@@ -1,5 +1,5 @@
 """usage: rl-estimator train --model_dir=DIR [--config=PRESET|FILE] [--env=ID] [--data=LOG]...
-    [--set=section.key=VALUE]... [--json]
+    [--baseline=module:callable|PATH] [--set=section.key=VALUE]... [--json]
 
 Trains an agent, in an environment or from logs.
 In a folder that holds a run, it resumes, and needs no other flag.
@@ -19,6 +19,7 @@ _KEY_BY_FLAG = {
     "seed": "seed",
     "env_steps": "train.env_steps",
     "data": "data.files",
+    "baseline": "train.baseline",
 }
 
 
@@ -41,6 +42,7 @@ def define_run_flags(flags: Any) -> None:
     flags.add_repeated(
         "data", "A log to learn from: CSV, Parquet, Minari, D4RL or an episode file. May be repeated."
     )
+    flags.add_text("baseline", "The policy in use today: a rule as module:callable, a run or an export.")
     flags.add_repeated("set", "section.key=VALUE, for any key of docs/reference/config.md. May be repeated.")
 
 
@@ -95,7 +97,7 @@ def _train_seeds(config: Any, model_dir: str, seeds: Optional[List[int]], as_jso
         print(json.dumps({"seeds": results}))
     else:
         for seed, result in results.items():
-            print(f"Seed {seed}: {_extent(result)}. {_best(result)}".strip())
+            print(f"Seed {seed}: {_extent(result)}. {_best(result)} {_gain(result)}".strip())
     failed = [f"\n  seed {seed}: {ending.failure}" for seed, ending in endings.items() if ending.failure]
     if failed:
         raise UserError(
@@ -113,7 +115,9 @@ def _print_summary(result: Dict[str, Any], config: Any, model_dir: str) -> None:
         print(_best(result))
     if result["random_return"] is not None:
         print(f"Random actions return {number(result['random_return'])}.")
-    if result["learned"] is False:
+    if "gain_mean" in result:
+        print(_gain(result))
+    if result["learned"] is False or ("gain_mean" in result and result["gain_ci95"][1] < 0):
         return
     export_dir = os.path.join("exports", os.path.basename(os.path.abspath(model_dir)))
     print("Next:")
@@ -139,3 +143,12 @@ def _best(result: Dict[str, Any]) -> str:
         f"Best checkpoint: step {best['env_steps']:,}, "
         f"return {number(best['return_mean'])} over {best['episodes']} episodes."
     )
+
+
+def _gain(result: Dict[str, Any]) -> str:
+    from rl_estimator.runs.verdict import describe_gain
+
+    if "gain_mean" not in result:
+        return ""
+    own = result["baseline_return_mean"] + result["gain_mean"]
+    return describe_gain({**result, "episodes": result["gain_episodes"], "return_mean": own})

@@ -312,6 +312,11 @@ class TrainConfig(Section):
     warm_start_from: Optional[str] = setting(
         None, "A run folder whose best weights start this run, with its algorithm's settings.", fixed=True
     )
+    baseline: Optional[str] = setting(
+        None,
+        "The policy in use today: a rule as `module:callable`, the path of a run or an export, or `random`.",
+        fixed=True,
+    )
     stop_at_return: Optional[Float] = setting(None, "End the run once an evaluation's return reaches this.")
     patience_evaluations: Optional[Size] = setting(
         None, "End the run after this many evaluations in a row without a higher return than the best."

@@ -8,6 +8,7 @@ from typing import Any, Callable, ContextManager, List
 from rl_estimator import selection
 from rl_estimator.envs.players import Player
 from rl_estimator.envs.rollouts import Outcome, Rollouts, summarize
+from rl_estimator.envs.rules import compare
 from rl_estimator.envs.yardsticks import Yardsticks, against_constant
 from rl_estimator.errors import UserError, number
 from rl_estimator.hooks.collect import TimedHook, next_due
@@ -35,6 +36,7 @@ class EvaluateHook(TimedHook):
     ) -> None:
         self._run = run
         self._counters, self._scores, self._checkpoints = state.counters, state.scores, state.checkpoints
+        self._baseline = state.baseline
         self._rollouts = rollouts
         self._log = log
         self._should_stop = should_stop
@@ -79,6 +81,7 @@ class EvaluateHook(TimedHook):
                 **scores.latest,
                 "best_env_steps": scores.best["env_steps"],
                 **counters.random_baseline(),
+                **compare(outcomes, self._baseline),
                 **against_constant(scores.constant or {}, outcomes),
             }
         )

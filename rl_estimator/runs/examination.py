@@ -12,9 +12,12 @@ from rl_estimator.config.schema import Config
 from rl_estimator.envs.factory import fitted_to, on_trial
 from rl_estimator.envs.failures import Failures
 from rl_estimator.envs.groups import EnvGroup
-from rl_estimator.envs.rollouts import confidence_interval
+from rl_estimator.envs.info_metrics import info_means
+from rl_estimator.envs.rollouts import Outcome, Rollouts, confidence_interval, selection_seeds
+from rl_estimator.envs.rules import player_for
 from rl_estimator.envs.simulators import Instances, Simulators, probe, random_play
 from rl_estimator.errors import number, with_interval
+from rl_estimator.runs.baselines import rule_for
 from rl_estimator.specs import EnvSpec, Input
 from rl_estimator.specs.arrays import Arrays
 from rl_estimator.specs.inputs import dotted
@@ -23,6 +26,7 @@ from rl_estimator.system import randomness
 _MOST_SECONDS = 2
 _MOST_STEPS = 20_000
 _FEWEST_STEPS = 10
+_MOST_EPISODES = 100  # Of a baseline.
 _MOST_STEPS_COMPARED = 200
 _SLOW_STEPS_A_SECOND = 1000
 _RARE_REWARDS = 0.01
@@ -96,8 +100,10 @@ def examine(requested: Config) -> Iterator[Remark]:
     yield _lengths(config, time_limit, sample)
     yield _rewards(sample)
     yield from _returns(sample)
-    yield _speed(config, sample)
     restarts = simulators.failures.tally.restarts
+    if config.train.baseline:
+        yield _baseline(config, spec, simulators, time_limit, sample)
+    yield _speed(config, sample)
     if restarts:
         yield Remark(
             "Failures",
@@ -221,9 +227,36 @@ def _rewards(sample: RandomSample) -> Remark:
 
 def _returns(sample: RandomSample) -> Iterator[Remark]:
     if sample.returns:
-        mean, interval = float(np.mean(sample.returns)), confidence_interval(sample.returns)
-        score = with_interval(mean, interval) if len(set(sample.returns)) > 1 else number(mean)
-        yield Remark("Random return", f"{score}.")
+        yield Remark("Random return", f"{_score(sample.returns)}.")
+
+
+def _baseline(
+    config: Config, spec: EnvSpec, simulators: Simulators, time_limit: Optional[int], sample: RandomSample
+) -> Remark:
+    rule, cap = rule_for(config.train.baseline or ""), time_limit or config.eval.max_episode_steps
+    outcomes: List[Outcome] = []
+    with contextlib.closing(simulators.one(config.env, simulators.failures, as_given=bool(rule))) as group:
+        rollouts = Rollouts(group, spec, cap, config.agent.discount, 1)
+        player = player_for(rule, rollouts, spec.actions, config.seed)
+        deadline = time.perf_counter() + _MOST_SECONDS
+        for outcome in rollouts.play(player, selection_seeds(config.seed, range(_MOST_EPISODES))):
+            outcomes.append(outcome)
+            if len(outcomes) > 1 and time.perf_counter() > deadline:
+                break
+    returns = [outcome.total_reward for outcome in outcomes]
+    own = "".join(f", {name} {number(x)}" for name, x in info_means([o.info for o in outcomes]).items())
+    text = f"It returns {_score(returns)} over {len(returns)} episodes{own}."
+    if rule and sample.returns and np.mean(returns) <= np.mean(sample.returns):
+        remedy = (
+            "Check that the rule reads the observation, and gives its action, in the environment's units."
+        )
+        return Remark("Baseline", f"{text} That is no more than random actions earn.", remedy)
+    return Remark("Baseline", text)
+
+
+def _score(returns: List[float]) -> str:
+    mean = float(np.mean(returns))
+    return with_interval(mean, confidence_interval(returns)) if len(set(returns)) > 1 else number(mean)
 
 
 def _speed(config: Config, sample: RandomSample) -> Remark:

@@ -18,19 +18,19 @@ from rl_estimator.model.networks.keras_torso import TorsoFn
 from rl_estimator.model.sessions import make_estimator
 from rl_estimator.offline.episode_files import write_episodes
 from rl_estimator.policies import export as exporting
-from rl_estimator.policies.opening import open_export, version_folder
 from rl_estimator.policies.policy import Policy
 from rl_estimator.run_spec import RunSpec, for_evaluation, for_reading
 from rl_estimator.run_state import RunState
+from rl_estimator.runs.baselines import NO_BASELINE, Baseline, rule_for
 from rl_estimator.runs.estimator_parts import NOT_OUR_INPUT, close_abandoned_call
 from rl_estimator.runs.planning import Planner, say_what_was_chosen, say_where_it_stands
 from rl_estimator.runs.publishing import BestPublisher
-from rl_estimator.runs.scoring import Baseline, evaluate_greedy, evaluate_logged, play_baseline, rule_for
-from rl_estimator.runs.verdict import judge
+from rl_estimator.runs.scoring import against_baseline, evaluate_greedy, evaluate_logged, play_baseline
+from rl_estimator.runs.verdict import describe_gain, judge
 from rl_estimator.storage.checkpoints import Checkpoints, Which, require_room_beside
 from rl_estimator.storage.files import writing_to
 from rl_estimator.storage.metrics_file import MetricsReader
-from rl_estimator.storage.run_folder import PathLike, RunFolder, checked_path
+from rl_estimator.storage.run_folder import PathLike, checked_path
 from rl_estimator.system.compat import Tensors, cause_of, tf
 from rl_estimator.system.interrupts import Interrupts
 from rl_estimator.system.process_setup import without_noise
@@ -107,6 +107,9 @@ class Experiment:
                 stack.enter_context(self._folder.locked())
             train = functools.partial(self._train, interrupts, list(hooks or []), callback)
             result: Any = train(may_compile=self._known.may_compile) or train(may_compile=False)
+            if self.config.train.baseline and not interrupts.pending() and self._is_judged(result):
+                with interrupts.at_once():
+                    result.update(self._against_baseline(result))
             for warning in result["warnings"]:
                 logger.warning("%s", warning)
             if interrupts.pending():
@@ -133,6 +136,7 @@ class Experiment:
         """Plays greedy episodes that training never saw; or, with `data`, scores logged ones.
 
         `baseline` plays the same episodes: "random", a rule or its `module:callable`, a Policy or its path.
+        Unset, it is the run's `train.baseline`, which "none" leaves out.
         `overrides`, such as `{"env.kwargs.period": "test"}`, change the environment for this call alone.
         With `data` they say how to read it, and `estimate` adds what the policy would earn there.
         `checkpoint` is "best", "latest" or a step count, and `seed` picks the list of episodes. `video` and
@@ -154,11 +158,13 @@ class Experiment:
             raise UserError("An estimate is made from a log. Name one with --data.")
         run = for_evaluation(self._run, overrides, any_rows=True)
         rival = None
-        if baseline is not None:
+        if baseline is None and run.config.train.baseline:
+            baseline = _own_baseline(run)
+        if baseline is not None and baseline != NO_BASELINE:
             # One episode at a time, since a rule may keep state, and a vector seeds only whole batches.
             one_by_one = run.config.eval.model_copy(update={"num_envs": 1})
             run = run._replace(config=run.config.model_copy(update={"eval": one_by_one}))
-            rival = functools.partial(play_baseline, run, rule_for(baseline, _load_policy))
+            rival = functools.partial(play_baseline, run, rule_for(baseline))
         recorded: Optional[List[Episode]] = [] if record else None
         with self._checkpoints.borrow(checkpoint) as borrowed, contextlib.ExitStack() as stack:
             require_room_beside(borrowed, _SUMMARY_BYTES)
@@ -259,7 +265,7 @@ class Experiment:
         if stopped_by:
             level = logging.WARNING if stopped_by == TIME else logging.INFO
             logger.log(level, "%s", explain_stop(stopped_by, train, counters.env_steps))
-        is_judged = counters.env_steps >= train.env_steps or stopped_by not in (None, CALLBACK)
+        is_judged = self._is_judged({"env_steps": counters.env_steps, "stopped_by": stopped_by})
         return {
             **counters.position(),
             "episodes": counters.episodes,
@@ -271,12 +277,34 @@ class Experiment:
             **({"log_rows": run.log.file_rows} if run.log else {}),
         }
 
+    def _is_judged(self, result: Dict[str, Any]) -> bool:
+        return result["env_steps"] >= self.config.train.env_steps or result["stopped_by"] not in (
+            None,
+            CALLBACK,
+        )
 
-def _load_policy(path: PathLike) -> Policy:
-    folder = RunFolder(path)
-    return (
-        Experiment(None, path).policy() if folder.holds_runs() else open_export(version_folder(folder.path))
-    )
+    def _against_baseline(self, result: Dict[str, Any]) -> Dict[str, Any]:
+        """What that adds to the result of `train`."""
+        if not result["updates"] or self._run.has_own_model_fn:
+            return {}
+        best = result["best"]
+        episode_steps = best["length_mean"] if best else result["env_steps"] / max(result["episodes"], 1)
+        with self._checkpoints.borrow("best" if best else "latest") as borrowed:
+            found = against_baseline(for_evaluation(self._run), borrowed, episode_steps)
+        return {
+            **{name: found[name] for name in ("baseline_return_mean", "gain_mean", "gain_ci95")},
+            "gain_episodes": found["episodes"],
+            "warnings": result["warnings"] + [describe_gain(found)] * (found["gain_ci95"][1] < 0),
+        }
+
+
+def _own_baseline(run: RunSpec) -> Baseline:
+    try:
+        return run.rule() or "random"
+    except UserError as error:
+        raise UserError(
+            f"train.baseline cannot be opened. To do without it, give --baseline={NO_BASELINE}. {error}"
+        ) from None
 
 
 def _output_file(path: PathLike) -> Path:

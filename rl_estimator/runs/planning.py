@@ -21,6 +21,7 @@ from rl_estimator.offline.replay import findings_in_log
 from rl_estimator.run_spec import LogRecord, RunSpec
 from rl_estimator.run_state import RunState, resumed
 from rl_estimator.runs import warm_start
+from rl_estimator.runs.baselines import rule_for, with_absolute_baseline
 from rl_estimator.runs.publishing import served_network
 from rl_estimator.specs import EnvSpec
 from rl_estimator.specs.env_spec import Goals
@@ -49,7 +50,7 @@ class Planner:
         if torso_fn is not None:
             require_factory(torso_fn)
         self.folder = folder = RunFolder(model_dir)
-        self.requested = requested = load_config(config)
+        self.requested = requested = with_absolute_baseline(load_config(config))
         self._env_fn, self._torso_fn = env_fn, torso_fn
         # Until its first checkpoint a run holds nothing to lose, so a corrected command may start it anew.
         names_a_task = requested.env.id or env_fn or requested.learns_from_logs
@@ -119,6 +120,7 @@ class Planner:
             has_own_model_fn=identity["needs"].get("model_fn", False),
             log=log,
             has_first_defaults=has_first_defaults,
+            open_rule=rule_for,
         )
 
 
@@ -162,7 +164,11 @@ def plan_new(
         raise UserError("network.items cannot go with a torso of your own. Leave out one of them.")
     run = RunSpec(config, spec, time_limit, env_fn, torso_fn, resolving.undecided_in(config), preset, log=log)
     run.torso()
-    return run
+    if config.train.baseline and not has_environment:
+        raise UserError(
+            "train.baseline needs an environment to play in. Give one with --env, or leave it out."
+        )
+    return run._replace(open_rule=rule_for)
 
 
 def _fixed_network(requested: Config, old: Optional[Config], torso_fn: Optional[TorsoFn]) -> Settings:

@@ -5,7 +5,7 @@ from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence
 
 from rl_estimator.algorithms import ALGORITHMS
 from rl_estimator.envs.players import CONSTANT_ACTIONS
-from rl_estimator.errors import number
+from rl_estimator.errors import number, with_interval
 
 Record = Dict[str, Any]
 
@@ -39,6 +39,24 @@ def judge(
 ) -> Verdict:
     """`settings` are the run's, by dotted key."""
     return _Run(records, settings, time_limit).verdict(stopped_early)
+
+
+def describe_gain(result: Dict[str, Any]) -> str:
+    """Of one run's episodes, or of several seeds' means."""
+    (low, high), gain = result["gain_ci95"], result["gain_mean"]
+    samples = len(result["seeds"]) if "seeds" in result else result["episodes"]
+    unit = "seed" if "seeds" in result else "episode"
+    returns = f"{number(result['return_mean'])} against {number(result['baseline_return_mean'])}"
+    if samples == 1:
+        return f"One {unit} is too few to tell the policy from the baseline: it returns {returns}."
+    where = f"Over {samples} seeds" if "seeds" in result else f"On the same {samples} episodes"
+    if low > 0:
+        finding = "beats the baseline by"
+    elif high < 0:
+        finding, gain, low, high = "is worse than the baseline by", -gain, -high, -low
+    else:
+        finding = "shows no clear difference from the baseline, with a gain of"
+    return f"{where}, the policy {finding} {with_interval(gain, (low, high))}: {returns}."
 
 
 class _Run:

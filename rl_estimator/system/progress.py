@@ -32,6 +32,8 @@ class Progress:
         is_evaluation = record["kind"] == "eval"
         if "return_mean" in record:
             scores = {"evaluation" if is_evaluation else "return": record["return_mean"]}
+            if "baseline_return_mean" in record:
+                scores["baseline"] = record["baseline_return_mean"]
             self.show_scores(max(record["env_steps"], self._done), scores, at_once=is_evaluation)
 
     def show_scores(self, env_steps: int, scores: Dict[str, float], at_once: bool = False) -> None:

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import rl_estimator as rle
-from rl_estimator.cli.evaluate import describe_gain
 from rl_estimator.errors import UserError
 from rl_estimator.runs.reports.statistics import across_seeds
+from rl_estimator.runs.verdict import describe_gain
 from tests.runs import shop
 from tests.support import tiny
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Dict, List, Optional
 
 from rl_estimator.errors import UserError
+from rl_estimator.runs.baselines import NO_BASELINE
 from rl_estimator.runs.jobs import POLL_SECONDS, Job
 from rl_estimator.runs.tuning.study_folder import Curve, StudyFolder, Trial
 from rl_estimator.storage.metrics_file import MetricsReader
@@ -38,7 +39,7 @@ def train_and_score(job: Job) -> Dict[str, Any]:
         return {"state": "pruned"}
     # Not the episodes that `evaluate` plays by default, which stay unseen for the user's own test.
     seed = randomness.derive_seed(run.config.seed, "tuning episodes")
-    score = run.evaluate(job.arguments["episodes"], seed=seed)["return_mean"]
+    score = run.evaluate(job.arguments["episodes"], seed=seed, baseline=NO_BASELINE)["return_mean"]
     return {"state": "finished", "score": score, "learned": result["learned"] is not False}
 
 
