@@ -55,6 +55,9 @@ class DataConfig(Section):
     updates: Size = setting(20_000, "The length of a run on logs.")
     observation: Names = setting([], "A table's columns of what was known before the action.", fixed=True)
     action: Names = setting([], "Its columns of actions.", fixed=True)
+    allowed: Names = setting(
+        [], "One column for each action, which says whether the row allowed it.", fixed=True
+    )
     reward: Name = setting("reward", "Its column of rewards.", fixed=True)
     episode: Optional[Name] = setting(
         None, "The column that names episodes. Unset: `episode`, or else each row is one.", fixed=True

@@ -113,13 +113,17 @@ def export_inputs(features: Tensors, spec: EnvSpec, state_size: int, items: Opti
 
 
 def with_codes(inputs: Tensors, spec: EnvSpec) -> Tensors:
-    """A word that the log did not have is an error, and never passes for another."""
+    """A word that the log did not have is "other". Where a run has no such code, it is an error."""
     coded = dict(inputs)
     for field in (field for field in spec.inputs if inputs[field.name].dtype == tf.string):
-        matches = tf.equal(inputs[field.name][:, None], list(field.labels))
+        known = field.spellings
+        # `unique` numbers texts as it meets them, so it is a hash table that needs no initialiser.
+        places = tf.unique(tf.concat([list(known), inputs[field.name]], axis=0))[1][len(known) :]
         problem = f"{field.name} holds a word that the log did not have."
-        with tf.control_dependencies([tf.Assert(tf.reduce_all(tf.reduce_any(matches, axis=1)), [problem])]):
-            coded[field.name] = tf.argmax(tf.cast(matches, tf.int32), axis=1)
+        checks = [] if field.other else [tf.Assert(tf.reduce_all(places < len(known)), [problem])]
+        with tf.control_dependencies(checks):
+            codes = np.array([*known.values(), len(field.labels)], np.int64)
+            coded[field.name] = tf.gather(codes, tf.minimum(places, len(known)))
     return coded
 
 

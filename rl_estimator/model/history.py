@@ -10,6 +10,7 @@ import numpy as np
 
 from rl_estimator.config.schema import Config
 from rl_estimator.memory.windows import EARLIER_ACTIONS, EARLIER_STEPS
+from rl_estimator.model.networks.encoder import for_state
 from rl_estimator.specs import EnvSpec, Input
 from rl_estimator.specs.recorded import RecordedActions
 from rl_estimator.system.compat import Tensor, Tensors, tf
@@ -46,7 +47,7 @@ class History:
         stacks, kept = dict(raw), [tf.minimum(count + 1, max(self.steps, 1))]
         for field, earlier in zip(self._spec.observations, remembered) if self._frames > 1 else ():
             dtype = tf.float64 if field.dtype == "float64" else tf.float32
-            frame = tf.reshape(tf.cast(raw[field.name], dtype), [-1, _size(field)])
+            frame = tf.reshape(tf.cast(for_state(field, raw[field.name]), dtype), [-1, _size(field)])
             flag = tf.cast(begun, dtype)
             earlier = flag * tf.cast(earlier, dtype) + (1 - flag) * tf.tile(frame, [1, self._frames - 1])
             frames = tf.concat([earlier, frame], axis=1)

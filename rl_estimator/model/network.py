@@ -7,6 +7,7 @@ from rl_estimator.memory.windows import EARLIER_ACTIONS
 from rl_estimator.model.heads import make_head
 from rl_estimator.model.history import History
 from rl_estimator.model.networks.cores import Gru, Lstm
+from rl_estimator.model.networks.embeddings import Embeddings
 from rl_estimator.model.networks.gtrxl import Gtrxl
 from rl_estimator.model.networks.items import ItemTorso
 from rl_estimator.model.networks.keras_torso import KerasTorso, TorsoFn
@@ -32,6 +33,8 @@ class Trunk:
     ) -> None:
         network, part = config.network, weights.within("torso")
         items = items_in(spec, network.items)
+        self._embeddings = Embeddings(part, spec)
+        example = self._embeddings(example)
         if torso_fn:
             self.torso: Any = KerasTorso(part, config, spec, torso_fn, example)
         else:
@@ -47,7 +50,7 @@ class Trunk:
     def seen(self, encoded: Tensors, effects: Optional[SideEffects] = None, named: Named = None) -> Tensor:
         """The torso's output, and after it the earlier actions, of which no torso need know."""
         observations = {name: x for name, x in encoded.items() if name != EARLIER_ACTIONS}
-        features = self.torso(observations, effects, named)
+        features = self.torso(self._embeddings(observations), effects, named)
         if named is not None:
             named.setdefault("torso", features)
         return tf.concat([features, encoded[EARLIER_ACTIONS]], 1) if EARLIER_ACTIONS in encoded else features

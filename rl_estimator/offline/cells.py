@@ -23,6 +23,7 @@ TableFile = Union[CsvFile, ParquetFile]
 
 MAX_COLUMNS = 2000
 ROWS_A_FETCH = 1 << 19
+MISSING = ("null", "nan", "n/a", "#n/a", "<na>", "\\n", "nat", "na", "-", "--", "?", ".")
 _BASE_MEGABYTES = 160  # Of RAM for DuckDB. It keeps the rest in the temporary folder.
 _BYTES_A_CELL, _BYTES_A_ROW, _BYTES_A_TEXT = 4, 48, 300
 _FEW_TEXTS = 300_000  # So many different ones can be grouped within the base.
@@ -91,8 +92,9 @@ class Cells:
         rows = sum(file.estimated_rows for file in self.files)
         needed = rows * (2 * _BYTES_A_CELL * len(settings) + _BYTES_A_ROW)
         require_ram(needed, f"A log of about {rows:,} rows", "Use fewer rows or columns.")
-        self._indices = {name: index for index, name in enumerate(settings)}
-        self._spelled = [name in as_text for name in settings]
+        self.database.execute("DROP TABLE IF EXISTS cells")
+        self.starts, self._indices = [0], {name: index for index, name in enumerate(settings)}
+        self._spelled = [plain(name) in map(plain, as_text) for name in settings]
         widest = max(len(file.names) for file in self.files)
         self._megabytes = _BASE_MEGABYTES + 8 * len(settings) + widest
         for file, own in zip(self.files, positions):
@@ -109,6 +111,20 @@ class Cells:
         i, flags = self._indices[name], "|".join(FLAGS)
         is_written = rf"regexp_matches(t{i}, '\d|^({flags})$', 'i')"
         return self._fetch(f"SELECT coalesce(NOT isnan(n{i}), {is_written}, false) AS x FROM {{rows}}", bool)
+
+    def is_missing(self, name: str) -> np.ndarray:
+        """For each cell of a column of numbers: whether it is empty, or says that there is none."""
+        marks = ", ".join(f"'{mark}'" for mark in ("", "none", "-nan", *MISSING))
+        return self._fetch(
+            f"SELECT coalesce(lower({self._text(name)}), '') IN ({marks}) AS x FROM {{rows}}", bool
+        )
+
+    def has_lost_spellings(self, name: str) -> bool:
+        """Whether some cells were kept only as numbers, so that 007 may have become 7."""
+        i = self._indices[name]
+        return not self._spelled[i] and bool(
+            self._one(f"SELECT count(n{i}) FROM cells WHERE t{i} IS NULL")[0]
+        )
 
     def is_plainly_numeric(self, name: str) -> bool:
         """Whether each cell is its number's shortest spelling, unlike 007 or 1e3."""
@@ -148,11 +164,12 @@ class Cells:
         return [text for (text,) in found.fetchall()]
 
     def spellings(self, name: str) -> Dict[int, List[str]]:
-        """After `codes`: all the spellings of each code that letter case has merged."""
+        """After `codes`: all the spellings of each code that letter case has merged, the commonest first."""
         if not self._one("SELECT count(other) FROM texts")[0]:
             return {}
         found = self.database.execute(
-            f"""SELECT code, list(spelling) FROM (SELECT DISTINCT {self._text(name)} AS spelling FROM cells)
+            f"""SELECT code, list(spelling ORDER BY count DESC, spelling DESC)
+            FROM (SELECT {self._text(name)} AS spelling, count(*) AS count FROM cells GROUP BY spelling)
             JOIN texts ON lower(spelling) = key WHERE other IS NOT NULL GROUP BY code"""
         )
         return dict(found.fetchall())

@@ -7,13 +7,13 @@ from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
 import numpy as np
 
 from rl_estimator.errors import UserError
-from rl_estimator.offline.cells import Cells
+from rl_estimator.offline.cells import MISSING, Cells
 from rl_estimator.offline.log import ask
 from rl_estimator.specs.labels import FLAGS, case_may_matter, label_key, plain
 
 MAX_CATEGORIES = 4096
+MAX_LEVELS = 50_000  # Of an observation's category. The rest are "other".
 FILL_IN = "Fill it in, or remove its episode."
-MISSING = ("null", "nan", "n/a", "#n/a", "<na>", "\\n", "nat", "na", "-", "--", "?", ".")
 _NOT_A_NUMBER = (
     "It must be a finite number, with the same decimal mark as the others and no unit. "
     "If the column holds categories, name it in data.categories."
@@ -38,6 +38,7 @@ _SYMBOL = re.compile(r"[\W\d]*[^\W\d]{1,2}")  # Too short to be plainly one word
 _FEW_NUMBERS = 10  # So many different ones may be categories, beside labels.
 _LARGEST = float(np.finfo(np.float32).max)
 _SAMPLE_ROWS = 10_000
+_FEWEST_ROWS, _LEAST_SHARE = 5, 0.01  # What has fewer rows, and a smaller share of them, is rare.
 
 
 class Categories(NamedTuple):
@@ -75,24 +76,28 @@ class Columns:
         most_quantities = max(_FEW_NUMBERS, np.count_nonzero(labels))
         return labels.sum() > quantities.sum() and np.count_nonzero(quantities) <= most_quantities
 
-    def numbers(self, name: str, needed: Any = True, remedy: str = _NOT_A_NUMBER) -> np.ndarray:
-        """Flags count as 0 and 1, in a column that holds nothing else."""
+    def numbers(
+        self, name: str, needed: Any = True, remedy: str = _NOT_A_NUMBER, may_lack: bool = False
+    ) -> np.ndarray:
+        """Flags count as 0 and 1, in a column that holds nothing else. With `may_lack`, a gap is NaN."""
         values = self.ordered(self.cells.numbers(name))
         is_bad = ~is_within(values, _LARGEST) & needed
+        if may_lack and is_bad.any():
+            is_bad &= ~self.ordered(self.cells.is_missing(name))
         if is_bad.any() and np.isin(values[np.isfinite(values) & needed], (0, 1)).all():
             codes, _ = self.cells.codes(name)
             flags = [FLAGS.get(plain(text), np.nan) for text in self.cells.texts(MAX_CATEGORIES)]
             codes = np.minimum(self.ordered(codes), len(flags))
             values = np.where(is_bad, np.array([*flags, np.nan])[codes], values)
-            is_bad = np.isnan(values) & needed
+            is_bad &= np.isnan(values)
         self.require(~is_bad, name, remedy)
         if needed is not True:
             values[~needed] = values[needed.argmax()]
         return values
 
-    def flags(self, name: str) -> np.ndarray:
+    def flags(self, name: str, needed: Any = True) -> np.ndarray:
         remedy = "It must be true or false, yes or no, or 1 or 0."
-        values = self.numbers(name, remedy=remedy)
+        values = self.numbers(name, needed, remedy)
         self.require((values == 0) | (values == 1), name, remedy)
         return values == 1
 
@@ -104,7 +109,7 @@ class Columns:
                 f"The column {name} has {count:,} different values, and the limit is {MAX_CATEGORIES:,} "
                 "categories. Leave it out, or merge the rare ones."
             )
-        codes, texts = self.ordered(codes), self.cells.texts(count)
+        codes, texts = self.ordered(codes), self._usual_texts(name, count)
         self.require((codes >= 0) | np.logical_not(needed), name, FILL_IN)
         if needed is not True:
             codes[~needed] = codes[needed.argmax()]
@@ -116,6 +121,24 @@ class Columns:
         self.require((codes >= 0) | np.logical_not(needed), name, unknown_value(labels))
         return Categories(np.maximum(codes, 0), tuple(labels))
 
+    def categories_or_other(self, name: str, known: Sequence[str] = ()) -> Categories:
+        """The code after the last label's is for the rare, or for all but the `known`. Empty is a label."""
+        codes, count = self.cells.codes(name)
+        codes, texts = self.ordered(codes), [*self._usual_texts(name, count), ""]
+        codes[codes < 0] = count
+        keys = list(map(label_key, texts))
+        labels = known or _common_labels(texts, keys, np.bincount(codes, minlength=len(texts)))
+        by_key = {label_key(label): code for code, label in enumerate(labels)}
+        places = np.array([by_key.get(key, len(labels)) for key in keys], np.int32)[codes]
+        # Among many rare ones, some are always nearly alike.
+        is_in_doubt = (codes < count) & ((places < len(labels)) | (count <= MAX_CATEGORIES and not known))
+        self._ask_about_spellings(name, codes, texts, is_in_doubt, known)
+        return Categories(places, tuple(labels))
+
+    def _usual_texts(self, name: str, count: int) -> List[str]:
+        merged = self.cells.spellings(name)
+        return [merged.get(code, [text])[0] for code, text in enumerate(self.cells.texts(count))]
+
     def _ask_about_spellings(
         self, name: str, codes: np.ndarray, texts: List[str], needed: Any, known: Sequence[str]
     ) -> None:
@@ -123,7 +146,7 @@ class Columns:
         merged, labels = self.cells.spellings(name), {label_key(label): label for label in known}
         doubts = []
         firsts: Dict[str, str] = {}
-        for code in np.flatnonzero(np.bincount(codes)):
+        for code in np.flatnonzero(np.bincount(codes if needed is True else codes[needed])):
             text = texts[code]
             first = firsts.setdefault(plain(unicodedata.normalize("NFKC", text)).rstrip("."), text)
             if not known and label_key(first) != label_key(text):
@@ -145,20 +168,23 @@ class Columns:
         self, name: str, values: np.ndarray, share: float, widths: float, needed: Any = True
     ) -> None:
         """About up to `share` of the values, if a gap of so many `widths` of the rest sets them apart."""
-        for signed in (values, -values):
+        present = values[~np.isnan(values)]
+        for sign in (1, -1):
+            signed = sign * present
             low, high = np.quantile(signed[:: len(signed) // _SAMPLE_ROWS + 1], [share, 0.5])
             if signed.max() - high <= widths * (high - low):
                 continue
             distinct, counts = np.unique(signed[signed >= low], return_counts=True)
             is_gap = np.diff(distinct) > widths * (distinct[:-1] - low)
-            is_gap &= counts.sum() - counts.cumsum()[:-1] <= max(1, share * len(values))
+            is_gap &= counts.sum() - counts.cumsum()[:-1] <= max(1, share * len(present))
             is_gap[:_FEW_NUMBERS] = False
             if is_gap.any():
                 remedy = (
                     "That is far from all the usual values, and would squeeze them together. Mend it, or "
                     "remove its episode. If it is right, set data.guess=true."
                 )
-                is_outlier = (signed > distinct[is_gap.argmax()]) & needed
+                with np.errstate(invalid="ignore"):
+                    is_outlier = (sign * values > distinct[is_gap.argmax()]) & needed
                 ask(self.cells.data, self.cells.fault(name, self.first_row(is_outlier), remedy))
 
     def require(self, holds: np.ndarray, name: str, remedy: str) -> None:
@@ -173,6 +199,20 @@ class Columns:
 
     def ordered(self, values: np.ndarray) -> np.ndarray:
         return values if self._order is None else values[self._order]
+
+
+def is_rare(count: Any, rows: int) -> Any:
+    """Too seldom in the log to learn anything of."""
+    return count < min(_FEWEST_ROWS, _LEAST_SHARE * rows)
+
+
+def _common_labels(texts: List[str], keys: List[str], counts: np.ndarray) -> List[str]:
+    """In the order of `texts`. The commonest is one, however rare."""
+    last_of = {key: code for code, key in enumerate(keys)}
+    totals = np.bincount([last_of[key] for key in keys], counts)
+    commonest = np.argsort(-totals, kind="stable")[:MAX_LEVELS]
+    kept = commonest[: max(1, np.count_nonzero(~is_rare(totals, counts.sum())))]
+    return [texts[code] for code in np.sort(kept)]
 
 
 def is_within(values: np.ndarray, most: float) -> np.ndarray:

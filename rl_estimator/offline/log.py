@@ -218,8 +218,9 @@ def summary(log: Log, data: DataConfig) -> List[str]:
     span = " to ".join(dict.fromkeys([f"{lengths.min():,}", f"{lengths.max():,}"]))
     lines = [
         f"The log has {log.episodes:,} episodes and {log.steps:,} steps, {span} in an episode.",
-        f"  Observation: {'; '.join(_inputs(log.spec, data))}.",
+        f"  Observation: {'; '.join(_inputs(log, data))}.",
         f"  Action: {'; '.join(_actions(log.spec, data))}.",
+        *_allowed(log.spec),
         f"  Endings: {ended:,} terminated, and {log.episodes - ended:,} cut.",
         f"  Logged return: {number(returns.mean())} an episode, from {number(returns.min())} to "
         f"{number(returns.max())}.",
@@ -230,18 +231,33 @@ def summary(log: Log, data: DataConfig) -> List[str]:
     return lines
 
 
-def _inputs(spec: EnvSpec, data: DataConfig) -> List[str]:
-    categories = [str((field.path or data.observation)[0]) for field in spec.inputs if field.labels]
-    numeric, categories_left = [name for name in data.observation if name not in categories], iter(categories)
-    described = []
-    for field in spec.inputs:
+def _inputs(log: Log, data: DataConfig) -> List[str]:
+    spec, described = log.spec, []
+    categories = [spec.columns_of(field)[0] for field in spec.inputs if field.labels]
+    numeric = [name for name in data.observation if name not in categories]
+    for field in spec.observations if spec.allowed else spec.inputs:
         if field.labels:
-            described.append(f"{next(categories_left)} is one of {_listed(field.labels)}")
+            labels = [label or "(empty)" for label in field.labels]
+            others = np.count_nonzero(log.observations[field.name] == len(labels))
+            rare = f", or other in {_rows(others, log)}" if others else ""
+            described.append(f"{spec.columns_of(field)[0]} is one of {_listed(labels)}{rare}")
         else:
             size = int(np.prod(field.shape))
             described.append(f"{field.name} is {_listed(numeric[:size]) or _kind(field)}")
+            for name, values in zip(numeric, log.observations[field.name].T if field.takes_missing else ()):
+                missing = np.count_nonzero(np.isnan(values))
+                described += [f"{name} is missing in {_rows(missing, log)}"] if missing else []
             del numeric[:size]
     return described
+
+
+def _rows(count: int, log: Log) -> str:
+    return f"{count:,} row{'s' * (count > 1)} ({number(round(100 * count / len(log.rewards), 2))}%)"
+
+
+def _allowed(spec: EnvSpec) -> List[str]:
+    pairs = [f"{choice} by {name}" for choice, name in zip(spec.actions.choices, spec.allowed)]
+    return [f"  Allowed: {_listed(pairs)}."] if pairs else []
 
 
 def _kind(field: Input) -> str:

@@ -33,8 +33,12 @@ def read_log(
     spec: Optional[EnvSpec] = None,
     is_bounded: bool = True,
     time_limit: Optional[int] = None,
+    is_new_run: bool = False,
 ) -> Log:
-    """Without `spec`, the spaces come from the data. `is_bounded` refuses actions beyond a spec's bounds."""
+    """Without `spec`, the spaces come from the data. `is_bounded` refuses actions beyond a spec's bounds.
+
+    With `is_new_run`, the log's spec may differ from the given one by what a table's gaps and masks need.
+    """
     files = [file for path in paths for file in _files(path, config.data)]
     tables = [file for file in files if file.suffix.lower() in _TABLES or is_parquet(file)]
     recorded = {}
@@ -44,7 +48,9 @@ def read_log(
     own = [file for file in files if file not in tables and file not in recorded]
     if spec is None and (recorded or own):
         spec = _spec_of(recorded, own, config)
-    logs = [read_tables(tables, config.data, spec, is_bounded)] if tables else []
+    if config.data.allowed and not tables and spec and not spec.allowed:
+        raise UserError("data.allowed names columns of a table, and this log is none. Leave it out.")
+    logs = [read_tables(tables, config.data, spec, is_bounded, is_new_run)] if tables else []
     for file in list(recorded):
         assert spec is not None
         with _refusing(file):

@@ -7,8 +7,8 @@ from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 import numpy as np
 
 from rl_estimator.errors import UserError
-from rl_estimator.offline.cells import Cells
-from rl_estimator.offline.columns import FILL_IN, MISSING, Columns, is_within
+from rl_estimator.offline.cells import MISSING, Cells
+from rl_estimator.offline.columns import FILL_IN, Columns, is_within
 from rl_estimator.offline.log import ask, doubt_about_last_rewards, rows_that_are_steps
 from rl_estimator.offline.times import HALF_A_DAY, Times, read_times
 from rl_estimator.specs.labels import plain

@@ -1,6 +1,6 @@
 """From CSV and Parquet files with named columns to a Log. docs/guides/logs.md says how they are read."""
 
-import re
+import dataclasses
 from pathlib import Path
 from typing import Any, Dict, List, Optional, Sequence, Tuple
 
@@ -8,24 +8,33 @@ import numpy as np
 
 from rl_estimator.config.schema import DataConfig
 from rl_estimator.errors import UserError
+from rl_estimator.offline.allowed import read_masks, with_allowed
 from rl_estimator.offline.cells import Cells, open_tables
 from rl_estimator.offline.columns import Columns, unknown_value
-from rl_estimator.offline.log import Log, ask, rows_that_are_steps
+from rl_estimator.offline.log import Log, rows_that_are_steps
 from rl_estimator.offline.logged_spaces import box_space, choices_among, discrete_space, on_unit_scale
 from rl_estimator.offline.table_episodes import ask_about_missing_ids, into_episodes, overlooked_columns
-from rl_estimator.specs import ACTION_MASK, Actions, EnvSpec, Input, NestedActions
-from rl_estimator.specs.arrays import Arrays
-from rl_estimator.specs.inputs import dotted, part_names
-from rl_estimator.specs.labels import NUMBERS, plain
+from rl_estimator.offline.table_observations import (
+    columns_of_text,
+    known_observations,
+    new_observations,
+    require_fit,
+    warn_of_the_unknown,
+)
+from rl_estimator.specs import ACTION_MASK, Actions, EnvSpec, NestedActions
+from rl_estimator.specs.labels import plain
 
 _ONE_COLUMN = ("reward", "episode", "time", "terminated", "truncated", "probability")
-_ELEMENT = re.compile(r"(\d+\]?|[\W_][xyz])$", re.IGNORECASE)  # As in place[0], place_1 or place_x.
-# An action's extremes become the policy's bounds, while an observation's only widen its scale.
-_ACTION_OUTLIERS = {"share": 0.1, "widths": 5}
-_OBSERVATION_OUTLIERS = {"share": 0.01, "widths": 100}
+_ACTION_OUTLIERS = {"share": 0.1, "widths": 5}  # An action's extremes become the policy's bounds.
 
 
-def read_tables(paths: Sequence[Path], data: DataConfig, spec: Optional[EnvSpec], is_bounded: bool) -> Log:
+def read_tables(
+    paths: Sequence[Path],
+    data: DataConfig,
+    spec: Optional[EnvSpec],
+    is_bounded: bool,
+    is_new_run: bool = False,
+) -> Log:
     """Without `spec`, the spaces come from the columns. `is_bounded` refuses actions beyond its bounds."""
     settings = _settings_by_column(data)
     with open_tables(paths, list(settings), data) as cells:
@@ -36,23 +45,43 @@ def read_tables(paths: Sequence[Path], data: DataConfig, spec: Optional[EnvSpec]
         named, overlooked = list(settings), overlooked_columns(cells, list(settings))
         overlooked_ids = overlooked.pop("episode", None)
         settings.update({name: f"data.{key}" for key, name in overlooked.items()})
-        spelled = [*data.categories, *overlooked.values(), episode or "", data.time_format and data.time]
-        keys = {plain(name) for name in spelled if name}
-        cells.load(settings, [name for name in settings if plain(name) in keys])
+        spelled = [*spelled_columns(data, spec), *overlooked.values(), episode or ""]
+        cells.load(settings, spelled)
+        texts = [] if spec else [name for name in data.observation if Columns(cells).is_categorical(name)]
+        if any(map(cells.has_lost_spellings, texts)):
+            cells.load(settings, [*spelled, *texts])
         if not episode:
             ask_about_missing_ids(cells, named, overlooked_ids)
         order, bounds, terminated, rewards, stated_returns = into_episodes(cells, episode, overlooked)
         columns, is_step = Columns(cells, order), rows_that_are_steps(bounds, terminated)
-        inputs, observations = _observations(columns, data.observation, spec, len(order))
-        space, actions = _actions(columns, data, is_step, spec.actions if spec else None, is_bounded)
+        if spec:
+            spec = with_allowed(spec, data, may_add_mask=is_new_run and not is_bounded)
+            inputs, observations = known_observations(columns, spec, len(order), is_new_run)
+        else:
+            inputs, observations = new_observations(columns, data.observation, texts, len(order))
+        space, actions = read_actions(columns, data, is_step, spec.actions if spec else None, is_bounded)
         actions[~is_step] = 0
         probabilities = _probabilities(columns, data.probability, is_step) if data.probability else None
-        spec = spec or EnvSpec(inputs, space, tuple(data.observation))
+        if spec:
+            spec = dataclasses.replace(spec, inputs=inputs)
+            warn_of_the_unknown(spec, observations)
+        else:
+            spec = with_allowed(EnvSpec(inputs, space, tuple(data.observation)), data, may_add_mask=True)
+        if spec.allowed:
+            observations[ACTION_MASK] = read_masks(columns, spec, is_step)
         if spec.mask:
             allowed = spec.actions.allows(observations[spec.mask.name], actions) | ~is_step
-            columns.require(allowed, data.action[0], "The row's action_mask forbids that action.")
-    rows = cells.starts[-1]
+            source = "columns of data.allowed forbid" if spec.allowed else "action_mask forbids"
+            columns.require(allowed, data.action[0], f"The row's {source} that action.")
+    rows, observations = cells.starts[-1], {field.name: observations[field.name] for field in spec.inputs}
     return Log(spec, observations, actions, rewards, bounds, terminated, probabilities, rows, stated_returns)
+
+
+def spelled_columns(data: DataConfig, spec: Optional[EnvSpec]) -> List[str]:
+    """Those in which 007 is not 7. Runs from before "other" read an unnamed category's 007 as 7."""
+    texts = columns_of_text(spec, data) if spec else {}
+    own = [texts[field.name] for field in (spec.inputs if spec else ()) if field.other]
+    return [*data.categories, *own, *([data.time] if data.time and data.time_format else [])]
 
 
 def _settings_by_column(data: DataConfig) -> Dict[str, str]:
@@ -63,7 +92,7 @@ def _settings_by_column(data: DataConfig) -> Dict[str, str]:
                 f"data.observation holds {name}, which is the action or the reward. A policy cannot see "
                 "those before it acts. Leave it out."
             )
-    for key, names in (("observation", data.observation), ("action", data.action)):
+    for key, names in ((key, getattr(data, key)) for key in ("observation", "action", "allowed")):
         if len(set(map(plain, names))) < len(names):
             raise UserError(f"data.{key} names a column twice.")
     for name in data.categories:
@@ -72,6 +101,7 @@ def _settings_by_column(data: DataConfig) -> Dict[str, str]:
     return {
         **dict.fromkeys(data.observation, "data.observation"),
         **dict.fromkeys(data.action, "data.action"),
+        **dict.fromkeys(data.allowed, "data.allowed"),
         **single,
     }
 
@@ -87,85 +117,13 @@ def _require_named_columns(cells: Cells, data: DataConfig) -> None:
         )
 
 
-def _observations(
-    columns: Columns, names: List[str], spec: Optional[EnvSpec], rows: int
-) -> Tuple[Tuple[Input, ...], Arrays]:
-    if spec is None:
-        texts = [name for name in names if columns.is_categorical(name)]
-    elif any(field.labels for field in spec.inputs):
-        texts = [str((field.path or names)[0]) for field in spec.inputs if field.labels]
-    else:
-        return spec.inputs, _fitted_to(spec.inputs, columns, names, rows)
-    numeric = [name for name in names if name not in texts]
-    vector = Input("observation", "box", (len(numeric),), "float32", NUMBERS if texts else ())
-    inputs = [vector] if numeric else []
-    observations = _fitted_to(inputs, columns, numeric, rows)
-    for index, name in enumerate([] if spec else numeric):
-        columns.ask_about_outliers(name, observations[vector.name][:, index], **_OBSERVATION_OUTLIERS)
-    known = {field.name: field.labels for field in spec.inputs} if spec else {}
-    paths = [(name,) if len(names) > 1 else () for name in texts]
-    for text, path, name in zip(texts, paths, part_names("observation", paths)):
-        codes, labels = columns.categories(text, known=known.get(name, ()))
-        inputs.append(Input(name, "categorical", (), "int64", path, (len(labels),), (0,), labels=labels))
-        observations[name] = codes.astype(np.int64)
-    return tuple(inputs), observations
-
-
-def _fitted_to(inputs: Sequence[Input], columns: Columns, names: List[str], rows: int) -> Arrays:
-    """The columns fill each input in turn."""
-    sizes = [int(np.prod(field.shape)) for field in inputs]
-    _require_fit(columns.cells.data, "data.observation", names, inputs, sizes)
-    arrays, rest = {}, iter(names)
-    for field, size in zip(inputs, sizes):
-        array = np.empty((rows, size), field.dtype)
-        for index, name in zip(range(size), rest):
-            values = columns.numbers(name)
-            values += 0  # -0 becomes 0.
-            array[:, index] = values
-            if array.dtype.kind != "f":
-                columns.require(array[:, index] == values, name, f"{field.name} is of type {field.dtype}.")
-            if field.sizes or field.kind == "binary":
-                low, count = (field.start[index], field.sizes[index]) if field.sizes else (0, 2)
-                remedy = f"{field.name} runs from {low} to {low + count - 1}."
-                columns.require((values >= low) & (values < low + count), name, remedy)
-            del values  # Or it would be held beside the next column.
-        arrays[field.name] = array.reshape(rows, *field.shape)
-    return arrays
-
-
-def _require_fit(
-    data: DataConfig, setting: str, names: List[str], parts: Sequence[Any], sizes: List[int]
-) -> None:
-    """Columns fill the parts in order, so none may bear the name of another part than its own."""
-    order = ", ".join(f"{size} for {part.name}" for part, size in zip(parts, sizes))
-    if sum(sizes) != len(names):
-        raise UserError(f"{setting} names {len(names)} columns. It needs, in this order: {order:.500}.")
-    by_name: Dict[str, List[Any]] = {}
-    for part in (part for part in parts if any(isinstance(key, str) for key in part.path)):
-        for alias in (part.name, dotted(part.path), *(key for key in part.path[-1:] if isinstance(key, str))):
-            by_name.setdefault(_letters(alias), []).append(part)
-    for name, own in zip(names, (part for part, size in zip(parts, sizes) for _ in range(size))):
-        namesakes = by_name.get(_letters(name)) or by_name.get(_letters(_ELEMENT.sub("", name)))
-        if namesakes and own not in namesakes:
-            question = (
-                f"{setting} puts the column {name} into {own.name}, though it is named like "
-                f"{namesakes[0].name}. List the columns in this order: {order:.500}. If the order is right, "
-                "rename the column."
-            )
-            ask(data, UserError(question))
-
-
-def _letters(name: str) -> str:
-    return re.sub(r"[\W_]", "", plain(name)) or name
-
-
-def _actions(
+def read_actions(
     columns: Columns, data: DataConfig, is_step: np.ndarray, space: Optional[Actions], is_bounded: bool
 ) -> Tuple[Actions, np.ndarray]:
     """The space, found from the columns unless it is given, and the agent's actions."""
     space = space or _action_space(columns, data, is_step)
     sizes = [len(part.space.sizes or part.space.low) for part in space.parts]
-    _require_fit(data, "data.action", data.action, space.parts, sizes)
+    require_fit(data, "data.action", data.action, space.parts, sizes)
     encoded, names = [], iter(data.action)
     for part, size in zip(space.parts, sizes):
         array = np.empty((len(is_step), size), np.int32 if part.space.sizes else np.float32)

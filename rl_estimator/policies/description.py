@@ -116,7 +116,13 @@ def _check(description: Dict[str, Any]) -> None:
     )
     for field in (field for field in spec.inputs if field.labels):
         is_text = all(isinstance(label, str) for label in field.labels)
-        _require(is_text and field.sizes == (len(field.labels),), f"the labels of {field.name} do not fit it")
+        codes = len(field.labels) + field.other
+        _require(is_text and field.sizes == (codes,), f"the labels of {field.name} do not fit it")
+    for field in (field for field in spec.inputs if field.takes_missing):
+        is_vector = field.dtype.startswith("float") and field.shape == (len(field.fill),)
+        _require(is_vector and set(field.gaps) <= set(range(len(field.fill))), "fill or gaps do not fit")
+    names = (*spec.columns, *spec.allowed)
+    _require(all(isinstance(name, str) for name in names), "a column's name is not text")
     _check_actions(spec.actions, description["outputs"])
     if spec.mask:
         _check_mask(spec.mask, spec.actions)

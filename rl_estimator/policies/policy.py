@@ -1,5 +1,6 @@
 """A trained policy, the same over a checkpoint, a SavedModel or an ONNX file."""
 
+import logging
 from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple
 
 import numpy as np
@@ -8,12 +9,14 @@ from rl_estimator.errors import UserError, suggest
 from rl_estimator.policies.description import history_steps, items_of
 from rl_estimator.specs import ACTION_MASK, EnvSpec, Input
 from rl_estimator.specs.arrays import Arrays
-from rl_estimator.specs.labels import codes_of
+from rl_estimator.specs.labels import OTHER, codes_of
 from rl_estimator.specs.recorded import RecordedActions
 
 # Takes checked batches by input name and the names of the wanted outputs; gives those outputs by name.
 Predictor = Callable[[Arrays, Sequence[str]], Arrays]
 MASK_KEYS = (ACTION_MASK, "action_masks")
+
+logger = logging.getLogger(__name__)
 
 
 def _shape(value: Any) -> Tuple[int, ...]:
@@ -37,6 +40,11 @@ class Policy:
         self._state = Input("state", "box", (description["state_size"],), "float32")
         self._inputs = [*self._spec.inputs, *([self._state] if self.state_size else [])]
         self._action_names = [part.name for part in self._spec.actions.parts]
+        self._unwarned = {field.name: field for field in self._spec.inputs if field.fill}
+
+    @property
+    def spec(self) -> EnvSpec:
+        return self._spec
 
     @property
     def state_size(self) -> int:
@@ -45,7 +53,7 @@ class Policy:
 
     @property
     def labels(self) -> Dict[str, Sequence[str]]:
-        """For each input that is a table's column of text, the values that it may have."""
+        """For each input that is a table's column of text, the values that it tells apart."""
         return {field.name: field.labels for field in self._spec.inputs if field.labels}
 
     @property
@@ -103,6 +111,7 @@ class Policy:
     ) -> Arrays:
         """The named `outputs`, or all of `output_names`, for one observation or a batch."""
         self._refuse_unused(observation, state, action_mask)
+        action_mask = self._spec.mask_in(observation) if action_mask is None else action_mask
         first, observation = self._spec.observations[0], self._spec.arranged(observation)
         shape = _shape(first.pick(observation))
         batched = len(shape) == len(first.shape) + 1
@@ -128,6 +137,10 @@ class Policy:
         fields = [*spec.inputs, *self._inputs[len(spec.inputs) :]]
         checked = {field.name: field.convert(inputs[field.name], batched=True) for field in fields}
         return self._run(spec, checked, outputs)
+
+    def predict_encoded(self, inputs: Arrays, outputs: Sequence[str]) -> Arrays:
+        """For batches as the readers of logs give them, which are checked and hold codes for labels."""
+        return self._predictor(inputs, outputs)
 
     def _spec_for(self, value_of: Callable[[Input], Any]) -> EnvSpec:
         """The spaces with as many items as this call has."""
@@ -167,7 +180,21 @@ class Policy:
                 raise UserError(
                     f"{name!r} is not an output of this policy.{suggest(name, self.output_names)}"
                 )
+        if self._unwarned:
+            self._warn_of_the_unknown(inputs)
         return self._predictor(inputs, outputs or self.output_names)
+
+    def _warn_of_the_unknown(self, inputs: Arrays) -> None:
+        """Once for each input, if it holds what the log taught nothing about."""
+        for name, field in list(self._unwarned.items()):
+            if field.labels:
+                is_unknown = inputs[name] == len(field.labels)
+                what = "a category that was rare in the log, or is new. It is taken as the usual mixture"
+            else:
+                is_unknown = np.delete(np.isnan(inputs[name]).any(axis=0), np.array(field.gaps, int))
+                what = "a missing number where the log had hardly any. The log's median stands in"
+            if is_unknown.any() and self._unwarned.pop(name, None):
+                logger.warning("%s holds %s. This is said only once.", name, what)
 
     def _checked_state(self, state: Any, batch_size: Optional[int]) -> np.ndarray:
         wanted = self.initial_state(batch_size).shape
@@ -187,7 +214,7 @@ class Policy:
 def with_labels(predictor: Predictor, spec: EnvSpec, takes_text: bool) -> Predictor:
     """It takes the codes that `spec` converts labels to, and gives actions as `str`."""
     texts = {
-        field.name: np.array([label.encode() for label in field.labels], object)
+        field.name: np.array([*(label.encode() for label in field.labels), OTHER], object)
         for field in spec.inputs
         if field.labels and takes_text
     }

@@ -150,7 +150,9 @@ def plan_new(
         if old and old_spec and not has_environment:
             steps = warm_start.read_log_after(requested, old, old_spec)
         else:
-            steps = read_log(requested.data.files, requested, spec, has_environment, time_limit)
+            steps = read_log(
+                requested.data.files, requested, spec, has_environment, time_limit, is_new_run=True
+            )
         spec, log = steps.spec, LogRecord(steps.digest(), has_environment, steps)
         findings = (
             None if old or "agent.discount" in requested.choices() else findings_in_log(steps, time_limit)

@@ -21,6 +21,7 @@ from rl_estimator.offline.log import Log
 from rl_estimator.offline.log_files import read_log
 from rl_estimator.offline.logged_spaces import box_space, discrete_space
 from rl_estimator.specs import Actions, EnvSpec, Input, NestedActions
+from rl_estimator.specs.inputs import MOST_ONE_HOT
 from rl_estimator.specs.labels import plain
 from rl_estimator.storage.checkpoints import Checkpoints, Which
 from rl_estimator.storage.run_folder import RunFolder
@@ -187,21 +188,32 @@ def read_log_after(requested: Config, old: Config, spec: EnvSpec) -> Log:
         columns = tuple(as_spelled.get(plain(name), name) for name in requested.data.observation)
         spec = dataclasses.replace(spec, columns=columns)
     files = requested.data.files
+    if spec.columns:  # The mask is the new table's, or none.
+        spec = dataclasses.replace(spec, inputs=tuple(spec.observations), allowed=())
+
+    def read(spec: Optional[EnvSpec]) -> Log:
+        return read_log(files, requested, spec, is_bounded=False, is_new_run=True)
+
     try:
-        log = read_log(files, requested, spec, is_bounded=False)
+        log = read(spec)
     except UserError as refusal:  # Perhaps for a label that the old run lacks.
         try:
-            own = read_log(files, requested, None, is_bounded=False).spec
+            own = read(None).spec
         except UserError:
             raise refusal from None
         spec = _with_members_of(own, spec)
-        log = read_log(files, requested, spec, is_bounded=False)
+        log = read(spec)
+    else:
+        if any((log.observations[x.name] == len(x.labels)).any() for x in spec.inputs if x.other):
+            with contextlib.suppress(UserError):  # On its own, the table may leave a column's kind open.
+                spec = _with_members_of(read(None).spec, spec)
+            log = read(spec)
     continuous = spec.actions.continuous(log.actions[log.is_step()])
     if not (np.abs(continuous) > 1.001).any():
         return log
     spec = dataclasses.replace(spec, actions=_widened(spec.actions, continuous))
     del log, continuous
-    return read_log(files, requested, spec, is_bounded=False)
+    return read(spec)
 
 
 def _with_members_of(own: EnvSpec, old: EnvSpec) -> EnvSpec:
@@ -210,7 +222,12 @@ def _with_members_of(own: EnvSpec, old: EnvSpec) -> EnvSpec:
 
     def grown(field: Input) -> Input:
         joined = _union(field.labels, labels.get(field.name, ())) if field.labels else ()
-        return dataclasses.replace(field, labels=joined, sizes=(len(joined),)) if joined else field
+        if not joined:
+            return field
+        if not field.is_embedded and len(joined) > MOST_ONE_HOT and field.other:
+            joined = joined[:MOST_ONE_HOT]  # One-hot weights cannot become an embedding.
+        other = field.other or len(joined) <= MOST_ONE_HOT
+        return dataclasses.replace(field, labels=joined, sizes=(len(joined) + other,), other=other)
 
     own_choices = [
         part.space.values_of(i) for part in own.actions.parts for i in range(len(part.space.sizes))

@@ -73,6 +73,12 @@ class Actions:
         return tuple(size for part in self.parts for size in part.space.sizes)
 
     @_Cached
+    def choices(self) -> List[Any]:
+        """The environment's value for each choice of each discrete dimension."""
+        spaces = [part.space for part in self.parts]
+        return [value for space in spaces for i in range(len(space.sizes)) for value in space.values_of(i)]
+
+    @_Cached
     def dimensions(self) -> int:
         """The continuous ones."""
         return self.parts[-1].continuous.stop
@@ -374,8 +380,9 @@ def actions_from_json(data: Dict[str, Any]) -> Actions:
 
 
 def stored_fields(space: Any) -> Dict[str, Any]:
-    """Without labels where there are none, since release 0.1.0 does not know the key."""
-    return {key: value for key, value in asdict(space).items() if key != "labels" or value}
+    """Without the keys that only a table gives, where they are empty."""
+    of_tables = ("labels", "other", "fill", "gaps")
+    return {key: value for key, value in asdict(space).items() if key not in of_tables or value}
 
 
 def with_tuples(values: Dict[str, Any]) -> Dict[str, Any]:

@@ -9,7 +9,7 @@ from rl_estimator.errors import UserError
 Arrays = Dict[str, np.ndarray]
 
 
-def to_array(value: Any, dtype: Any, name: str) -> np.ndarray:
+def to_array(value: Any, dtype: Any, name: str, takes_nan: bool = False) -> np.ndarray:
     """A copy in `dtype`. Any type will do for the value, so long as it survives the change."""
     dtype = np.dtype(dtype)
     try:
@@ -25,6 +25,8 @@ def to_array(value: Any, dtype: Any, name: str) -> np.ndarray:
     with np.errstate(invalid="ignore", over="ignore"):
         array = given.astype(dtype)
         kept = np.isfinite(array.astype(np.float32)) if dtype.kind == "f" else array == given
+    if takes_nan:
+        kept |= np.isnan(array)
     if not kept.all():
         position = tuple(int(index) for index in np.argwhere(~np.atleast_1d(kept))[0])
         place = f"{name}{list(position)}" if given.ndim else name

@@ -53,6 +53,7 @@ class EnvSpec:
     goals: Optional[Goals] = dataclasses.field(default=None, compare=False, repr=False)
     # Set where a policy over items plays on another number of rows than it was trained on.
     trained_on: Optional["EnvSpec"] = dataclasses.field(default=None, compare=False, repr=False)
+    allowed: Tuple[str, ...] = dataclasses.field(default=(), compare=False)  # A table's columns for the mask.
 
     @property
     def observations(self) -> List[Input]:
@@ -114,8 +115,35 @@ class EnvSpec:
         numbers = vector({name: value for name, value in values.items() if name not in words})
         return {**values, NUMBERS[0]: numbers} if words else numbers
 
+    def columns_of(self, field: Input) -> Tuple[str, ...]:
+        """The table's columns that an input holds."""
+        if field.kind == "mask" or not self.columns:
+            return self.allowed if field.kind == "mask" else ()
+        if field.labels:
+            return (str((field.path or self.columns)[0]),)
+        words = [other.path[0] for other in self.inputs if other.labels and other.path]
+        return tuple(name for name in self.columns if name not in words)
+
+    def as_columns(self, observations: Arrays) -> Arrays:
+        """A batch by the table's columns, in its words. A missing number is NaN, and "other" is None."""
+        columns: Arrays = {}
+        for field in self.inputs:
+            values = observations[field.name]
+            if field.labels:
+                values = np.array([*field.labels, None], object)[values]
+            columns.update(zip(self.columns_of(field), values.reshape(len(values), -1).T))
+        return columns
+
+    def mask_in(self, row: Any) -> Any:
+        """From a table's row, or its columns by name, if it has those that say what is allowed."""
+        if not (self.allowed and hasattr(row, "keys") and any(name in row for name in self.allowed)):
+            return None
+        return vector(by_column(row, self.allowed))
+
     def flatten(self, observation: Any, action_mask: Any = None, batched: bool = False) -> Arrays:
         """Checked copies of an observation's arrays, by input name."""
+        if self.allowed and action_mask is None:
+            action_mask = self.mask_in(observation)
         arrays, observation = {}, self.arranged(observation) if self.columns else observation
         for field in self.inputs:
             if field.kind == "mask" and (action_mask is not None or not field.path):
@@ -139,12 +167,14 @@ class EnvSpec:
             "inputs": [stored_fields(field) for field in self.inputs],
             "actions": self.actions.to_json(),
         }
-        return {**stored, "columns": self.columns} if self.columns else stored
+        of_a_table = {"columns": self.columns, "allowed": self.allowed}
+        return {**stored, **{key: names for key, names in of_a_table.items() if names}}
 
     @classmethod
     def from_json(cls, data: Dict[str, Any]) -> "EnvSpec":
         inputs = tuple(Input(**with_tuples(field)) for field in data["inputs"])
-        return cls(inputs, actions_from_json(data["actions"]), tuple(data.get("columns", ())))
+        columns, allowed = (tuple(data.get(key, ())) for key in ("columns", "allowed"))
+        return cls(inputs, actions_from_json(data["actions"]), columns, allowed=allowed)
 
 
 def _without_labels(space: Any) -> Actions:

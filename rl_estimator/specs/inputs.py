@@ -2,16 +2,17 @@
 
 import collections
 import re
-from dataclasses import dataclass
-from typing import Any, List, Sequence, Tuple, Union
+from dataclasses import dataclass, field
+from typing import Any, Dict, List, Sequence, Tuple, Union
 
 import numpy as np
 
 from rl_estimator.errors import UserError
 from rl_estimator.specs.arrays import to_array
-from rl_estimator.specs.labels import codes_of
+from rl_estimator.specs.labels import codes_of, usual_spellings, with_nan
 
 ACTION_MASK = "action_mask"
+MOST_ONE_HOT = 100  # A table's category with more labels is embedded.
 
 Path = Tuple[Union[str, int], ...]  # The keys that lead to a part inside a Dict or Tuple.
 
@@ -29,11 +30,42 @@ class Input:
     start: Tuple[int, ...] = ()  # Categorical: the lowest of them.
     scale: float = 1.0  # Image: its brightest value.
     labels: Tuple[str, ...] = ()  # A table's category: the word for each code. `convert` takes the words.
+    other: bool = False  # It has one more code, the last, for every word that is rare or new.
+    # What a log taught about the unknown. The spaces are the same without it, so it is not compared.
+    # A vector: the value that stands in for each element that is NaN. A category whose log had too few rows
+    # of "other" to learn from: each label's share, in which mixture "other" is encoded.
+    fill: Tuple[float, ...] = field(default=(), compare=False)
+    gaps: Tuple[int, ...] = field(default=(), compare=False)  # The elements that get a flag when missing.
+
+    @property
+    def takes_missing(self) -> bool:
+        return bool(self.fill) and not self.sizes
+
+    @property
+    def is_embedded(self) -> bool:
+        return self.other and self.sizes[0] - 1 > MOST_ONE_HOT
+
+    @property
+    def spellings(self) -> Dict[str, int]:
+        """The code of each text that a SavedModel and the server take for a label."""
+        if self.other and not self.is_embedded:
+            return usual_spellings(self.labels)
+        return dict(zip(self.labels, range(len(self.labels))))
+
+    def filled(self, batch: np.ndarray) -> np.ndarray:
+        """As the encoder has it before it standardises: no NaN, and after the elements the flags."""
+        if not self.takes_missing:
+            return batch
+        is_missing = np.isnan(batch)
+        values = np.where(is_missing, np.array(self.fill, batch.dtype), batch)
+        return np.concatenate([values, is_missing[..., list(self.gaps)]], axis=-1)
 
     def convert(self, value: Any, batched: bool = False) -> np.ndarray:
         """A checked copy of one value, or of a batch of them."""
         if self.labels:
-            value = codes_of(value, self.labels, self.name)
+            value = codes_of(value, self.labels, self.name, self.other)
+        elif self.takes_missing:
+            value = with_nan(value)
         if self.kind == "box" and not batched and type(value) is np.ndarray and value.dtype == self.dtype:
             if value.shape == self.shape and float(np.vdot(value, value)) < 1e30:
                 return value.copy()
@@ -44,7 +76,7 @@ class Input:
         ):
             if 0 <= value - self.start[0] < self.sizes[0]:
                 return np.array(value, self.dtype)
-        array = to_array(value, self.dtype, self.name)
+        array = to_array(value, self.dtype, self.name, self.takes_missing)
         shape = (array.shape[:1] or (1,)) + self.shape if batched else self.shape
         if array.shape != shape:
             # A bare number for shape (1,), or a column for a row, holds the same values in the same order.

@@ -1,8 +1,9 @@
 """A table's own words and columns, in place of the codes and vectors that networks take."""
 
+import functools
 import re
 import unicodedata
-from typing import Any, Collection, Dict, Mapping, Sequence
+from typing import Any, Collection, Dict, Mapping, Sequence, Tuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ FLAGS = {
     **dict.fromkeys(("true", "yes", "t", "y", "on"), 1.0),
     **dict.fromkeys(("false", "no", "f", "n", "off"), 0.0),
 }
+OTHER = b"\xff"  # Stands for a rare or new category. It is no UTF-8, so it is no label.
 _LONGEST_SYMBOL = 4  # Such as MBps. McDonald is a word.
 
 
@@ -34,21 +36,58 @@ def _is_oddly_cased(text: str) -> bool:
     return text not in (text.lower(), text.upper(), text.capitalize(), text.title())
 
 
-def codes_of(values: Any, labels: Sequence[Any], name: str) -> np.ndarray:
-    """The place of each value among `labels`, in the shape of `values`."""
-    given, by_word = np.asarray(values, object), {label_key(label): code for code, label in enumerate(labels)}
+def codes_of(values: Any, labels: Sequence[Any], name: str, has_other: bool = False) -> np.ndarray:
+    """The place of each value among `labels`, in the shape of `values`. "Other" comes after the last."""
+    given, by_word = np.asarray(values, object), _codes_by_key(tuple(labels))
+    unknown = len(labels) if has_other else -1
 
     def code_of(value: Any) -> int:
-        code = by_word.get(label_key(value), -1)
-        is_unclear = code >= 0 and isinstance(value, str) and case_may_matter((value, str(labels[code])))
-        return -1 if is_unclear else code
+        code = by_word.get("" if has_other and is_missing(value) else label_key(value))
+        if code is None or value is OTHER:
+            return unknown
+        return unknown if isinstance(value, str) and case_may_matter((value, str(labels[code]))) else code
 
     codes = np.array([code_of(value) for value in given.flat], np.int64)
     if (codes < 0).any():
-        unknown = given.flat[codes.argmin()]
-        hint = suggest(label_key(unknown)[:80], map(str, labels))
-        raise UserError(f"{name} holds {unknown!r:.80}, which the log did not have.{hint}")
+        value = given.flat[codes.argmin()]
+        hint = suggest(label_key(value)[:80], map(str, labels))
+        raise UserError(f"{name} holds {value!r:.80}, which the log did not have.{hint}")
     return codes.reshape(given.shape)
+
+
+@functools.lru_cache(maxsize=256)
+def _codes_by_key(labels: Tuple[Any, ...]) -> Dict[str, int]:
+    return {label_key(label): code for code, label in enumerate(labels)}
+
+
+@functools.lru_cache(maxsize=256)
+def usual_spellings(labels: Tuple[str, ...]) -> Dict[str, int]:
+    """The code of each text that a graph, which compares bytes, takes for a label."""
+    codes = {label: code for code, label in enumerate(labels)}
+    for code, label in enumerate(labels):
+        for text in (label.lower(), label.upper(), label.capitalize(), label.title()):
+            if label_key(text) == label_key(label) and not case_may_matter((text, label)):
+                codes.setdefault(text, code)
+    return codes
+
+
+def is_missing(value: Any) -> bool:
+    """None, NaN, an empty text, or pandas' NA or NaT."""
+    if isinstance(value, (float, np.floating)):
+        return bool(np.isnan(value))
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or type(value).__name__ in ("NAType", "NaTType")
+
+
+def with_nan(values: Any) -> Any:
+    """In place of each missing value."""
+    if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
+        return values
+    return _nan_if_missing(np.asarray(values, object))
+
+
+_nan_if_missing = np.frompyfunc(lambda x: np.nan if is_missing(x) else x, 1, 1)
 
 
 def by_column(observation: Any, columns: Sequence[str]) -> Dict[str, Any]:

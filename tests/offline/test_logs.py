@@ -29,8 +29,7 @@ def test_a_table_of_words_is_learned_and_shipped_in_those_words(tmp_path, comman
     for policy in (run.policy(), *map(rle.load_policy, exports)):
         chosen = {region: policy.act({"region": region, "age": 40})[0] for region in tables.OFFERS}
         assert chosen == tables.OFFERS
-    with pytest.raises(rle.UserError, match="east"):
-        policy.act({"region": "east", "age": 40})
+    assert policy.act({"region": "east", "age": 40})[0] in tables.OFFERS.values()
     for folder in ("saved_model", "onnx"):
         with serving(tmp_path / folder) as client:
             answer = client.predict({"observation": [[40], [40]], "observation_region": ["south", "west"]})

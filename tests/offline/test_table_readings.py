@@ -75,7 +75,7 @@ def test_quotes_that_hide_no_row_are_read(read, note):
     text = table(note=["ok", note, note, "ok"])
     assert order_of(read(text)) == [0, 1, 2, 3]
     with pytest.raises(rle.UserError, match="row 6, column x"):
-        read(text + "?,0,1,ok\n")
+        read(text + "x,0,1,ok\n")
 
 
 def test_line_endings_may_be_mixed_and_no_cell_lies_beyond_the_header(read):
@@ -244,10 +244,12 @@ def test_quantities_are_never_categories_by_accident(read, form):
     assert len(read(text, categories="x").spec.inputs[0].labels) == 3
 
 
-@pytest.mark.parametrize("marker, rows", [("NULL", 5), ("#N/A", 5), ("None", 100), ("not weighed", 100)])
+@pytest.mark.parametrize("marker, rows", [("NULL", 5), ("#N/A", 5), ("None", 100), ("", 100)])
 def test_numbers_that_are_mostly_missing_are_no_categories(read, marker, rows):
-    with pytest.raises(rle.UserError, match=f"row 4, column x, holds '{marker}'"):
-        read(table(x=[row + 0.5 if row % 5 < 2 else marker for row in range(rows)]))
+    values = [row + 0.5 if row % 5 < 2 else np.nan for row in range(rows)]
+    np.testing.assert_equal(order_of(read(table(x=values).replace("nan", marker))), values)
+    with pytest.raises(rle.UserError, match="row 4, column x, holds 'not weighed'"):
+        read(table(x=[*values[:2], "not weighed", *range(20)]))
 
 
 @pytest.mark.parametrize(
@@ -274,14 +276,14 @@ def test_letter_case_that_may_carry_meaning_is_asked_about(read, labels):
     for role in ({}, {"observation": "action", "action": "x"}):
         with pytest.raises(rle.UserError, match="row 2, column x.*Only letter case"):
             read(text, **role)
-    assert read(text, guess=True).spec.inputs[0].sizes == (2,)
+    assert len(read(text, guess=True).spec.inputs[0].labels) == 2
 
 
 @pytest.mark.parametrize(
     "labels", ["Leeds,leeds,LEEDS", "McDonald,MCDONALD", "Isle of Man,isle of man", "no,No", "A1,a1"]
 )
 def test_one_word_in_several_cases_is_one_category(read, labels):
-    assert read(table(x=[*labels.split(","), *["other"] * 4])).spec.inputs[0].sizes == (2,)
+    assert len(read(table(x=[*labels.split(","), *["other"] * 4])).spec.inputs[0].labels) == 2
 
 
 def test_a_later_table_or_call_cannot_pass_megawatts_for_milliwatts(read, tmp_path):
@@ -289,9 +291,7 @@ def test_a_later_table_or_call_cannot_pass_megawatts_for_milliwatts(read, tmp_pa
     (tmp_path / "later.csv").write_text(table(x=["MW", "LEEDS"]))
     with pytest.raises(rle.UserError, match="row 2, column x.*Only letter case"):
         read_log([tmp_path / "later.csv"], rle.load_config({"data": COLUMNS}), spec)
-    assert spec.inputs[0].convert(["LEEDS", "mW"], batched=True).tolist() == [0, 1]
-    with pytest.raises(rle.UserError, match="holds 'MW'.*Did you mean mW"):
-        spec.inputs[0].convert("MW")
+    assert spec.inputs[0].convert(["LEEDS", "mW", "MW"], batched=True).tolist() == [0, 1, 2]
 
 
 @pytest.mark.parametrize(
@@ -433,7 +433,7 @@ NUMBER_FORMS = [
     lambda value: f" {value:,} ".replace(",", "'"),
 ]
 ID_FORMS = [str, "{:03}".format, lambda id: f"u{id // 2}{'Aa'[id % 2]}", lambda id: 2**62 + id]
-FAULTS = [("note", '"rush'), ("note", '"'), ("note", '"12\\" pipe"'), ("x", "NULL"), ("reward", "42 kg")]
+FAULTS = [("note", '"rush'), ("note", '"'), ("note", '"12\\" pipe"'), ("action", ""), ("reward", "42 kg")]
 
 
 def random_rows(random):

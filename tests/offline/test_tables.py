@@ -159,8 +159,8 @@ def test_a_later_table_keeps_the_runs_codes_and_may_leave_its_bounds(read):
     assert log.observations["observation_sky"].tolist() == [1] * 5 and log.actions[1] == 2
     with pytest.raises(rle.UserError, match="row 3, column order, holds '12'.* from 0 to 8"):
         read(later, spec=spec)
-    with pytest.raises(rle.UserError, match="row 3, column sky, holds 'snow'.*rain, sun"):
-        read(CLEAN.replace("rain", "snow"), spec=spec)
+    log = read(CLEAN.replace("rain", "snow"), spec=spec)
+    assert log.observations["observation_sky"].tolist() == [1, 2, 1, 2, 1]
 
 
 def test_columns_fill_an_environments_parts_in_order(read):
@@ -197,12 +197,14 @@ def test_a_column_cannot_fill_another_part_than_the_one_that_it_is_named_like(re
 
 REFUSED = [
     (
-        "Title\n" + CLEAN.replace("true\n", "true\n\n").replace(",4,rain", ",,rain"),
+        "Title\n" + CLEAN.replace("true\n", "true\n\n").replace("rain,4,", "rain,,"),
         {},
-        "row 7, column stock, is empty",
+        "row 7, column order, is empty",
     ),
-    (CLEAN.replace(",2,rain", ",n/a,rain"), {}, "row 3, column stock, holds 'n/a'"),
-    (CLEAN.replace(",2,rain", ",2,"), {}, "row 3, column sky, is empty"),
+    (CLEAN.replace(",-3,", ",n/a,"), {}, "row 3, column profit, holds 'n/a'"),
+    (CLEAN.replace(",-3,", ",,"), {}, "row 3, column profit, is empty"),
+    (CLEAN.replace(",2,rain", ",inf,rain"), {}, "row 3, column stock, holds 'inf'"),
+    (re.sub(r",[\d.]+,(sun|rain)", r",,\1", CLEAN), {}, "stock has no number in any row"),
     (CLEAN.replace(",-3,", ",inf,"), {}, "row 3, column profit, holds 'inf'"),
     (CLEAN.replace(",8,-3", ",eight,-3"), {}, "row 3, column order, holds 'eight'"),
     (CLEAN.replace("true", "maybe"), {}, "row 4, column closed, holds 'maybe'"),
@@ -242,7 +244,7 @@ def test_a_fault_is_named_with_its_place(read, text, data, message):
 def test_limits_are_refused(read, tmp_path, monkeypatch):
     ids = "id,order,profit\n" + "".join(f"user{number},0,0\n" for number in range(5000))
     with pytest.raises(rle.UserError, match="limit is 4,096 categories"):
-        read(ids, observation="id", episode=None, time=None, terminated=None)
+        read(ids, observation="order", action="id", episode=None, time=None, terminated=None)
     with open(tmp_path / "huge.csv", "w") as file:
         file.write(CLEAN + lines(CLEAN, [1]) * 200_000)
         file.truncate(1 << 42)  # Takes no room on the disk.

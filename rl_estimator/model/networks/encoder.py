@@ -1,6 +1,6 @@
 """From raw observations to floats: one-hot codes, scaled images, standardised values and stacked frames."""
 
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, List, Optional, Tuple
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from rl_estimator.specs import EnvSpec, Input
 from rl_estimator.system.compat import Tensor, Tensors, tf
 
 _MIN_VARIANCE = 1e-8  # For an element that has not varied, so that its rounding is not magnified.
+_MISSING_IN_STATE = -(2.0**126)  # A state is multiplied and sent as JSON, so it cannot hold NaN.
 
 
 def has_varied(mean: Any, variance: Any) -> Any:
@@ -23,6 +24,21 @@ def is_floored(variance: Any, inverse_deviation: Any) -> Any:
 def deviation_in_use(mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
     """What the layer divides by."""
     return np.where(has_varied(mean, deviation**2), deviation, np.maximum(deviation, _MIN_VARIANCE**0.5))
+
+
+def for_state(field: Input, x: Tensor) -> Tensor:
+    """With a finite mark for each missing value, which the encoder takes as it takes NaN."""
+    return tf.where(tf.is_nan(x), tf.zeros_like(x) + _MISSING_IN_STATE, x) if field.takes_missing else x
+
+
+def filled(field: Input, x: Tensor) -> Tensor:
+    return _filled_and_missing(field, x)[0] if field.takes_missing else x
+
+
+def _filled_and_missing(field: Input, x: Tensor) -> Tuple[Tensor, Tensor]:
+    x = for_state(field, x)  # tf2onnx turns a `where` into products, unless its condition is `is_nan`.
+    is_missing = tf.cast(x < _MISSING_IN_STATE / 2, x.dtype)
+    return (1 - is_missing) * x + is_missing * field.fill, is_missing
 
 
 class RunningNormalization(tf.keras.layers.Layer):  # type: ignore[name-defined]
@@ -113,7 +129,8 @@ class Encoder:
 
     def update(self, fresh: Tensors) -> List[Any]:
         """The ops that take new observations into the statistics."""
-        return [normalizer.update(fresh[name]) for name, normalizer in self.normalizers.items()]
+        fields = [field for field in self._spec.observations if field.name in self.normalizers]
+        return [self.normalizers[field.name].update(filled(field, fresh[field.name])) for field in fields]
 
     def example(self) -> Tensors:
         """One encoded row of zeros, for building layers."""
@@ -133,9 +150,15 @@ class Encoder:
         return mask if columns is None else tf.reduce_min(tf.gather(mask, columns, axis=1), axis=2)
 
     def _encode(self, field: Input, x: Tensor) -> Tensor:
+        if field.is_embedded:  # The trunk looks the codes up, since it has the weights.
+            return tf.reshape(tf.cast(x, tf.int32), [-1, self._stack])
+        if field.takes_missing:
+            return self._encode_with_gaps(field, x)
         if field.kind == "categorical":
             offsets = tf.reshape(tf.cast(x, tf.int32), [-1, len(field.sizes)]) - np.int32(field.start)
             codes = [tf.one_hot(offsets[:, column], size) for column, size in enumerate(field.sizes)]
+            if field.fill:  # "Other" was never learned from, so it is the log's mixture of the labels.
+                codes = [codes[0] + codes[0][:, -1:] * np.float32([*field.fill, -1])]
             return tf.reshape(tf.concat(codes, axis=1), [-1, self._stack * sum(field.sizes)])
         shape = list(field.shape) or [1]
         if field.kind == "image" and len(shape) == 2:
@@ -154,6 +177,16 @@ class Encoder:
             x = tf.reshape(x, [-1, *final])
         x = tf.cast(x, tf.float32)
         return x if field.scale == 1 else x * (1 / field.scale)
+
+    def _encode_with_gaps(self, field: Input, x: Tensor) -> Tensor:
+        """Each frame's elements, and then its flags."""
+        x, is_missing = _filled_and_missing(field, tf.reshape(x, [-1, *field.shape]))
+        if field.name in self.normalizers:
+            x = self.normalizers[field.name].normalize(x)
+        x = tf.cast(x, tf.float32)
+        if field.gaps:
+            x = tf.concat([x, tf.cast(tf.gather(is_missing, field.gaps, axis=1), tf.float32)], axis=1)
+        return tf.reshape(x, [-1, self._stack * int(x.shape[1])])
 
     def _channels_first(self, field: Input) -> bool:
         if self._channels != "auto":

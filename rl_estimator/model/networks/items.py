@@ -10,7 +10,7 @@ from typing import Any, List, NamedTuple, Optional, Sequence, Tuple, Union
 import numpy as np
 
 from rl_estimator.config.schema import Config, NetworkConfig
-from rl_estimator.model.networks.encoder import Encoder
+from rl_estimator.model.networks.encoder import Encoder, filled
 from rl_estimator.model.networks.layers import Dense, LayerNorm, Mlp, Named, Noise, second_size
 from rl_estimator.model.networks.torsos import SideEffects, join
 from rl_estimator.model.networks.weights import Weights, constant
@@ -140,7 +140,7 @@ class ItemEncoder(Encoder):
 
     def _table(self, field: Input, x: Tensor) -> Tensor:
         if len(field.shape) == 1:
-            return x[:, :, None]
+            return filled(field, x)[:, :, None]
         return tf.transpose(x, [0, 2, 1]) if self._items.axes[field.name] else x
 
     @staticmethod

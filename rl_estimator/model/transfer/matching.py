@@ -11,6 +11,7 @@ from rl_estimator.specs.inputs import dotted
 from rl_estimator.specs.labels import plain
 
 NEW = -1  # The place of a member that the old run lacked.
+_OTHER = "\0other"  # No table holds this label.
 _REMEDY = "Give the task the old spaces, or leave out train.warm_start_from."
 
 logger = logging.getLogger(__name__)
@@ -31,7 +32,14 @@ class InputMatch(NamedTuple):
 
     @property
     def is_same(self) -> bool:
-        return _are_same(self.members, self.old.sizes) and _is_in_order(self.elements)
+        same_flags = self.old.gaps == self.new.gaps
+        return _are_same(self.members, self.old.sizes) and _is_in_order(self.elements) and same_flags
+
+    @property
+    def flags(self) -> List[int]:
+        """For each new flag of a missing element: its place among the old ones, or NEW."""
+        elements = [self.elements[element] for element in self.new.gaps]
+        return [self.old.gaps.index(own) if own in self.old.gaps else NEW for own in elements]
 
 
 class ActionMatch(NamedTuple):
@@ -107,6 +115,8 @@ def _match_input(old: Input, new: Input, old_spec: EnvSpec, new_spec: EnvSpec) -
             f"{new.name} was {old.kind} of shape {list(old.shape)}, and is {new.kind} of shape "
             f"{list(new.shape)}. {_REMEDY}"
         )
+    if old.is_embedded != new.is_embedded:
+        raise UserError(f"{new.name} has too many more, or fewer, categories than it had. {_REMEDY}")
     if new.kind == "categorical":
         members = [
             Members(i, _places(new.name, _categories(old, i), _categories(new, i)))
@@ -155,7 +165,9 @@ def _key(value: Any) -> str:
 
 
 def _categories(field: Input, element: int) -> Sequence[Any]:
-    return field.labels or range(field.start[element], field.start[element] + field.sizes[element])
+    if field.labels:
+        return [*field.labels, *[_OTHER] * field.other]
+    return range(field.start[element], field.start[element] + field.sizes[element])
 
 
 def _numeric_columns(spec: EnvSpec) -> List[str]:

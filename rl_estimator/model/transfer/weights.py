@@ -120,8 +120,13 @@ class _Transfer:
         changes = [self._standardisation(match) for match in matches]
         for match in matches:
             self._carry_image(match)
+            self._carry_embedding(match)
         is_in_order = [match.old for match in matches] == self._old.spec.observations
-        if is_in_order and all(match.is_same for match in matches) and not any(changes):
+        if (
+            is_in_order
+            and all(match.is_same or match.new.is_embedded for match in matches)
+            and not any(changes)
+        ):
             return
         if self._readers is None:
             changed = next((match.new.name for match in matches if not match.is_same), "The observation")
@@ -144,7 +149,8 @@ class _Transfer:
         mean, variance, inverse = (np.ravel(stored[key])[match.elements] for key in list(stored)[:3])
         moments, change = drift.Moments(mean, variance, 1 / inverse, stored["count"]), None
         if self._rows is not None and moments.rows:
-            found = self._restandardised(new.name, moments, self._rows[new.name].reshape(-1, len(mean)))
+            values = new.filled(self._rows[new.name]).reshape(-1, len(mean) + len(new.gaps))
+            found = self._restandardised(new.name, moments, values[:, : len(mean)])
             moments = found.moments
             inverse = np.where(moments.variance == variance, inverse, 1 / moments.deviation)
             if (found.scale != 1).any() or found.offset.any():
@@ -186,7 +192,7 @@ class _Transfer:
                 continue
             count, mean, squares = (self._weights[key] for key in keys)
             values = np.moveaxis(self._rows[name], axis + 1, 1).reshape(-1, mean.shape[1])
-            values, total = values[values.any(axis=1)], count.sum()
+            values, total = values[values.any(axis=1) & ~np.isnan(values).any(axis=1)], count.sum()
             if not total or not len(values):
                 continue
             centre = (count * mean).sum(axis=0) / total
@@ -211,12 +217,19 @@ class _Transfer:
         for layer in layers:
             self._weights[layer + "kernel"] = self._weights[layer + "kernel"] * (new / old)
 
+    def _carry_embedding(self, match: InputMatch) -> None:
+        """A new id starts as "other" was, which is the last."""
+        for name in self._present(_ONLINE, f"torso/{match.old.name}/embedding"):
+            for own in self._present("", name, _TARGET + name[len(_ONLINE) :]):
+                vectors = self._weights.pop(own)[match.members[0].places]
+                self._weights[own.replace(match.old.name, match.new.name)] = vectors
+
     def _reorder_inputs(self, layer: str, matches: List[InputMatch], changes: List[Any]) -> None:
         stack, widths = self._old.config.frames, self._agent.online.trunk.torso.widths
         by_old_name = {match.old.name: match for match in matches}
         old_widths = [
             widths[by_old_name[field.name].new.name]
-            if field.kind == "image"
+            if field.kind == "image" or field.is_embedded
             else stack * _encoded_size(field)
             for field in self._old.spec.observations
         ]
@@ -228,10 +241,11 @@ class _Transfer:
             pieces = []
             for match, change in zip(matches, changes):
                 block = blocks[match.old.name]
-                if match.old.kind != "image":
+                if match.old.kind != "image" and not match.old.is_embedded:
                     # As the encoder has it: [all axes but the last, frames, the last axis, outputs].
                     leading = 1 if match.members else int(np.prod(match.old.shape[:-1]))
                     block = block.reshape(leading, stack, -1, block.shape[1])
+                    block, flags = np.split(block, [block.shape[2] - len(match.old.gaps)], axis=2)
                     if match.members:
                         block = _by_choice(block, match.members, match.old.sizes, axis=2)
                     elif leading == 1:
@@ -242,6 +256,8 @@ class _Transfer:
                             (0, 1, 2)
                         )
                         block = block * scale
+                    flags = np.concatenate([flags, np.zeros_like(block[:, :, :1])], axis=2)  # NEW is last.
+                    block = np.concatenate([block, flags[:, :, match.flags]], axis=2)
                 pieces.append(block.reshape(-1, block.shape[-1]))
             self._weights[name] = np.concatenate([*pieces, for_actions])
 
@@ -397,7 +413,7 @@ class _Transfer:
 
 
 def _encoded_size(field: Any) -> int:
-    return sum(field.sizes) if field.kind == "categorical" else int(np.prod(field.shape))
+    return sum(field.sizes) if field.kind == "categorical" else int(np.prod(field.shape)) + len(field.gaps)
 
 
 def _taken(x: np.ndarray, places: np.ndarray, axis: int, handicap: float) -> np.ndarray:

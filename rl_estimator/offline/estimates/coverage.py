@@ -95,7 +95,7 @@ class Points(NamedTuple):
     def of(cls, log: Log, seed: int) -> "Points":
         random, values, ranks = np.random.default_rng(seed), [], []
         for field in log.spec.observations:
-            values.append(_standardised(field, log.observations[field.name], random))
+            values.append(_standardised(field, field.filled(log.observations[field.name]), random))
             ranks.append(values[-1] if field.sizes else np.apply_along_axis(_log_odds, 0, values[-1]))
         return cls(np.hstack(values), np.hstack(ranks))
 

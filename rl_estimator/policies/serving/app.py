@@ -25,6 +25,7 @@ from rl_estimator.policies.policy import Policy
 from rl_estimator.policies.serving import protocol
 from rl_estimator.policies.serving.limits import HELD_BODIES, LARGE_BODY_BYTES, SMALL_BODY_BYTES, Limits
 from rl_estimator.policies.serving.versions import Version, Versions
+from rl_estimator.specs import Input
 
 _PATH = re.compile(
     r"/v1/models/(?P<name>[^/:]+)(?:/versions/(?P<version>[0-9]{1,255})|/labels/(?P<label>[^/:]+))?"
@@ -52,6 +53,11 @@ class Metrics:
         self._dropped = Counter(
             "dropped_connections", "Connections that the server cut.", ["reason"], **self._ours
         )
+        self._other = Counter("other_categories", "Labels that were rare or new.", ["input"], **self._ours)
+        self._missing = Counter("missing_numbers", "Numbers that were missing.", ["input"], **self._ours)
+
+    def count_unknown(self, field: Input, count: int) -> None:
+        (self._other if field.labels else self._missing).labels(field.name).inc(count)
 
     def count_request(self, call: str, code: int, seconds: float) -> None:
         self._requests.labels(call, code).inc()
@@ -161,7 +167,7 @@ class App:
     def _predict(self, policy: Policy, body: bytearray) -> Response:
         """No error leaves: its traceback would hold the parsed request until a full garbage collection."""
         try:
-            return _reply(protocol.predict(policy, bytes(body), self._max_batch))
+            return _reply(protocol.predict(policy, bytes(body), self._max_batch, self._metrics.count_unknown))
         except Exception as error:
             return _error(error)
 

@@ -7,17 +7,20 @@ import itertools
 import json
 import operator
 import re
-from typing import Any, Dict, List, Sequence, Set, Tuple
+from typing import Any, Callable, Dict, List, Optional, Set, Tuple
 
 import numpy as np
 
 from rl_estimator.errors import UserError, suggest
 from rl_estimator.policies.policy import MASK_KEYS, Policy
 from rl_estimator.policies.serving.limits import SMALL_BODY_BYTES
+from rl_estimator.specs import Input
+from rl_estimator.specs.labels import OTHER
 
 SIGNATURE = "serving_default"
 
 Json = Dict[str, Any]
+Count = Callable[[Input, int], None]  # Is told how many of an input's values were "other", or missing.
 
 _BLOCK_VALUES = 1 << 16
 _DTYPE_NAMES = {"float32": "DT_FLOAT", "float64": "DT_DOUBLE", "float16": "DT_HALF"}
@@ -41,7 +44,7 @@ _BLOCK_BYTES = 1 << 18  # Other threads get a turn between two blocks.
 _decoder: Any = json.decoder
 
 
-def predict(policy: Policy, body: bytes, max_batch: int) -> Json:
+def predict(policy: Policy, body: bytes, max_batch: int, count: Optional[Count] = None) -> Json:
     """Answers in the request's own form, rows or columns."""
     signature = policy.description["inputs"]
     screen(body, policy.input_shapes, max_batch)
@@ -62,16 +65,22 @@ def predict(policy: Policy, body: bytes, max_batch: int) -> Json:
         columns = _by_name(request["inputs"], list(signature), "inputs")
     for name, column in columns.items():
         _require_batch(name, column, max_batch)
-    labels = policy.labels
-    outputs = policy.predict_inputs(
-        {
-            name: _labels(name, rows, labels[name]) if name in labels else _array(name, rows, signature[name])
-            for name, rows in columns.items()
-        }
-    )
+    of_tables = {field.name: field for field in policy.spec.inputs if field.labels or field.takes_missing}
+    inputs: Json = {
+        name: _labels(of_tables[name], rows)
+        if name in policy.labels
+        else _array(name, rows, {**signature[name], "takes_null": name in of_tables})
+        for name, rows in columns.items()
+    }
+    outputs = policy.predict_inputs(inputs)
     for name, array in outputs.items():
         if array.dtype.kind == "f" and not np.isfinite(array).all():
             raise UserError(f"The inputs are so large that {name} is not finite.")
+    for name, field in of_tables.items():
+        if count:
+            count(
+                field, sum(x is OTHER for x in inputs[name]) if field.labels else np.isnan(inputs[name]).sum()
+            )
     lists = {name: _as_json(name, array) for name, array in outputs.items()}
     if len(lists) == 1:  # A lone output goes without its name.
         return {"predictions" if by_row else "outputs": lists.popitem()[1]}
@@ -156,14 +165,15 @@ def _rows_to_columns(instances: List[Any], names: List[str]) -> Json:
     return {name: [row[name] for row in rows] for name in names}
 
 
-def _labels(name: str, rows: List[Any], known: Sequence[str]) -> List[str]:
-    """Spelled exactly, since that is all that a SavedModel's graph takes."""
-    labels, allowed = [_text(name, row) for row in rows], set(known)
-    for label in labels:
-        if label not in allowed:
-            hint = suggest(label[:80], known)
-            raise UserError(f"{name} holds {label!r:.80}, which the log did not have.{hint}")
-    return labels
+def _labels(field: Input, rows: List[Any]) -> List[Any]:
+    """Only those spellings count that a SavedModel's graph takes."""
+    known = field.spellings
+    texts = ["" if row is None and field.other else _text(field.name, row) for row in rows]
+    for text in () if field.other else texts:
+        if text not in known:
+            hint = suggest(text[:80], field.labels)
+            raise UserError(f"{field.name} holds {text!r:.80}, which the log did not have.{hint}")
+    return [field.labels[known[text]] if text in known else OTHER for text in texts]
 
 
 def _text(name: str, value: Any) -> str:
@@ -210,16 +220,18 @@ def _block(name: str, rows: List[Any], part: slice, tensor: Json) -> np.ndarray:
         items = list(itertools.chain.from_iterable(items))
     kind = np.dtype(tensor["dtype"]).kind
     allowed, wording = _JSON_TYPES[kind]
-    types = set(map(type, items))
+    types = set(map(type, items)) - ({type(None)} if tensor["takes_null"] else set())
     if list in types:
         raise _wrong_shape(name, rows, shape)
     if not types <= allowed:
-        wrong = json.dumps(next(item for item in items if type(item) not in allowed))
+        wrong = json.dumps(next(item for item in items if type(item) in types - allowed))
         raise UserError(f"{name} holds {wrong:.80}. Its type is {tensor['dtype']}, so it takes {wording}.")
     try:
         return np.array(items, np.float64 if kind == "f" else np.int64).reshape(-1, *shape)
     except OverflowError:
-        raise UserError(f"{name} holds {max(items, key=abs)}, outside the range of its type.") from None
+        raise UserError(
+            f"{name} holds {max(filter(None, items), key=abs)}, outside the range of its type."
+        ) from None
 
 
 def _wrong_shape(name: str, rows: Any, shape: List[int]) -> UserError:

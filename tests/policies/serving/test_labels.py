@@ -7,7 +7,6 @@ import pytest
 
 import rl_estimator as rle
 from rl_estimator.policies.predictors import open_saved_model
-from rl_estimator.system.compat import tf
 from tests.policies.serving.clients import serving
 from tests.runs import tables
 
@@ -32,19 +31,16 @@ def exports(tmp_path_factory):
 
 
 @pytest.mark.parametrize("format", ["saved_model", "onnx"])
-def test_a_label_is_taken_if_and_only_if_the_graph_takes_it(exports, format):
+def test_the_server_takes_each_spelling_as_the_graph_does_and_counts_the_others(exports, format):
     graph = open_saved_model(exports / "saved_model" / "1")
     (name,) = graph.inputs
+    labels = [*CITIES, "leeds", "ZÜRICH", "York", " Leeds", "Zu\u0308rich", ""]
+    expected = graph({name: np.array([label.encode() for label in labels], object)}, ["q_values"])["q_values"]
+    np.testing.assert_allclose(expected[[2, 3, 5, 6, 7]], expected[[0, 1, 4, 4, 4]], atol=1e-6)
+    assert len(np.unique(expected[[0, 1, 4], 0])) == 3
     with serving(exports / format) as client:
-        for label in ("leeds", " Leeds", "Zu\u0308rich", "York"):
-            with pytest.raises(tf.errors.InvalidArgumentError):
-                graph({name: np.array([label.encode()], object)}, ["q_values"])
-            assert client.call(":predict", {"instances": [label]})[0] == 400
-        assert "Did you mean Leeds?" in client.call(":predict", {"instances": ["leeds"]})[1]["error"]
-        expected = graph({name: np.array([city.encode() for city in CITIES], object)}, ["q_values"])
-        np.testing.assert_allclose(
-            client.predict({name: CITIES})["q_values"], expected["q_values"], atol=1e-4
-        )
+        np.testing.assert_allclose(client.predict({name: labels})["q_values"], expected, atol=1e-4)
+        assert client.metric("rl_estimator_other_categories_total", input=name) == 4
 
 
 def test_a_label_may_come_in_base64(exports):
