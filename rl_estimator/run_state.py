@@ -12,7 +12,7 @@ from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 import numpy as np
 
 from rl_estimator.config.schema import Config
-from rl_estimator.envs.info_metrics import EpisodeInfo
+from rl_estimator.envs.info_metrics import PREFIX, EpisodeInfo
 from rl_estimator.envs.rollouts import Outcome
 from rl_estimator.memory.episodic import EpisodicContents
 from rl_estimator.run_spec import RunSpec
@@ -46,6 +46,7 @@ class Counters:
     wall_seconds: float = 0.0
     random_returns: List[float] = field(default_factory=list)  # Of episodes of random actions.
     info_given: List[str] = field(default_factory=list)  # Of env.info_metrics, by some episode so far.
+    info_smallest: Dict[str, float] = field(default_factory=dict)  # Their lowest values above 0.
     # Since the last line of metrics:
     sums: Dict[str, List[float]] = field(default_factory=dict)
     seconds: Dict[str, float] = field(default_factory=_no_seconds)
@@ -80,10 +81,12 @@ class Counters:
         self.add("return_mean", total_reward)
         self.add("length_mean", length)
         for name, value in info.items():
-            if value is not None and name not in self.info_given:
+            if value is not None and name.startswith(PREFIX) and name not in self.info_given:
                 self.info_given.append(name)
             if name in self.info_given:
                 self.add(name, value or 0.0)
+                if 0 < (value or 0) < self.info_smallest.get(name, np.inf):
+                    self.info_smallest[name] = value or 0
 
     def take_sums(self) -> Tuple[Dict[str, float], Dict[str, float]]:
         """The means and the seconds since the last call."""
@@ -171,6 +174,7 @@ class RunState:
                 "evaluate": vars(self.scores),
                 "counters": dataclasses.asdict(self.counters),
                 "replay": replay,
+                **({"multipliers": self.replay.multipliers.state()} if self.replay.multipliers else {}),
             }
 
             def write(folder: Path) -> None:
@@ -231,6 +235,8 @@ def _load(
     state = RunState(folder, run.new_replay(log), keep)
     if saved["replay"] and run.saves_replay:
         state.replay.load(state.checkpoints.parts_folder, saved["replay"])
+    if state.replay.multipliers:
+        state.replay.multipliers.restore(saved["multipliers"])
     state.counters = Counters(**saved["counters"])
     state.scores, state.logged = Scores(**saved["evaluate"]), Logged(**saved["metrics"])
     state.source, state.earlier_settings = saved["collect"], settings

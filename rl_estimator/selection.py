@@ -1,12 +1,14 @@
 """Which checkpoint is the best: the latest that is not shown to be worse than the highest score so far.
 
-Each is held against that peak and not against the best before it, so small losses cannot add up.
+Each is held against that peak and not against the best before it, so small losses cannot add up. Under
+`train.limits`, only those that are shown to meet them take part.
 """
 
 from typing import List
 
 import numpy as np
 
+from rl_estimator.envs.limits import may_be_best
 from rl_estimator.run_state import Evaluation, Scores
 
 # A lead in a single episode is exactly one standard error, and counts where nothing speaks against it.
@@ -16,15 +18,36 @@ _FAR_OUT = 3  # Tukey's outer fence, in interquartile ranges.
 
 def record(scores: Scores, evaluation: Evaluation, returns: List[float]) -> None:
     """`returns` are in the order of the selection episodes."""
-    mean, best = evaluation["return_mean"], scores.best
-    # A new peak is always a new best. Release 0.2.0 had no other, and did not record the peak.
-    peak = best.get("highest_return", best["return_mean"]) if best else -np.inf
+    mean, peak = evaluation["return_mean"], _peak(scores)
+    if not may_be_best(evaluation):
+        scores.latest = {**evaluation, **({"highest_return": peak} if scores.best else {})}
+        scores.evaluations_without_gain += 1
+        return
     scores.latest = {**evaluation, "highest_return": max(mean, peak)}
     scores.evaluations_without_gain = 0 if mean > peak else scores.evaluations_without_gain + 1
     if mean >= peak:
         scores.peak_returns = returns
-    if not best or mean >= min(best["return_mean"], peak - luck(scores.peak_returns, returns)):
+    if _would_be_best(scores, mean, returns):
         scores.best = scores.latest
+
+
+def is_worth_checking(scores: Scores, evaluation: Evaluation, returns: List[float]) -> bool:
+    """Against the limits. A mere tie is, once training has taken as many steps as the last check."""
+    mean, best = evaluation["return_mean"], scores.best
+    if not best or mean > best["return_mean"]:
+        return True
+    is_cheap = best["limit_steps"] <= evaluation["env_steps"] - best["env_steps"]
+    return is_cheap and _would_be_best(scores, mean, returns)
+
+
+def _peak(scores: Scores) -> float:
+    """A new peak is always a new best. Release 0.2.0 had no other, and did not record the peak."""
+    return scores.best.get("highest_return", scores.best["return_mean"]) if scores.best else -np.inf
+
+
+def _would_be_best(scores: Scores, mean: float, returns: List[float]) -> bool:
+    best = scores.best
+    return not best or mean >= min(best["return_mean"], _peak(scores) - luck(scores.peak_returns, returns))
 
 
 def luck(earlier: List[float], later: List[float]) -> float:

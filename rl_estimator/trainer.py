@@ -18,6 +18,7 @@ from rl_estimator.hooks.checkpoint import CheckpointHook, Saving, VariablesHook
 from rl_estimator.hooks.collect import CollectHook
 from rl_estimator.hooks.episodes import with_episodes
 from rl_estimator.hooks.evaluate import EvaluateHook
+from rl_estimator.hooks.limits import LimitsHook
 from rl_estimator.hooks.metrics import MetricsHook
 from rl_estimator.hooks.rounds import DivergenceHook, PriorityHook, RoundHook
 from rl_estimator.hooks.stopping import Callback, ClosingHook, StopHook
@@ -101,9 +102,10 @@ class Trainer:
         run, state, source, log, stop = self.run, self.state, self._source, self._log, self.stop
         divergence = DivergenceHook(state.counters)
         self.rounds = RoundHook(run.config.train.updates, state.counters, divergence, run_config)
-        # These three are due at counts of environment steps, so CollectHook pauses to call them.
+        # These four are due at counts of environment steps, so CollectHook pauses to call them.
         metrics = MetricsHook(run.config, state, source, log)
-        evaluate = EvaluateHook(run, state, self.rollouts, log, stop.should_stop, self._on_rescored)
+        limits = LimitsHook(run, state, self.rollouts, stop.should_stop)
+        evaluate = EvaluateHook(run, state, self.rollouts, limits, log, stop.should_stop, self._on_rescored)
         checkpoint = CheckpointHook(run, state, source, log, stop, run_config, self._on_best)
         # The Estimator runs these first, then the hooks passed to `train`, and then the list below.
         chief_hooks = [
@@ -117,7 +119,9 @@ class Trainer:
             self.rounds,  # Counts the updates.
             TensorBoardHook(run.config, log, checkpoint.has_stock_evaluator, self._opened),
             # Steps the environments until the next round is due.
-            CollectHook(run.config, state, source, [metrics, evaluate, checkpoint], stop, self._progress),
+            CollectHook(
+                run.config, state, source, [metrics, limits, evaluate, checkpoint], stop, self._progress
+            ),
             checkpoint,  # Also saves on the RunConfig's schedule, and at the end.
             ClosingHook(self.close),
             stop,  # Raises a callback's error, now that the run is saved.

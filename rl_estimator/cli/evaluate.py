@@ -13,6 +13,12 @@ from typing import Any, Dict, Iterator, List
 
 from rl_estimator.errors import UserError, number, with_interval
 
+_STANDINGS = {
+    "met": "These episodes show that train.limits are met.",
+    "broken": "These episodes show that train.limits are broken.",
+    "unclear": "These episodes cannot tell whether train.limits are met. More --episodes may.",
+}
+
 
 def define_flags(flags: Any) -> None:
     flags.add_text("model_dir", "The run's folder, or the parent of several seeds.")
@@ -118,13 +124,17 @@ def _sentences(result: Dict[str, Any]) -> str:
     if "action_agreement" in result:
         return describe_logged(result)
     own = [
-        f"{name} {number(value)}"
+        f"{name} {_with_interval(result, name)}"
         + (f" (baseline {number(result['baseline_' + name])})" if "baseline_" + name in result else "")
         for name, value in result.items()
-        if name.startswith("info/")
+        if name.startswith("info/") and not isinstance(value, list)
     ]
-    line = ", ".join([_scores(result), *own])
-    return f"{line}\n{describe_gain(result)}" if "gain_mean" in result else line
+    lines = [", ".join([_scores(result), *own])]
+    if "limits" in result:
+        lines.append(_STANDINGS[result["limits"]])
+    if "gain_mean" in result:
+        lines.append(describe_gain(result))
+    return "\n".join(lines)
 
 
 def _scores(result: Dict[str, Any]) -> str:
@@ -136,6 +146,7 @@ def _scores(result: Dict[str, Any]) -> str:
     score = with_interval(result["return_mean"], result["return_ci95"])
     parts = [
         f"step {result['env_steps']:,}: return {score} over {result['episodes']} episodes",
+        "quantiles " + " / ".join(map(number, result["return_quantiles"])) + " at 5% / 50% / 95%",
         f"length {result['length_mean']:.1f}",
         f"loss {result['loss']:.3g}",
     ]

@@ -113,11 +113,18 @@ def _print_summary(result: Dict[str, Any], config: Any, model_dir: str) -> None:
     print(f"Trained for {_extent(result)}, in {result['wall_seconds']:.1f} s.")
     if result["best"]:
         print(_best(result))
+    if result["best"] and config.train.limits:
+        from rl_estimator.envs.limits import against_limits
+
+        best = result["best"]
+        measured = against_limits(best, config.train.limits)
+        print(f"It meets the limits on {best['limit_episodes']:,} other episodes: {measured}.")
     if result["random_return"] is not None:
         print(f"Random actions return {number(result['random_return'])}.")
     if "gain_mean" in result:
         print(_gain(result))
-    if result["learned"] is False or ("gain_mean" in result and result["gain_ci95"][1] < 0):
+    loses = "gain_mean" in result and result["gain_ci95"][1] < 0 and not result.get("baseline_breaks")
+    if result["learned"] is False or loses or (config.train.limits and not result["best"]):
         return
     export_dir = os.path.join("exports", os.path.basename(os.path.abspath(model_dir)))
     print("Next:")

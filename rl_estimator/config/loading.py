@@ -20,6 +20,7 @@ _OPEN_KEYS = (
     "env.kwargs",
     "env.reset_options",
     "env.info_metrics",
+    "train.limits",
     "eval.env_kwargs",
     "network.torso_kwargs",
     "agent.head_kwargs",
@@ -145,7 +146,7 @@ def _merge(chosen: Settings, values: Mapping[str, Any], prefix: str, places: Pla
             if key in _OPEN_KEYS and not isinstance(value, (Mapping, type(None))):
                 raise UserError(f"{place}{key} is {value!r:.80}. Write a mapping, such as {{name: value}}.")
             chosen[key] = _plain(value, place + key) if key in _OPEN_KEYS + ("env.wrappers",) else value
-        elif parent == "env.info_metrics":  # Its values are never mappings, so a dot is part of the name.
+        elif parent in ("env.info_metrics", "train.limits"):  # No value is a mapping: a dot is in the name.
             chosen[parent] = {**(chosen.get(parent) or {}), ".".join(path): value}
         elif parent in _OPEN_KEYS:
             chosen[parent] = _with_entry(chosen.get(parent), path, _plain(value, place + key), place + key)

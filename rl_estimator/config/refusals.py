@@ -5,6 +5,7 @@ from typing import Iterator
 from rl_estimator.algorithms import ALGORITHMS, algorithm_named, usual_algorithm
 from rl_estimator.algorithms.record import Algorithm
 from rl_estimator.config.schema import BASE, Config
+from rl_estimator.config.types import ADDITIVE
 from rl_estimator.errors import UserError
 from rl_estimator.specs import Actions
 
@@ -12,6 +13,7 @@ MAX_ENVS = 1024
 MAX_LAYERS = 64
 MAX_THREADS = 256
 MAX_EVAL_EPISODES = 1_000_000
+MIN_LIMIT_EPISODES = 32  # Fewer cannot show that a limit is met.
 # Whoever sets one of these expects another network, so it is never merely unread.
 _SHAPING_THE_HEAD = ("agent.dueling", "agent.factored", "agent.munchausen", "agent.distribution")
 _NEED_EVALUATIONS = ("checkpoint.export_best_to", "train.stop_at_return", "train.patience_evaluations")
@@ -24,6 +26,7 @@ def require_sound(config: Config, actions: Actions) -> None:
         algorithm.refusals(config.flat(), actions),
         _of_network(config),
         _of_schedule(config),
+        _of_limits(config) if config.train.limits else (),
         _of_logs(config) if config.learns_from_logs else _of_replay(config),
         _of_fresh_steps(config) if config.on_policy else (),
     ):
@@ -91,6 +94,33 @@ def _of_schedule(config: Config) -> Iterator[str]:
             "Parameter noise is fitted to the newest weights, and train.overlap acts on older ones. "
             "Leave one of them out."
         )
+
+
+def _of_limits(config: Config) -> Iterator[str]:
+    if config.learns_from_logs:
+        yield "A log holds no info to learn train.limits from. Leave them out, or train in an environment."
+    for key in config.train.limits:
+        reduction = config.env.info_metrics.get(key)
+        if reduction is None:
+            yield (
+                f"train.limits names {key}, and env.info_metrics does not. Say how an episode's values "
+                f"become one number, as in --set=env.info_metrics.{key}=sum."
+            )
+        if reduction not in ADDITIVE:
+            yield (
+                f"A limit takes a sum or a mean, in which each step has a part, and {key} is a {reduction}. "
+                "To bound a peak or an outcome, give 1 in info at the step that goes wrong, and sum that."
+            )
+    if not config.eval.every_steps:
+        yield "train.limits go by evaluations. Set eval.every_steps above 0, or leave them out."
+    if not MIN_LIMIT_EPISODES <= config.eval.limit_episodes <= MAX_EVAL_EPISODES:
+        yield f"eval.limit_episodes must be from {MIN_LIMIT_EPISODES} to {MAX_EVAL_EPISODES:,}."
+    if config.learns_whole_episodes:
+        yield f"{config.agent.algo} cannot learn under train.limits, which need a critic. Use --algo=ppo."
+    if config.replay.prefill:
+        yield "The steps of replay.prefill hold no info, and would seem to meet train.limits. Leave one out."
+    if config.agent.reward_clip:
+        yield "agent.reward_clip would also clip the penalties of train.limits. Leave one of them out."
 
 
 def _of_replay(config: Config) -> Iterator[str]:

@@ -84,6 +84,13 @@ def resume_with(stored: Settings, chosen: Settings) -> Settings:
         for key, value in changes.items()
         if is_fixed(key) and value != stored[key]
     ]
+    before = stored["env.info_metrics"]
+    now = changes.get("env.info_metrics", before)
+    refused += [  # Replay holds a limit's costs as a sum's or as a mean's.
+        f"\n  env.info_metrics.{key}: {before[key]!r} in the run, {now.get(key)!r} now"
+        for key in stored["train.limits"]
+        if now.get(key) != before[key]
+    ]
     if refused:
         raise UserError(
             f"This run cannot go on with these changes:{''.join(refused)}\n"

@@ -15,6 +15,7 @@ from rl_estimator.algorithms.record import Settings
 from rl_estimator.config.types import (
     AS_LIST,
     Arguments,
+    Bounds,
     Count,
     Flag,
     Float,
@@ -320,6 +321,9 @@ class TrainConfig(Section):
         "The policy in use today: a rule as `module:callable`, the path of a run or an export, or `random`.",
         fixed=True,
     )
+    limits: Bounds = setting(
+        {}, "Upper limits on the means of `env.info_metrics`, such as `{trip: 0.01}`.", fixed=True
+    )
     stop_at_return: Optional[Float] = setting(None, "End the run once an evaluation's return reaches this.")
     patience_evaluations: Optional[Size] = setting(
         None, "End the run after this many evaluations in a row without a higher return than the best."
@@ -339,6 +343,7 @@ class EvalConfig(Section):
         None,
         "Short episodes are repeated until this many steps. Unset: 3000, or 0 if `eval.episodes` is set.",
     )
+    limit_episodes: Size = setting(1000, "The most episodes played to tell whether `train.limits` are met.")
     num_envs: Optional[Size] = setting(None, "Episodes played at once. Unset: `env.num_envs`.")
     max_episode_steps: Size = setting(10_000, "Cuts the episodes of an environment that has no time limit.")
     env_kwargs: Arguments = setting({}, "Laid over `env.kwargs` to evaluate, such as `{period: validation}`.")

@@ -10,6 +10,7 @@ from typing_extensions import Annotated, Literal
 from rl_estimator.errors import suggest
 
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+ADDITIVE = ("sum", "mean")  # The reductions in which each step has a part of its own.
 _REDUCTIONS = ("last", "sum", "mean", "min", "max")
 
 
@@ -93,6 +94,7 @@ NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator
 Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_number)]
 Flag = Annotated[bool, BeforeValidator(truth)]
 Arguments = Annotated[Dict[str, Any], BeforeValidator(_as_mapping)]
+Bounds = Annotated[Dict[str, Float], BeforeValidator(_as_mapping)]
 Reductions = Annotated[Dict[str, str], BeforeValidator(_reductions)]
 AS_LIST = BeforeValidator(_as_list)
 

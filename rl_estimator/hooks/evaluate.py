@@ -3,15 +3,18 @@
 import logging
 import math
 import time
-from typing import Any, Callable, ContextManager, List
+from typing import Any, Callable, ContextManager, List, Optional
 
 from rl_estimator import selection
+from rl_estimator.envs.info_metrics import PREFIX
+from rl_estimator.envs.limits import BROKEN, may_be_best
 from rl_estimator.envs.players import Player
 from rl_estimator.envs.rollouts import Outcome, Rollouts, summarize
 from rl_estimator.envs.rules import compare
 from rl_estimator.envs.yardsticks import Yardsticks, against_constant
 from rl_estimator.errors import UserError, number
 from rl_estimator.hooks.collect import TimedHook, next_due
+from rl_estimator.hooks.limits import Check, LimitsHook
 from rl_estimator.model.acting import GraphActor
 from rl_estimator.run_spec import RunSpec
 from rl_estimator.run_state import Evaluation, RunState
@@ -30,6 +33,7 @@ class EvaluateHook(TimedHook):
         run: RunSpec,
         state: RunState,
         rollouts: Callable[[], ContextManager[Rollouts]],
+        limits: LimitsHook,
         log: MetricsWriter,
         should_stop: Callable[[], bool],
         on_rescored: Callable[[Evaluation], None],
@@ -38,6 +42,7 @@ class EvaluateHook(TimedHook):
         self._counters, self._scores, self._checkpoints = state.counters, state.scores, state.checkpoints
         self._baseline = state.baseline
         self._rollouts = rollouts
+        self._limits = limits
         self._log = log
         self._should_stop = should_stop
         self._on_rescored = on_rescored
@@ -66,25 +71,41 @@ class EvaluateHook(TimedHook):
                     self._rescore(rollouts)
                 if scores.constant is None:
                     self._play_yardsticks(rollouts, outcomes)
+                summary = {"env_steps": env_steps, **summarize(outcomes)}
+                check = self._check_limits(rollouts, summary, outcomes)
         except _Interrupted:
             return
         except UserError as error:
             raise UserError(f"The evaluation at step {env_steps:,} failed. {error}") from None
         self._is_rescored = True
         counters.seconds["evaluating"] += counters.read_clock() - started
-        evaluation = {**counters.position(), "env_steps": env_steps, **summarize(outcomes)}
+        evaluation = {**counters.position(), **summary, **(check.line() if check else {})}
         selection.record(scores, evaluation, _returns(outcomes))
-        assert scores.latest and scores.best
+        assert scores.latest
         self._log.write(
             {
                 "kind": "eval",
                 **scores.latest,
-                "best_env_steps": scores.best["env_steps"],
+                "best_env_steps": scores.best and scores.best["env_steps"],
                 **counters.random_baseline(),
                 **compare(outcomes, self._baseline),
                 **against_constant(scores.constant or {}, outcomes),
             }
         )
+
+    def _check_limits(
+        self, rollouts: Rollouts, summary: Evaluation, outcomes: List[Outcome]
+    ) -> Optional[Check]:
+        if not self._run.config.train.limits:
+            return None
+        check = self._limits.screen(outcomes)
+        if check.standing != BROKEN:
+            if not selection.is_worth_checking(self._scores, summary, _returns(outcomes)):
+                return check
+            check = self._limits.check(rollouts, self._limits.actor())
+            self._require_whole()
+        self._limits.steer(check.samples)  # Rare events show here, if anywhere.
+        return check
 
     def _rescore(self, rollouts: Rollouts) -> None:
         """An earlier process took the best's score, and the environment is code."""
@@ -99,9 +120,21 @@ class EvaluateHook(TimedHook):
         if self._run.has_own_model_fn:  # Only its owner can build that network again.
             return
         with self._run.acting_session(checkpoint.weights) as session:
-            outcomes = self._play(rollouts, GraphActor(session))
-        summary = summarize(outcomes)
-        if not math.isclose(summary["return_mean"], best["return_mean"], rel_tol=1e-6):
+            actor = GraphActor(session)
+            outcomes = self._play(rollouts, actor)
+            summary = summarize(outcomes)
+            if any(_differs(PREFIX + key, summary, best) for key in self._run.config.train.limits):
+                best = {**best, **self._limits.check(rollouts, actor).line()}
+                self._require_whole()
+        if not may_be_best(best):
+            logger.warning(
+                "The best checkpoint, at step %s, was checked again, and is no longer shown to meet "
+                "train.limits. The best is chosen anew.",
+                step,
+            )
+            scores.best, scores.peak_returns, scores.constant = None, [], None
+            return
+        if _differs("return_mean", summary, best):
             logger.warning(
                 "The best checkpoint, at step %s, was scored again: its return is %s, and was %s. The "
                 "environment or the eval settings have changed, or episodes do not follow from their seeds. "
@@ -131,6 +164,10 @@ class EvaluateHook(TimedHook):
     def _require_whole(self) -> None:
         if self._should_stop():
             raise _Interrupted
+
+
+def _differs(name: str, one: Evaluation, other: Evaluation) -> bool:
+    return not math.isclose(one.get(name, 0), other.get(name, 0), rel_tol=1e-6)
 
 
 def _returns(outcomes: List[Outcome]) -> List[float]:

@@ -28,6 +28,8 @@ class MetricsHook(TimedHook):
         rewards = self._state.replay.recent_rewards(steps)
         if len(rewards):
             means.update(reward_min=float(rewards.min()), reward_max=float(rewards.max()))
+        if self._state.replay.multipliers:
+            means.update(self._state.replay.multipliers.metrics())
         self._log.write(
             {
                 "kind": "train",

@@ -2,16 +2,18 @@
 
 import logging
 from pathlib import Path
-from typing import Any, Callable, Dict, Iterable, Mapping, Optional
+from typing import Any, Callable, Dict, Iterable, Mapping, Optional, Sequence
 
 import numpy as np
 
 from rl_estimator.config.schema import Config
 from rl_estimator.envs.batches import Episode
 from rl_estimator.envs.goals import ACHIEVED, DESIRED, RewardFunction
+from rl_estimator.envs.limits import Sample
 from rl_estimator.errors import UserError
 from rl_estimator.memory.base import PRIORITY, Contents, Memory, checked_index, checked_rows
 from rl_estimator.memory.hindsight import Hindsight
+from rl_estimator.memory.multipliers import Multipliers
 from rl_estimator.memory.samplers import PrioritizedSampler, make_sampler
 from rl_estimator.memory.windows import clipped_rewards, make_windows
 from rl_estimator.specs import EnvSpec
@@ -29,6 +31,8 @@ logger = logging.getLogger(__name__)
 class EpisodicContents(Contents):
     """An item is a step, or with a core a sequence. Its index is its number * streams + its stream."""
 
+    multipliers: Optional[Multipliers] = None
+
     def __init__(self, config: Config, spec: EnvSpec, state_size: int) -> None:
         """`state_size` is the core's."""
         streams = config.env.num_envs * max(1, config.distributed.actors)
@@ -45,6 +49,8 @@ class EpisodicContents(Contents):
         self._sampler = make_sampler(windows, config, random)
         if spec.goals and config.replay.hindsight != "false":
             windows.hindsight = Hindsight(config, spec, self.store, random)
+        if train.limits:
+            self.multipliers = windows.multipliers = Multipliers(config)
         self._spec = spec
         self._normalized = config.normalized_inputs(spec)
         self._counted = np.zeros(streams, np.int64)  # Rows that the running statistics have taken in.
@@ -74,6 +80,12 @@ class EpisodicContents(Contents):
         """Before each round, and on the thread that steps the environments."""
         if self._windows.hindsight:
             self._windows.hindsight.follow()
+
+    def steer(self, samples: Sequence[Sample], env_steps: int) -> None:
+        """Moves the multipliers, by what greedy episodes showed of the limits."""
+        assert self.multipliers
+        self.multipliers.steer(samples, env_steps)
+        self.multipliers.fit(self.store, self._windows.agent.discount)
 
     def reconfigure(self, config: Config) -> None:
         self._windows.reconfigure(config)
@@ -109,6 +121,8 @@ class EpisodicContents(Contents):
         return {**self._sampler.fields(), **fields, "env_steps": Field((), np.int64)}
 
     def next_round(self, env_steps: int) -> Arrays:
+        if self.multipliers and not self.multipliers.is_fitted:
+            self.steer([], env_steps)
         arrays = {**self._sampler.sample(env_steps), "env_steps": np.int64(env_steps)}
         if self._normalized or self._windows.agent.normalize_rewards:
             arrays.update({FRESH + name: array for name, array in self._fresh().items()})
@@ -125,7 +139,7 @@ class EpisodicContents(Contents):
             fresh.update({name: both.astype(fresh[name].dtype) for name in (ACHIEVED, DESIRED)})
         if not agent.normalize_rewards:
             return fresh
-        if self.relabels:
+        if self.relabels or self.multipliers:
             rewards, terminated = self._windows.single_steps(*self.store.steps_since(self._counted))
         else:
             steps = slots[columns["age"][slots] > 0]

@@ -15,18 +15,20 @@ from rl_estimator.specs.arrays import Arrays
 from rl_estimator.storage.table import BOOKKEEPING_BYTES, Field, Table
 from rl_estimator.system.ram import require_ram
 
+COSTS = "costs"  # Beside the reward, a number for each of `train.limits`.
 _FOR_A_ROUND = (
     "The episodes of one round",
     "Lower train.collect_steps, or start anew with a lower env.num_envs or env.max_episode_steps.",
 )
 
 
-def row_fields(spec: EnvSpec) -> Dict[str, Field]:
+def row_fields(spec: EnvSpec, limits: int = 0) -> Dict[str, Field]:
     return {
         **{field.name: Field(field.shape, field.dtype) for field in spec.inputs},
         **{part.column: Field(part.shape, np.float64) for part in (spec.goals.info if spec.goals else ())},
         "action": Field(spec.actions.agent_shape, spec.actions.agent_dtype),
         "reward": Field((), np.float32),
+        **({COSTS: Field((limits,), np.float32)} if limits else {}),
         "age": Field((), np.int32),
         "terminated": Field((), np.bool_),
     }
@@ -46,10 +48,11 @@ class Store:
         state_size: int = 0,
         state_every: int = 1,
         state_lead: int = 0,
+        limits: int = 0,
     ) -> None:
         self.streams = streams
         self.written = np.zeros(streams, np.int64)
-        self._fields = row_fields(spec)
+        self._fields = row_fields(spec, limits)
         self._state_size = state_size
         self._state_every = state_every
         self._state_lead = state_lead

@@ -11,7 +11,8 @@ import numpy as np
 from rl_estimator.config.schema import AgentConfig, Config
 from rl_estimator.envs.goals import DESIRED
 from rl_estimator.memory.hindsight import Hindsight, NewGoals
-from rl_estimator.memory.store import Store
+from rl_estimator.memory.multipliers import Multipliers
+from rl_estimator.memory.store import COSTS, Store
 from rl_estimator.specs import EnvSpec
 from rl_estimator.specs.arrays import Arrays
 from rl_estimator.storage.table import Field
@@ -35,6 +36,7 @@ class Transitions:
     stride = 1  # Rows from one item to the next.
     burn_in = 0
     hindsight: Optional[Hindsight] = None
+    multipliers: Optional[Multipliers] = None
 
     def __init__(self, config: Config, spec: EnvSpec, store: Store) -> None:
         self.store = store
@@ -96,6 +98,9 @@ class Transitions:
             _, items, times = changed = (is_step & new.is_relabelled[:, None]).nonzero()
             goals = new.goals[items, times]
             rewards[changed], terminated[changed] = self.hindsight.outcomes(slots[changed], goals)
+        if self.multipliers:
+            costs = self.store.columns[COSTS].take(slots, axis=0)
+            rewards = self.multipliers.joined(rewards, costs, self._discounts[1] * ~terminated)
         return rewards, terminated
 
     def _steps(
@@ -192,11 +197,11 @@ def make_windows(
 ) -> Transitions:
     """An empty store with the windows that this config learns from."""
     spec = spec if for_training else dataclasses.replace(spec, goals=None)
+    limits = len(config.train.limits) if for_training else 0
     if not config.has_memory:
-        return Transitions(config, spec, Store(spec, capacity, streams))
+        return Transitions(config, spec, Store(spec, capacity, streams, limits=limits))
     stride = length = config.replay.sequence_length
     if for_training:  # Replayed sequences overlap by half, and a rollout may begin at any row.
         stride = {"replay": (length + 1) // 2, "episodes": length, "rollouts": 1}[config.replay.sampling]
-    return Sequences(
-        config, spec, Store(spec, capacity, streams, state_size, stride, config.replay.burn_in), stride
-    )
+    store = Store(spec, capacity, streams, state_size, stride, config.replay.burn_in, limits)
+    return Sequences(config, spec, store, stride)

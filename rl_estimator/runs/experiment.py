@@ -37,6 +37,7 @@ from rl_estimator.system.process_setup import without_noise
 from rl_estimator.trainer import Modes, Trainer, model_fn
 
 _SUMMARY_BYTES = 8 << 20  # `Estimator.evaluate` writes its whole graph into an event file.
+_OF_THE_GAIN = ("baseline_return_mean", "gain_mean", "gain_ci95", "baseline_breaks")
 
 logger = logging.getLogger(__name__)
 
@@ -292,7 +293,7 @@ class Experiment:
         with self._checkpoints.borrow("best" if best else "latest") as borrowed:
             found = against_baseline(for_evaluation(self._run), borrowed, episode_steps)
         return {
-            **{name: found[name] for name in ("baseline_return_mean", "gain_mean", "gain_ci95")},
+            **{name: found[name] for name in _OF_THE_GAIN if name in found},
             "gain_episodes": found["episodes"],
             "warnings": result["warnings"] + [describe_gain(found)] * (found["gain_ci95"][1] < 0),
         }

@@ -5,7 +5,8 @@ from typing import Any, Callable, Dict, Generator, List, Optional, Sequence
 import numpy as np
 
 from rl_estimator.envs.batches import Episode
-from rl_estimator.envs.info_metrics import warn_of_missing
+from rl_estimator.envs.info_metrics import info_intervals, warn_of_missing
+from rl_estimator.envs.limits import Sample, limits_of, samples_of, worst
 from rl_estimator.envs.players import Player
 from rl_estimator.envs.rollouts import Outcome, summarize, with_states
 from rl_estimator.envs.rules import Rule, compare
@@ -23,6 +24,7 @@ from rl_estimator.trainer import model_fn
 _STEPS_TOGETHER = 1024  # A log may be a million episodes of one step.
 _SHARE_OF_STEPS = 0.2  # Of the run's, for each side of the closing comparison.
 _CLOSING_EPISODES = (10, 200)  # The fewest and the most.
+_QUANTILES = (0.05, 0.5, 0.95)
 
 
 def _evaluate(
@@ -78,7 +80,27 @@ def evaluate_greedy(
     del results["action_agreement"]  # Greedy actions agree with themselves.
     results.update(summarize(outcomes))
     warn_of_missing(run.config.env.info_metrics, results)
-    return {**results, **compare(outcomes, theirs)} if baseline else results
+    results.update(_spread(outcomes))
+    if run.config.train.limits:
+        results["limits"] = worst([sample.standing(len(sample.values)) for sample in _samples(run, outcomes)])
+    if baseline:
+        results.update(_compare(run, outcomes, theirs))
+        results.update({f"baseline_{name}": value for name, value in _spread(theirs).items()})
+    return results
+
+
+def _spread(outcomes: Sequence[Outcome]) -> Dict[str, Any]:
+    quantiles = np.quantile([outcome.total_reward for outcome in outcomes], _QUANTILES)
+    return {"return_quantiles": quantiles.tolist(), **info_intervals([outcome.info for outcome in outcomes])}
+
+
+def _samples(run: RunSpec, outcomes: Sequence[Outcome]) -> List[Sample]:
+    return samples_of(limits_of(run.config), [outcome.info for outcome in outcomes], (), {})
+
+
+def _compare(run: RunSpec, ours: Sequence[Outcome], theirs: Sequence[Outcome]) -> Dict[str, Any]:
+    broken = [sample.limit.key for sample in _samples(run, theirs) if sample.is_broken()]
+    return {**compare(ours, theirs), **({"baseline_breaks": broken} if run.config.train.limits else {})}
 
 
 def evaluate_logged(
@@ -104,7 +126,7 @@ def evaluate_logged(
     results = _evaluate(run, checkpoint, replay, steps_together=_STEPS_TOGETHER)
     if returns is not None:  # They also hold what the last row of a cut episode pays.
         outcomes = [outcome._replace(total_reward=returns[outcome.number]) for outcome in outcomes]
-    return {**results, **summarize(outcomes), **extras}
+    return {**results, **summarize(outcomes), **_spread(outcomes), **extras}
 
 
 def play_baseline(run: RunSpec, rule: Optional[Rule], seeds: Sequence[int]) -> List[Outcome]:
@@ -120,4 +142,5 @@ def against_baseline(run: RunSpec, checkpoint: Checkpoint, episode_steps: float)
     theirs = play_baseline(run, run.rule(), seeds)
     with run.rollouts(1) as rollouts, run.acting_session(checkpoint.weights) as session:
         ours = list(rollouts.play(GraphActor(session), seeds))
-    return {"episodes": episodes, "return_mean": summarize(ours)["return_mean"], **compare(ours, theirs)}
+    found = _compare(run, ours, theirs)
+    return {"episodes": episodes, "return_mean": summarize(ours)["return_mean"], **found}

@@ -4,6 +4,7 @@ import math
 from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence
 
 from rl_estimator.algorithms import ALGORITHMS
+from rl_estimator.envs.limits import BROKEN, against_limits
 from rl_estimator.envs.players import CONSTANT_ACTIONS
 from rl_estimator.errors import number, with_interval
 
@@ -56,7 +57,9 @@ def describe_gain(result: Dict[str, Any]) -> str:
         finding, gain, low, high = "is worse than the baseline by", -gain, -high, -low
     else:
         finding = "shows no clear difference from the baseline, with a gain of"
-    return f"{where}, the policy {finding} {with_interval(gain, (low, high))}: {returns}."
+    broken = " and ".join(result.get("baseline_breaks", ()))
+    excuse = f" The baseline breaks the limit on {broken}." if broken else ""
+    return f"{where}, the policy {finding} {with_interval(gain, (low, high))}: {returns}.{excuse}"
 
 
 class _Run:
@@ -89,7 +92,25 @@ class _Run:
         if stopped_early and not any(line.get("updates") for line in self._evaluations):
             best = None  # Early episodes show exploration, and not what it has learned.
         learned = self._has_learned(best, self.random) if best and self.random else None
+        if self._settings.get("train.limits"):  # Random and constant actions may earn more by breaking them.
+            warnings = [self._unmet_limits(), self._no_reward(False), self._divergence()]
+            return Verdict(random_return, learned or None, [*filter(None, warnings)])
         return Verdict(random_return, learned, [*self._warnings(best, learned, stopped_early)])
+
+    def _unmet_limits(self) -> Optional[str]:
+        last = self._evaluations[-1] if self._evaluations else None
+        if last is None or last["best_env_steps"] is not None:
+            return None
+        return (
+            f"No checkpoint was shown to meet train.limits, so the run has no best. At step "
+            f"{last['env_steps']:,}, over {last['limit_episodes']:,} episodes, "
+            f"{against_limits(last, self._settings['train.limits'])}. Resume with a higher train.env_steps"
+            + (
+                ", or start anew with looser limits."
+                if last["limits"] == BROKEN
+                else " and eval.limit_episodes."
+            )
+        )
 
     def _best(self) -> Optional[_Score]:
         """The checkpoint that the run chose. Release 0.2.0 did not say, and took the later of the highest."""

@@ -10,9 +10,10 @@ from rl_estimator.config.schema import Config
 from rl_estimator.envs.batches import concatenate, replaced, select, with_rows
 from rl_estimator.envs.groups import EnvGroup
 from rl_estimator.envs.info_metrics import EpisodeInfo
+from rl_estimator.envs.limits import limits_of
 from rl_estimator.envs.players import Actor
 from rl_estimator.errors import UserError
-from rl_estimator.memory.store import row_fields
+from rl_estimator.memory.store import COSTS, row_fields
 from rl_estimator.sources.exploration import EXPLORERS
 from rl_estimator.specs import ACTION_MASK, EnvSpec
 from rl_estimator.specs.arrays import Arrays
@@ -82,7 +83,8 @@ class LocalCollector:
         self._spec = spec
         self._envs = envs
         self._recorded = RecordedActions(spec.actions)
-        self._fields = row_fields(spec)
+        self._limits = limits_of(config)
+        self._fields = row_fields(spec, len(self._limits))
         self._no_action = np.zeros(spec.actions.agent_shape, spec.actions.agent_dtype).tolist()
         random = randomness.generator(config.seed, "exploration")
         self._explorer = EXPLORERS[config.exploration.kind](config.exploration, spec, envs.count, random)
@@ -96,6 +98,7 @@ class LocalCollector:
         # Rows for the store: batches of observations and states, and the rest of each row.
         self._batches: List[Tuple[Arrays, np.ndarray]] = []
         self._rest: List[Tuple[int, Any, float, int, bool]] = []
+        self._costs: List[List[float]] = []
 
     @property
     def inside_episode(self) -> bool:
@@ -157,6 +160,8 @@ class LocalCollector:
                     self._waiting = [*zip(envs, actions, states)][room:]
                     envs, actions, states = envs[:room], actions[:room], states[:room]
                 stepped, observations, rewards, terminated, truncated, _, infos = step(envs, actions)
+                if self._limits:
+                    self._costs += [[limit.cost(info) for limit in self._limits] for info in infos]
             except UserError as error:
                 raise UserError(f"Training stopped at step {env_steps + 1:,}. {error}") from None
             if len(stepped) == count:
@@ -245,6 +250,8 @@ class LocalCollector:
         self._explorer.begin_episode(actor, env)
         self._batches.append((observation, state))
         self._rest.append((env, self._no_action, 0.0, 0, False))
+        if self._limits:
+            self._costs.append([0.0] * len(self._limits))
 
     def _show(self, envs: Union[slice, Sequence[int]], observations: Arrays, states: np.ndarray) -> None:
         """What these environments act on next."""
@@ -271,6 +278,8 @@ class LocalCollector:
         self._batches, self._rest = [], []
         columns = dict(zip(("action", "reward", "age", "terminated"), rest))
         columns.update(concatenate(observations))
+        if self._limits:
+            columns[COSTS], self._costs = self._costs, []
         rows = {name: np.asarray(column, self._fields[name].dtype) for name, column in columns.items()}
         if actor.core_state_size:
             rows["state"] = np.concatenate([batch[:, : actor.core_state_size] for batch in states])

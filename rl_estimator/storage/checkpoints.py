@@ -226,11 +226,17 @@ class Checkpoints:
         lost, chosen = None, found[-1]
         for checkpoint in reversed(listed):
             try:
-                best = checkpoint.manifest()["best"]
+                manifest = checkpoint.manifest()
             except DamagedError:
                 if checkpoint.path.exists():  # Only its own manifest could say that it was the best.
                     lost = lost or f"The checkpoint at step {checkpoint.env_steps:,} may be the best, and"
                 continue
+            best = manifest["best"]
+            if best is None and manifest["config"]["train"].get("limits") and not lost:
+                unmet = f"No checkpoint of {self._run} was shown to meet train.limits."
+                if not stand_in:
+                    raise UserError(f"{unmet} Train on, or take one all the same with --checkpoint=latest.")
+                logger.warning("%s Using the latest, at step %s.", unmet, f"{chosen.env_steps:,}")
             if best is None or best["env_steps"] in by_step:
                 chosen = by_step[best["env_steps"]] if best else chosen
                 break

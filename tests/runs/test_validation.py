@@ -78,6 +78,7 @@ def test_each_reduction_by_hand():
     tally = InfoTally({how: how for how in ("last", "sum", "mean", "min", "max")})
     for value in (np.float32(2), None, np.array([-3]), True, 8, 2.0):
         values = tally.add(dict.fromkeys(("last", "sum", "mean", "min", "max"), value))
+    assert (values.pop("step/sum"), values.pop("step/mean")) == (2, 2)
     assert values == {"info/last": 2, "info/sum": 10, "info/mean": 2, "info/min": -3, "info/max": 8}
     tally.begin_episode()
     silent = tally.add({})

@@ -4,6 +4,7 @@ from typing import Any, Dict, List, Sequence, Tuple
 
 import numpy as np
 
+from rl_estimator.envs.limits import worst
 from rl_estimator.envs.rollouts import confidence_interval
 
 _ESTIMATES = ("estimated_return", "logged_return", "estimated_gain", "doubly_robust_return")
@@ -43,8 +44,11 @@ def across_seeds(results: Sequence[Dict[str, Any]]) -> Dict[str, Any]:
     extras: Dict[str, Any] = {
         name: float(np.mean(each(name)))
         for name in results[0]
-        if name.startswith(averaged) and all(name in result for result in results)
+        if name.startswith(averaged) and all(isinstance(result.get(name), (int, float)) for result in results)
     }
+    extras.update({f"{x}_ci95": confidence_interval(each(x)) for x in extras if x.startswith("info/")})
+    if "limits" in results[0]:
+        extras["limits"] = worst(each("limits"))
     if "gain_mean" in extras:
         extras["gain_ci95"] = confidence_interval(each("gain_mean"))
     if "estimated_return" in results[0]:

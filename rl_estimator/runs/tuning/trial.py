@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 from typing import Any, Dict, List, Optional
 
+from rl_estimator.envs.limits import may_be_best
 from rl_estimator.errors import UserError
 from rl_estimator.runs.baselines import NO_BASELINE
 from rl_estimator.runs.jobs import POLL_SECONDS, Job
@@ -40,6 +41,8 @@ def train_and_score(job: Job) -> Dict[str, Any]:
     # Not the episodes that `evaluate` plays by default, which stay unseen for the user's own test.
     seed = randomness.derive_seed(run.config.seed, "tuning episodes")
     score = run.evaluate(job.arguments["episodes"], seed=seed, baseline=NO_BASELINE)["return_mean"]
+    if run.config.train.limits and not result["best"]:
+        return {"state": "failed", "failure": "No checkpoint was shown to meet train.limits."}
     return {"state": "finished", "score": score, "learned": result["learned"] is not False}
 
 
@@ -53,7 +56,7 @@ def _wait_until_free(folder: RunFolder) -> None:
 
 
 def curve_of(run: Path) -> Curve:
-    lines = (line for line in MetricsReader(run).stream() if line["kind"] == "eval")
+    lines = (line for line in MetricsReader(run).stream() if line["kind"] == "eval" and may_be_best(line))
     return [(line["env_steps"], line["return_mean"]) for line in lines if "return_mean" in line]
 
 
