@@ -16,7 +16,7 @@ from rl_estimator.envs.info_metrics import PREFIX, EpisodeInfo
 from rl_estimator.envs.rollouts import Outcome
 from rl_estimator.memory.episodic import EpisodicContents
 from rl_estimator.run_spec import RunSpec
-from rl_estimator.storage.checkpoints import OBSERVATIONS, Checkpoint, Checkpoints, early_end
+from rl_estimator.storage.checkpoints import OBSERVATIONS, STATE, Checkpoint, Checkpoints, early_end
 from rl_estimator.storage.files import load_state, save_state, writing_to
 from rl_estimator.storage.run_folder import RunFolder
 from rl_estimator.storage.table import parts_in
@@ -25,7 +25,6 @@ from rl_estimator.system.compat import tf
 State = Dict[str, Any]
 Evaluation = Dict[str, Any]
 
-_STATE = "state.npz"
 ACTIVITIES = ("acting", "environment", "sampling", "learning", "evaluating", "saving")
 
 logger = logging.getLogger(__name__)
@@ -122,6 +121,8 @@ class Scores:
     evaluations_without_gain: int = 0
     peak_returns: List[float] = field(default_factory=list)  # By episode, of the highest score so far.
     constant: Optional[Dict[str, Any]] = None  # The best constant action. None until they have been played.
+    # For the report: `env_steps` of the best, or else the latest, and traces of `policy` and `baseline`.
+    episode: Optional[Dict[str, Any]] = None
 
 
 @dataclass
@@ -180,7 +181,7 @@ class RunState:
             def write(folder: Path) -> None:
                 if write_weights:
                     write_weights(folder)
-                save_state(folder / _STATE, state)
+                save_state(folder / STATE, state)
                 save_state(folder / OBSERVATIONS, self.replay.recent_observations())
 
             facts = {
@@ -226,7 +227,7 @@ def newest_replay(folder: RunFolder, run: RunSpec) -> EpisodicContents:
 def _load(
     checkpoint: Checkpoint, folder: RunFolder, run: RunSpec, log: Any, keep: int
 ) -> Tuple[RunSpec, RunState]:
-    saved, manifest = load_state(checkpoint.path / _STATE), checkpoint.manifest()
+    saved, manifest = load_state(checkpoint.path / STATE), checkpoint.manifest()
     settings = manifest["config"]
     if "tally" in saved:
         saved = _from_version_1(saved, settings)

@@ -9,6 +9,7 @@ from rl_estimator.envs.batches import Episode, Steps, concatenate, select
 from rl_estimator.envs.groups import EnvGroup
 from rl_estimator.envs.info_metrics import EpisodeInfo, info_means
 from rl_estimator.envs.players import Player
+from rl_estimator.envs.traces import Trace, Tracer
 from rl_estimator.specs import Actions, EnvSpec
 from rl_estimator.specs.arrays import Arrays
 from rl_estimator.specs.recorded import RecordedActions
@@ -28,6 +29,7 @@ class Outcome(NamedTuple):
     episode: Optional[Episode] = None
     steps_at_bounds: Optional[np.ndarray] = None  # Of continuous actions: [lower or upper, dimension].
     info: EpisodeInfo = {}
+    trace: Optional[Trace] = None  # Of the first selection episode.
 
     @classmethod
     def of(cls, number: int, rewards: np.ndarray, discount: float, **rest: Any) -> "Outcome":
@@ -53,6 +55,7 @@ class Rollouts:
         keep_episodes: bool = False,
         interrupted: Callable[[], bool] = bool,
         on_observation: Optional[Callable[[int, int], None]] = None,
+        traces_first: bool = False,
     ) -> Iterator[Outcome]:
         """Yields episodes as they end. `on_observation` gets the environment's and the episode's number."""
         due = {env: env for env in range(min(self._count, len(seeds)))}
@@ -65,6 +68,8 @@ class Rollouts:
                     observations = concatenate([observations, first]) if playing else first
                     states = np.concatenate([states, np.zeros((1, actor.state_size), np.float32)])
                     playing[env] = _Rollout(actor, due.pop(env), first, keep_episodes)
+                    if traces_first and playing[env].number == 0:
+                        playing[env].tracer = Tracer(self._spec, first)
                     if on_observation:
                         on_observation(env, playing[env].number)
                 continue
@@ -114,7 +119,7 @@ class Rollouts:
         # A few short episodes would choose a lucky checkpoint over a good one.
         while steps < max(1, config.eval.min_steps or 0) and not interrupted():
             seeds = selection_seeds(config.seed, range(played, played + config.eval.episodes))
-            for outcome in self.play(actor, seeds, keep_episodes, interrupted):
+            for outcome in self.play(actor, seeds, keep_episodes, interrupted, traces_first=not played):
                 steps += outcome.length
                 yield outcome._replace(number=played + outcome.number)
             played += len(seeds)
@@ -128,6 +133,7 @@ class _Rollout:
     def __init__(self, actor: Player, number: int, first: Arrays, keep: bool) -> None:
         self.number = number
         self.rewards: List[float] = []
+        self.tracer: Optional[Tracer] = None
         self._success: Optional[bool] = None
         values = actor.value(first, np.zeros((1, actor.state_size), np.float32))
         self._first_value = None if values is None else float(values[0])
@@ -142,6 +148,8 @@ class _Rollout:
         if steps.successes[row] is not None:
             self._success = steps.successes[row]
         self._actions.append(actions[row])
+        if self.tracer:
+            self.tracer.see(steps.observations, row)
         if self._keep:
             self._observations.append(select(steps.observations, [row]))
             self._states.append(states[row, : self._core_size].copy())
@@ -165,6 +173,7 @@ class _Rollout:
             success=self._success,
             first_value=self._first_value,
             episode=episode,
+            trace=self.tracer.trace(self._actions, self.rewards) if self.tracer else None,
             steps_at_bounds=np.array(at_bounds) if at_bounds else None,
         )
 

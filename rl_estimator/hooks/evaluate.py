@@ -82,6 +82,8 @@ class EvaluateHook(TimedHook):
         evaluation = {**counters.position(), **summary, **(check.line() if check else {})}
         selection.record(scores, evaluation, _returns(outcomes))
         assert scores.latest
+        if not scores.best or scores.best is scores.latest:
+            self._keep_episode(env_steps, outcomes)
         self._log.write(
             {
                 "kind": "eval",
@@ -92,6 +94,10 @@ class EvaluateHook(TimedHook):
                 **against_constant(scores.constant or {}, outcomes),
             }
         )
+
+    def _keep_episode(self, env_steps: int, outcomes: List[Outcome]) -> None:
+        theirs = next((outcome.trace for outcome in self._baseline if outcome.trace), None)
+        self._scores.episode = {"env_steps": env_steps, "policy": outcomes[0].trace, "baseline": theirs}
 
     def _check_limits(
         self, rollouts: Rollouts, summary: Evaluation, outcomes: List[Outcome]
@@ -145,6 +151,7 @@ class EvaluateHook(TimedHook):
             )
             scores.best = best = {**best, **summary, "highest_return": summary["return_mean"]}
             scores.peak_returns, scores.constant = [], None  # They are as stale as its score.
+            self._keep_episode(best["env_steps"], outcomes)
         scores.peak_returns = scores.peak_returns or _returns(outcomes)
         self._on_rescored(best)
 

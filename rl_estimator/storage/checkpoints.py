@@ -26,6 +26,7 @@ from rl_estimator.storage.table import delete_parts
 
 FORMAT_VERSION = 3
 WEIGHTS = "model.ckpt"
+STATE = "state.npz"
 OBSERVATIONS = "observations.npz"
 _MANIFEST = "manifest.json"
 _POINTER = "checkpoint"  # What tf.train.latest_checkpoint reads.

@@ -27,6 +27,11 @@ def test_the_gain_is_paired_episode_by_episode(run, tmp_path):
     assert result["gain_ci95"] == pytest.approx([gains.mean() - half, gains.mean() + half], abs=1e-9)
     assert result["gain_mean"] == pytest.approx(result["return_mean"] - result["baseline_return_mean"])
     assert result["baseline_info/sales"] == pytest.approx(result["baseline_return_mean"])
+    paid = [action + 100 + seen["luck"][0] for seen, action in shop.PLAYED]
+    a, b, c, d, e = np.sort(np.reshape(paid, (5, 9)).sum(axis=1))
+    assert result["return_quantiles"] == pytest.approx([0.8 * a + 0.2 * b, c, 0.2 * d + 0.8 * e])
+    assert result["info/sales_ci95"] == pytest.approx(result["return_ci95"], abs=0.5)
+    assert result["info/bonus_ci95"] == result["baseline_info/bonus_ci95"] == [100, 100]
 
 
 @pytest.mark.long

@@ -6,6 +6,7 @@ from typing import Any, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
+from rl_estimator.envs.traces import Trace
 from rl_estimator.runs.reports.curves import Group, combine, thinned
 from rl_estimator.system.importing import import_extra
 
@@ -13,6 +14,7 @@ from rl_estimator.system.importing import import_extra
 _COLOURS = "#0072b2 #d55e00 #009e73 #cc79a7 #e69f00 #56b4e9 #332288 #882255 #999933 #444444".split()
 _AXIS_LABELS = {"env_steps": "Environment steps", "wall_seconds": "Wall time (s)"}
 _INCHES = (5.6, 3.2)
+_INCHES_A_SERIES = 1.1
 _PNG_DOTS_AN_INCH = 130
 
 
@@ -23,6 +25,7 @@ class Chart(NamedTuple):
     against: str = "env_steps"
     dashed: Optional[str] = None  # A second metric, to compare with.
     logarithmic: bool = False  # Where the values allow it.
+    limit: Optional[str] = None  # A key of `train.limits`, whose bound is drawn where a run has it.
 
     def has_data(self, groups: Sequence[Group]) -> bool:
         return any(group.curves(self.kind, self.metric) for group in groups)
@@ -57,6 +60,23 @@ def dots_as_svg(dots: Sequence[Dot], labels: Sequence[str] = (), logarithmic: bo
     return _svg(figure)
 
 
+def episode_as_svg(policy: Trace, baseline: Optional[Trace], shade: str) -> bytes:
+    """A panel for each series, with the baseline's in grey beneath the policy's."""
+    names = policy["names"]
+    figure = _figure((_INCHES[0], 0.4 + _INCHES_A_SERIES * len(names)))
+    panels = figure.subplots(len(names), sharex=True, squeeze=False)[:, 0]
+    for column, (name, axes) in enumerate(zip(names, panels)):
+        _style(axes)
+        axes.set_title(name.replace("$", r"\$"), loc="left", fontsize=9, pad=2)
+        for trace, color in ((baseline, "#999999"), (policy, shade)):
+            if trace and trace["names"][column : column + 1] == [name]:
+                values = trace["values"][:, column]
+                # Each value holds for its step, so that the last shows too.
+                axes.plot(np.append(values, values[-1]), drawstyle="steps-post", color=color, linewidth=1.2)
+    panels[-1].set_xlabel("Step of the episode")
+    return _svg(figure)
+
+
 def as_png(chart: Chart, groups: Sequence[Group]) -> bytes:
     """With a legend and a label, since no page surrounds it."""
     figure, axes = _draw(chart, groups)
@@ -78,6 +98,8 @@ def _draw(chart: Chart, groups: Sequence[Group]) -> Tuple[Any, Any]:
             curves = [thinned(c) for c in group.curves(chart.kind, metric, chart.against)] if metric else []
             drawn += [curve.y for curve in curves]
             _draw_seeds(axes, curves, colour(index), style)
+        for bound in {run.settings["train.limits"].get(chart.limit) for run in group.runs} - {None}:
+            axes.axhline(bound, color=colour(index), linestyle=":")
     values = np.concatenate(drawn)
     if chart.logarithmic and 0 < 20 * values.min() < values.max():
         axes.set_yscale("log")
@@ -89,15 +111,22 @@ def _draw(chart: Chart, groups: Sequence[Group]) -> Tuple[Any, Any]:
 
 
 def _blank() -> Tuple[Any, Any]:
-    figure = import_extra("matplotlib.figure", "report").Figure(figsize=_INCHES, constrained_layout=True)
-    axes = figure.add_subplot()
+    figure = _figure(_INCHES)
+    return figure, _style(figure.add_subplot())
+
+
+def _figure(inches: Tuple[float, float]) -> Any:
+    return import_extra("matplotlib.figure", "report").Figure(figsize=inches, constrained_layout=True)
+
+
+def _style(axes: Any) -> Any:
     axes.grid(color="#e8e8e8")
     axes.set_axisbelow(True)
     axes.tick_params(length=0, labelsize=9, which="both")
     for side in ("top", "right", "left"):
         axes.spines[side].set_visible(False)
     axes.spines["bottom"].set_color("#999999")
-    return figure, axes
+    return axes
 
 
 def _draw_seeds(axes: Any, curves: Sequence[Any], color: str, style: str) -> None:

@@ -1,5 +1,6 @@
 """Run folders as curves and settings."""
 
+import contextlib
 import math
 import os
 from pathlib import Path
@@ -14,7 +15,8 @@ from rl_estimator.runs.seeds_folder import SeedsFolder
 from rl_estimator.runs.tuning import finals
 from rl_estimator.runs.tuning.study_folder import UNTUNED, Study, StudyFolder
 from rl_estimator.runs.verdict import Verdict, judge
-from rl_estimator.storage.checkpoints import Checkpoints
+from rl_estimator.storage.checkpoints import STATE, Checkpoints
+from rl_estimator.storage.files import DamagedError, load_state
 from rl_estimator.storage.metrics_file import MetricsReader, warn_if_cut
 from rl_estimator.storage.run_folder import PathLike, RunFolder, checked_path
 
@@ -63,6 +65,7 @@ class Group(NamedTuple):
     name: str
     runs: List[Run]
     unstarted: int = 0
+    episode: Optional[Dict[str, Any]] = None  # As `Scores` has it, of the first run.
 
     def curves(self, kind: str, name: str, against: str = "env_steps") -> List[Curve]:
         return [curve for curve in (run.curve(kind, name, against) for run in self.runs) if len(curve.x)]
@@ -136,7 +139,14 @@ def _has_begun(run: RunFolder) -> bool:
 def _group(name: str, listed: List[RunFolder]) -> Group:
     started = list(filter(_has_begun, listed))
     runs = [Run(run.config().flat(), _records(run), run.identity()["time_limit"]) for run in started]
-    return Group(name, runs, len(listed) - len(started))
+    return Group(name, runs, len(listed) - len(started), _episode(started[0]) if started else None)
+
+
+def _episode(run: RunFolder) -> Optional[Dict[str, Any]]:
+    for checkpoint in reversed(Checkpoints(run.path).all()):
+        with contextlib.suppress(DamagedError):  # A live run may also have pruned it.
+            return load_state(checkpoint.path / STATE).get("evaluate", {}).get("episode")
+    return None
 
 
 def _contenders(folder: StudyFolder) -> Dict[str, List[RunFolder]]:

@@ -9,8 +9,9 @@ from typing import Any, Dict, Iterable, Iterator, List, Optional, Sequence, Tupl
 from rl_estimator.config.schema import KEYS
 from rl_estimator.config.search_space import Range, Values, in_words, stored_space
 from rl_estimator.envs.info_metrics import PREFIX
+from rl_estimator.envs.traces import MOST_ACTIONS, MOST_OBSERVATIONS, MOST_STEPS
 from rl_estimator.errors import UserError, as_text, number
-from rl_estimator.runs.reports.charts import Chart, Dot, as_png, as_svg, colour, dots_as_svg
+from rl_estimator.runs.reports.charts import Chart, Dot, as_png, as_svg, colour, dots_as_svg, episode_as_svg
 from rl_estimator.runs.reports.curves import Group, combine, load_groups, load_studies
 from rl_estimator.runs.tuning import finals
 from rl_estimator.runs.tuning.study_folder import UNTUNED, Attempt, Rerun, Study, Trial
@@ -18,11 +19,11 @@ from rl_estimator.storage.files import write_atomically
 from rl_estimator.storage.run_folder import PathLike
 
 _LEARNING = (
-    Chart("Evaluation return", "eval", "return_mean"),
-    Chart("Evaluation return, by wall time", "eval", "return_mean", "wall_seconds"),
+    Chart("Evaluation return", "eval", "return_mean", dashed="baseline_return_mean"),
+    Chart("Evaluation return, by wall time", "eval", "return_mean", "wall_seconds", "baseline_return_mean"),
     Chart("Training return", "train", "return_mean"),
     Chart("Training return, by wall time", "train", "return_mean", "wall_seconds"),
-    Chart("Evaluation: share of successes", "eval", "success_rate"),
+    Chart("Evaluation: share of successes", "eval", "success_rate", dashed="baseline_success_rate"),
 )
 _DIAGNOSTICS = (
     Chart("Loss", "train", "loss", logarithmic=True),
@@ -107,8 +108,10 @@ def _page(groups: Sequence[Group], studies: Dict[str, Study]) -> str:
             "<h2>Verdict</h2>",
             _table(["Run", "Seed", "Return of random actions", "Warnings"], _verdicts(groups, labels)),
             "<h2>Learning</h2>",
+            "<p>A dashed line is that run's baseline.</p>" * _has(groups, "train.baseline"),
             _charts(_LEARNING, groups),
             _own_metrics(groups, labels),
+            _episodes(groups),
             "<h2>Settings that differ</h2>",
             _settings(groups, labels),
             "<h2>Diagnostics</h2>",
@@ -167,14 +170,43 @@ def _own_metrics(groups: Sequence[Group], labels: Sequence[str]) -> str:
         band = combine(group.curves("eval", name) or group.curves("train", name))
         return "–" if band is None else number(band.middle[-1])
 
+    keys = [name[len(PREFIX) :] for name in names]
     rows = ([label, *(latest(group, name) for name in names)] for label, group in zip(labels, groups))
     charts = [
-        Chart(f"{where}: {name[len(PREFIX) :]}", kind, name)
-        for name in names
-        for kind, where in (("eval", "Evaluation"), ("train", "Training"))
+        chart
+        for name, key in zip(names, keys)
+        for chart in (
+            Chart(f"Evaluation: {key}", "eval", name, dashed=f"baseline_{name}", limit=key),
+            Chart(f"Training: {key}", "train", name),
+            Chart(f"Multiplier: {key}", "train", f"multiplier/{key}", logarithmic=True),
+        )
     ]
-    header = ["Run", *(f"Latest {html.escape(name[len(PREFIX) :])}" for name in names)]
-    return f"<h2>Your metrics</h2>{_table(header, rows)}<p></p>{_charts(charts, groups)}"
+    header = ["Run", *(f"Latest {html.escape(key)}" for key in keys)]
+    note = "A dotted line is that run's limit." * _has(groups, "train.limits")
+    return f"<h2>Your metrics</h2>{_table(header, rows)}<p>{note}</p>{_charts(charts, groups)}"
+
+
+def _has(groups: Sequence[Group], key: str) -> bool:
+    return any(run.settings[key] for group in groups for run in group.runs)
+
+
+def _episodes(groups: Sequence[Group]) -> str:
+    pictures = []
+    for index, group in enumerate(groups):
+        if group.episode:
+            policy, baseline = group.episode["policy"], group.episode["baseline"]
+            seed = f", seed {group.runs[0].settings['seed']}" * (len(group.runs) > 1)
+            title = f"{group.name}{seed}, at step {group.episode['env_steps']:,}: "
+            title += f"return {number(policy['return'])}"
+            title += f", and the baseline's {number(baseline['return'])} (grey)" if baseline else ""
+            pictures.append((title, episode_as_svg(policy, baseline, colour(index))))
+    if not pictures:
+        return ""
+    return (
+        "<h2>One episode</h2><p>The first evaluation episode of the best checkpoint, or of the latest where "
+        f"none is the best. It shows up to {MOST_STEPS:,} steps, the first {MOST_OBSERVATIONS} numbers of "
+        f"the observation and the first {MOST_ACTIONS} of the action, and no image.</p>{_figures(pictures)}"
+    )
 
 
 def _settings(groups: Sequence[Group], labels: Sequence[str]) -> str:
