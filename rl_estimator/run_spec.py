@@ -20,10 +20,11 @@ from rl_estimator.envs.rules import Rule, player_for
 from rl_estimator.envs.simulators import Simulators
 from rl_estimator.errors import UserError, number
 from rl_estimator.memory.episodic import EpisodicContents
-from rl_estimator.model.acting import build_acting
+from rl_estimator.model.acting import NativeActor, build_acting, compile_acting
 from rl_estimator.model.agent import Agent
 from rl_estimator.model.network import core_state_size
 from rl_estimator.model.networks.keras_torso import TorsoFn, require_factory
+from rl_estimator.model.paths import ACTING, Path, PathChoice
 from rl_estimator.model.sessions import session_config
 from rl_estimator.model.transfer.weights import OldRun
 from rl_estimator.offline.log import Log
@@ -71,6 +72,7 @@ class RunSpec(NamedTuple):
     preset: PresetRecord = None  # As it was when the run began.
     has_own_model_fn: bool = False
     may_compile: bool = True  # False once XLA has failed on this network.
+    path: Optional[Path] = None  # What runs as C. None until the run has had a graph.
     log: Optional[LogRecord] = None
     old_run: Optional[OldRun] = None  # Of a warm start, until this run has weights of its own.
     has_first_defaults: bool = False  # It began on those of release 0.1.0.
@@ -149,7 +151,7 @@ class RunSpec(NamedTuple):
         return agent
 
     def acting_session(self, weights: Optional[str], explores: bool = False) -> Any:
-        """With a graph of its own, for a GraphActor. With no checkpoint, the caller sets the weights."""
+        """With a graph of its own, for an actor. With no checkpoint, the caller sets the weights."""
         with tf.Graph().as_default():
             build_acting(self.agent(learns=False), explores)
             session = tf.Session(config=session_config(self.config.train.threads))
@@ -158,6 +160,11 @@ class RunSpec(NamedTuple):
             else:
                 tf.train.Saver().restore(session, weights)
         return session
+
+    def actor(self, session: Any) -> NativeActor:
+        """For any session but that of training. It acts in C if the run does."""
+        PathChoice(self.config, self.path).attempt(ACTING, lambda: compile_acting(session.graph, self.config))
+        return NativeActor(session)
 
     def torso(self) -> Optional[TorsoFn]:
         path = self.config.network.torso

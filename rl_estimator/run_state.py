@@ -194,6 +194,7 @@ class RunState:
                 "identity": run.identity(),
                 "metrics_size": self.logged.size,
                 "config": run.config.model_dump(),
+                "path": run.path,
             }
             made = self.checkpoints.commit(env_steps, write, facts, self.keep, bool(write_weights))
         self.weights = made.weights if made.has_weights else None
@@ -233,6 +234,7 @@ def _load(
         saved = _from_version_1(saved, settings)
     if not saved["collect"]["is_settled"]:  # config.yaml can be ahead of the checkpoint.
         run = run.before_warmup()
+    run = run._replace(path=manifest.get("path"))
     state = RunState(folder, run.new_replay(log), keep)
     if saved["replay"] and run.saves_replay:
         state.replay.load(state.checkpoints.parts_folder, saved["replay"])

@@ -26,6 +26,8 @@ from rl_estimator.hooks.tensorboard import TensorBoardHook
 from rl_estimator.hooks.warm_start import WarmStartHook
 from rl_estimator.memory.streams import Stream
 from rl_estimator.model import graphs
+from rl_estimator.model.acting import compile_acting
+from rl_estimator.model.paths import ACTING, PathChoice
 from rl_estimator.run_spec import RunSpec, for_evaluation
 from rl_estimator.run_state import Evaluation, RunState
 from rl_estimator.sources import open_source
@@ -39,11 +41,17 @@ from rl_estimator.system.progress import Progress
 Modes = tf.estimator.ModeKeys
 
 
-def model_fn(run: RunSpec, features: Tensors, mode: str, export_layers: Sequence[str] = ()) -> Any:
+def model_fn(
+    run: RunSpec,
+    features: Tensors,
+    mode: str,
+    export_layers: Sequence[str] = (),
+    path: Optional[PathChoice] = None,
+) -> Any:
     """For every algorithm. `run` comes by closure, since the Estimator would deep-copy `params`."""
     agent = run.agent(learns=mode != Modes.PREDICT)  # Encoder, torso, core and head.
     if mode == Modes.TRAIN:
-        return graphs.round_of_updates(agent, features, run.may_compile)
+        return graphs.round_of_updates(agent, features, run.may_compile, path or PathChoice(run.config))
     if mode == Modes.EVAL:
         return with_episodes(graphs.scores(agent, features))
     return graphs.policy(agent, features, export_layers)
@@ -88,6 +96,7 @@ class Trainer:
     def input_fn(self) -> Tensors:
         """Warms up, which makes the settings final. Then each step gets one round: [updates, batch, ...]."""
         self.run = self._source.warm_up(self._collect_without_a_graph, self._progress.say)
+        self._path = PathChoice(self.run.config, self.run.path)
         self._stream = Stream(self._rounds, self.state.replay.fields())
         # Nothing is prefetched: a round must see the steps and priorities written just before it.
         dataset = tf.data.Dataset.from_generator(self._stream.tuples, self._stream.types)
@@ -96,10 +105,13 @@ class Trainer:
 
     def model_fn(self, features: Tensors, mode: str, config: Any) -> Any:
         """The `model_fn` above in TRAIN, with the hooks."""
-        return self.with_hooks(model_fn(self.run, features, mode), config)
+        return self.with_hooks(model_fn(self.run, features, mode, path=self._path), config)
 
     def with_hooks(self, spec: Any, run_config: Any) -> Any:
         run, state, source, log, stop = self.run, self.state, self._source, self._log, self.stop
+        self._path.attempt(ACTING, lambda: compile_acting(tf.get_default_graph(), run.config))
+        self._path.report()
+        self.run = run = run._replace(path=self._path.taken)
         divergence = DivergenceHook(state.counters)
         self.rounds = RoundHook(run.config.train.updates, state.counters, divergence, run_config)
         # These four are due at counts of environment steps, so CollectHook pauses to call them.

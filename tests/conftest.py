@@ -26,6 +26,12 @@ def _own_logger():
     logger.setLevel(logging.NOTSET)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """Compiled code goes there, and not into the user's home."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture
 def command(capsys):
     """Runs a command in this process, which spares TensorFlow's import. `error` is what it exited with."""

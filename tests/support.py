@@ -24,6 +24,7 @@ TINY = {
     "train.updates": 2,
     "train.batch_size": 8,
     "train.log_every_steps": 64,
+    "train.native": "false",  # Also where a test gives an endless budget, for which it would pay.
     "eval.every_steps": 0,
     "eval.episodes": 2,
 }

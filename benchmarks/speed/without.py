@@ -26,12 +26,11 @@ def switch_off(trick: str) -> None:
         "prebuilt_step": ("hooks.rounds", "prebuild_steps", lambda session: None),
         "prebuilt_acting": ("model.acting", "fast_callable", _stock_callable),
         "quick_compiling": ("model.sessions", "_quick_compiling", contextlib.nullcontext),
-        "numpy_acting": ("model.row_runner", "_MOST_OPS", 0),
         "old_weights": ("model.ops.loops", "_keep_old_values", lambda variables: tf.constant(0.0)),
         "transposes": ("model.networks.layers", "_LARGE", float("inf")),
         "patches": ("model.networks.torsos", "convolve_input", lambda *given: tf.nn.conv2d(*given, "VALID")),
         "freed_memory": ("model.graphs", "keep_freed_memory", lambda: None),
-        "xla": ("model.learner", "_UPDATES_THAT_REPAY_COMPILING", float("inf")),
+        "xla": ("model.paths", "_UPDATES_THAT_REPAY_COMPILING", float("inf")),
     }
     if trick != "none":
         _replace(*plain[trick])

@@ -115,8 +115,6 @@ class Trick(NamedTuple):
 
 TRICKS = {
     "xla": Trick("XLA compiles the round", "xla", "dqn_small"),
-    "numpy_greedy": Trick("NumPy acts", "numpy_acting", "dqn_small"),
-    "numpy_sampled": Trick("NumPy samples actions", "numpy_acting", "ppo"),
     "prebuilt_step": Trick("The Estimator's step is prebuilt", "prebuilt_step", "dqn_single"),
     "prebuilt_acting": Trick("Acting is prebuilt", "prebuilt_acting", "dqn_wide"),
     "quick_compiling": Trick("LLVM's expensive passes are off", "quick_compiling", "td3"),

@@ -35,7 +35,7 @@ def completed(saved: Settings) -> Settings:
     """A run's saved settings, with the values that it had for keys which did not exist then."""
     algorithm = ALGORITHMS.get(saved.get("agent.algo", ""))
     sampling = {"replay.sampling": algorithm.sampling} if algorithm else {}
-    return {**BASE, **_PLAIN_NETWORK, **sampling, **with_reading_of_logs(saved)}
+    return {**BASE, **_PLAIN_NETWORK, "train.native": "false", **sampling, **with_reading_of_logs(saved)}
 
 
 def with_reading_of_logs(saved: Settings) -> Settings:

@@ -307,7 +307,16 @@ class TrainConfig(Section):
         False, "Collect the next round on a second core while this one is learned. Results depend on it."
     )
     threads: Size = setting(1, "Threads inside an operation. Results depend on it.")
-    xla: str = setting("auto", "Compile the round. `auto` does where that pays.", choices="auto true false")
+    native: str = setting(
+        "auto",
+        "Act and learn in compiled C. `auto` does where there is a compiler and that pays.",
+        choices="auto true false",
+    )
+    xla: str = setting(
+        "auto",
+        "Have XLA compile a round that is not in C. `auto` does where that pays.",
+        choices="auto true false",
+    )
     device: str = setting("cpu", "Where it learns. Only the CPU resumes exactly.", choices="cpu gpu")
     log_every_steps: Size = setting(1000, "Steps between lines of metrics.")
     histograms: Flag = setting(

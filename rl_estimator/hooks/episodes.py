@@ -8,7 +8,6 @@ import numpy as np
 from rl_estimator.envs.batches import Episode
 from rl_estimator.envs.players import Player
 from rl_estimator.memory.streams import Stream
-from rl_estimator.model.acting import GraphActor
 from rl_estimator.model.inputs import evaluation_batches, evaluation_fields
 from rl_estimator.run_spec import RunSpec
 from rl_estimator.specs.arrays import Arrays
@@ -54,7 +53,7 @@ class _EpisodesHook(tf.train.SessionRunHook):  # type: ignore[name-defined]
         self.returns = self.features.pop("episode_return")
 
     def after_create_session(self, session: Any, coord: Any) -> None:
-        self._episodes = self._source(GraphActor(session))
+        self._episodes = self._source(self._run.actor(session))
         self._refill()
 
     def after_run(self, run_context: Any, run_values: Any) -> None:

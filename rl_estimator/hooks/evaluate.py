@@ -15,7 +15,7 @@ from rl_estimator.envs.yardsticks import Yardsticks, against_constant
 from rl_estimator.errors import UserError, number
 from rl_estimator.hooks.collect import TimedHook, next_due
 from rl_estimator.hooks.limits import Check, LimitsHook
-from rl_estimator.model.acting import GraphActor
+from rl_estimator.model.acting import NativeActor
 from rl_estimator.run_spec import RunSpec
 from rl_estimator.run_state import Evaluation, RunState
 from rl_estimator.storage.metrics_file import MetricsWriter
@@ -49,7 +49,7 @@ class EvaluateHook(TimedHook):
         self._is_rescored = state.scores.best is None
 
     def on_start(self, session: Any) -> None:
-        self._actor = GraphActor(session)  # Not the collector's, so that scores round as an export does.
+        self._actor = NativeActor(session)
         config = self._run.config
         is_old_policy = config.train.warm_start_from and not self._counters.updates
         if is_old_policy and config.eval.every_steps and not (self._scores.latest or self._should_stop()):
@@ -64,6 +64,7 @@ class EvaluateHook(TimedHook):
 
     def _evaluate(self, env_steps: int) -> None:
         counters, scores, started = self._counters, self._scores, time.perf_counter()
+        self._actor.forget_weights()
         try:
             with self._rollouts() as rollouts:
                 outcomes = self._play(rollouts, self._actor)
@@ -126,7 +127,7 @@ class EvaluateHook(TimedHook):
         if self._run.has_own_model_fn:  # Only its owner can build that network again.
             return
         with self._run.acting_session(checkpoint.weights) as session:
-            actor = GraphActor(session)
+            actor = self._run.actor(session)
             outcomes = self._play(rollouts, actor)
             summary = summarize(outcomes)
             if any(_differs(PREFIX + key, summary, best) for key in self._run.config.train.limits):

@@ -14,7 +14,7 @@ from rl_estimator.envs.players import Player
 from rl_estimator.envs.rollouts import Outcome, Rollouts
 from rl_estimator.errors import UserError
 from rl_estimator.hooks.collect import TimedHook
-from rl_estimator.model.acting import CollectingActor
+from rl_estimator.model.acting import NativeActor
 from rl_estimator.run_spec import RunSpec
 from rl_estimator.run_state import RunState
 from rl_estimator.system import randomness
@@ -61,7 +61,7 @@ class LimitsHook(TimedHook):
 
     def on_start(self, session: Any) -> None:
         if self._limits:
-            self._actor = CollectingActor(session)
+            self._actor = NativeActor(session)
 
     def due_at(self) -> float:
         multipliers, train = self._replay.multipliers, self._config.train
@@ -93,7 +93,7 @@ class LimitsHook(TimedHook):
         counters.seconds["evaluating"] += counters.read_clock() - started
 
     def actor(self) -> Player:
-        """The policy as it stands. It is quicker than an evaluation's, and equal up to rounding."""
+        """The policy as it stands."""
         self._actor.forget_weights()
         return self._actor
 

@@ -1,10 +1,11 @@
 """Acting inside a live session, through placeholders of its own, so that no batch is consumed."""
 
 import math
-from typing import Any, Callable, Dict, List, Optional, Tuple
+from typing import Any, Callable, Dict, List, Optional, Set
 
 import numpy as np
 
+from rl_estimator.config.schema import Config
 from rl_estimator.envs.players import Decisions
 from rl_estimator.errors import UserError
 from rl_estimator.model import named_tensors
@@ -12,7 +13,8 @@ from rl_estimator.model.agent import Agent
 from rl_estimator.model.network import Network
 from rl_estimator.model.networks.weights import assign_values
 from rl_estimator.model.ops.losses import masked, weighted_mean
-from rl_estimator.model.row_runner import RowRunner
+from rl_estimator.model.sessions import session_config
+from rl_estimator.native.runner import Compiled, Runner
 from rl_estimator.specs import ACTION_MASK, EnvSpec
 from rl_estimator.specs.arrays import Arrays
 from rl_estimator.specs.items import Items, open_shape
@@ -174,6 +176,11 @@ def build_acting(agent: Agent, explores: bool) -> Optional[ParameterNoise]:
     return noise
 
 
+def _feeds(acting: Dict[str, Any]) -> List[Tensor]:
+    """The state comes last."""
+    return [acting["inputs"][name] for name in sorted(acting["inputs"], key="state".__eq__)]
+
+
 class GraphActor:
     """An Actor. `session` is a plain tf.Session, as hooks are given."""
 
@@ -185,7 +192,7 @@ class GraphActor:
         self.state_size = 0 if state is None else int(state.shape[1])
         self.core_state_size: int = self._tensors["core_size"]
         self._names = list(inputs)
-        self._feeds = [*inputs.values(), *([] if state is None else [state])]
+        self._feeds = _feeds(self._tensors)
         self._deciders: Dict[str, Callable[..., Decisions]] = {}
         self._perturbers: Dict[int, Any] = {}
         self.greedy = self._decider("greedy")
@@ -216,10 +223,8 @@ class GraphActor:
         by_name = {variable.name: variable for variable in self._session.graph.get_collection("variables")}
         return [by_name[handle.name] for handle in self._tensors["weights"]]
 
-    def _callables(self, feeds: List[Any], fetches: List[Any]) -> Tuple[Run, Run]:
-        """For any batch, and for a batch of one."""
-        run = fast_callable(self._session, feeds, fetches)
-        return run, run
+    def _callable(self, name: str, feeds: List[Any]) -> Run:
+        return fast_callable(self._session, feeds, self._tensors[name])
 
     def _decider(self, name: str, seeded: bool = False) -> Callable[..., Decisions]:
         """Made once for each way to decide, since what it returns runs in every step."""
@@ -227,7 +232,7 @@ class GraphActor:
             return self._deciders[name]
         fetches, names, has_state = self._tensors[name], self._names, bool(self.state_size)
         feeds = [*self._feeds, self._tensors["seed"]] if seeded else self._feeds
-        run, run_one_row = self._callables(feeds, fetches)
+        run = self._callable(name, feeds)
         is_continuous = fetches[0].dtype.is_floating and name != "value"
 
         def decide(observations: Arrays, states: np.ndarray, *seed: np.ndarray) -> Decisions:
@@ -235,7 +240,7 @@ class GraphActor:
             if has_state:
                 arrays.append(states)
             arrays += seed
-            outputs = run_one_row(arrays) if len(arrays[0]) == 1 else run(arrays)
+            outputs = run(arrays)
             if is_continuous and math.isnan(sum(map(sum, outputs[0].tolist()))):
                 raise UserError(
                     "The policy's action is NaN. Training has diverged. "
@@ -247,39 +252,56 @@ class GraphActor:
         return decide
 
 
-class CollectingActor(GraphActor):
-    """Quicker for one environment and a small network, and equal up to rounding. A seed gives other draws.
+def compile_acting(graph: Any, config: Config) -> Dict[str, Compiled]:
+    """Has each NativeActor of this graph act in C, or raises CannotCompile."""
+    tensors, compiled = named_tensors.lookup(graph, "acting"), {}
+    rows = {x: (1, *x.shape.as_list()[1:]) for x in _feeds(tensors)}
+    for name in (name for name in tensors if name.startswith(("greedy", "sample", "perturbed_"))):
+        feeds = {**rows, tensors["seed"]: ()} if name == "sample" else rows
+        compiled[name] = Compiled(feeds, tensors[name], session_config(config.train.threads))
+    # On the graph, and not in a collection, which would be saved with it.
+    graph.compiled_acting = compiled
+    return compiled
+
+
+class NativeActor(GraphActor):
+    """Acts in C if `compile_acting` has prepared the graph, and otherwise through the session.
 
     It reads the weights once for many steps: call `forget_weights` when something else has changed them.
+    Rows are worked out one by one, so an action does not depend on the rest of its batch.
     """
 
-    def __init__(self, session: Any, samples_in_graph: bool = False) -> None:
-        """With `samples_in_graph`, a run of release 0.1.0 goes on with the draws that it would have had."""
-        self._runners: List[RowRunner] = []
-        self._samples_in_graph = samples_in_graph
+    def __init__(self, session: Any) -> None:
+        self._fresh: Set[str] = set()  # The ways to decide whose weights are up to date.
         super().__init__(session)
 
     def forget_weights(self) -> None:
-        for runner in self._runners:
-            runner.forget_weights()
+        self._fresh.clear()
 
     def perturb(self, env: int, seed: int) -> None:
         super().perturb(env, seed)
-        self.forget_weights()
+        self._fresh.discard(f"perturbed_{env}")
 
     def set_weights(self, values: List[np.ndarray]) -> None:
         super().set_weights(values)
         self.forget_weights()
 
-    def _callables(self, feeds: List[Any], fetches: List[Any]) -> Tuple[Run, Run]:
-        run, _ = super()._callables(feeds, fetches)
-        if self._samples_in_graph and fetches is self._tensors.get("sample"):
-            return run, run
-        # Cores are no quicker in NumPy, and stored runs with stacked frames keep the graph's draws.
-        if self.core_state_size or (len(fetches) > 1 and not self._tensors["history"]):
-            return run, run
-        runner = RowRunner.if_possible(self._session, feeds, fetches)
-        if runner is None:
-            return run, run
-        self._runners.append(runner)
-        return run, runner.run
+    def _callable(self, name: str, feeds: List[Any]) -> Run:
+        graph, fresh = self._session.graph, self._fresh
+        compiled = getattr(graph, "compiled_acting", {}).get(name)
+        if compiled is None:
+            return super()._callable(name, feeds)
+        runner = Runner(compiled, by_row=True)
+        read = fast_callable(self._session, [], [*map(graph.as_graph_element, compiled.variables)])
+        run_rows, is_seeded = runner.run, name == "sample"
+
+        def run(arrays: List[np.ndarray]) -> List[np.ndarray]:
+            if name not in fresh:
+                runner.load(read([]) if compiled.variables else [])
+                fresh.add(name)
+            count = len(arrays[0])
+            if is_seeded and count > 1:  # Or all rows would get the same noise.
+                arrays[-1] = arrays[-1] + np.arange(count)
+            return run_rows(count, arrays)
+
+        return run

@@ -14,6 +14,7 @@ from rl_estimator.model.agent import Agent
 from rl_estimator.model.heads.actions import env_actions, item_actions, split_action
 from rl_estimator.model.learner import Learner, Rollout, xla_pays
 from rl_estimator.model.ops.distributions import draw_noise
+from rl_estimator.model.paths import LEARNING, PathChoice
 from rl_estimator.specs import Actions
 from rl_estimator.specs.items import items_in
 from rl_estimator.system import randomness
@@ -47,7 +48,7 @@ def _refuse_random_weights(session: Any) -> None:
     raise UserError("There is no checkpoint to restore. Train first, or pass checkpoint_path.")
 
 
-def round_of_updates(agent: Agent, features: Tensors, may_compile: bool) -> Any:
+def round_of_updates(agent: Agent, features: Tensors, may_compile: bool, path: PathChoice) -> Any:
     config, head, features = agent.config, agent.online.head, dict(features)
     if agent.online.trunk.torso.is_stateful:
         logger.warning(
@@ -73,10 +74,10 @@ def round_of_updates(agent: Agent, features: Tensors, may_compile: bool) -> Any:
     rollout = Rollout(agent, features) if config.learns_rollouts else None
     features = rollout.batches if rollout else features
     batches = {**draw_noise(head.noise_shapes(), features["reward"], config.seed, updates_done), **features}
-    compiled = may_compile and (
-        config.train.xla == "true" or (config.train.xla == "auto" and xla_pays(agent))
-    )
-    metrics, priorities = learner.round(batches, learning_rate, updates_done, compiled)
+    native = path.attempt(LEARNING, lambda: learner.native_round(batches, learning_rate, updates_done))
+    wants_xla = config.train.xla == "true" or (config.train.xla == "auto" and xla_pays(agent))
+    compiled = may_compile and wants_xla and not native
+    metrics, priorities = native or learner.round(batches, learning_rate, updates_done, compiled)
     with tf.control_dependencies([metrics["loss"]]):
         updates = updates_done + int(features["reward"].shape[0])
         metrics.update(agent.rewards.reported(metrics))

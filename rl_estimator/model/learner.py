@@ -8,12 +8,13 @@ from rl_estimator.memory.samplers import MINIBATCHES
 from rl_estimator.model.agent import Agent, BatchLoss
 from rl_estimator.model.heads.base import Objective
 from rl_estimator.model.networks.torsos import SideEffects
-from rl_estimator.model.ops.loops import every, move_towards, repeat
+from rl_estimator.model.ops.loops import every, move_towards, repeat, repeat_in_c
 from rl_estimator.model.ops.losses import require_rows, weighted_mean
 from rl_estimator.model.ops.optimizers import OPTIMIZERS
+from rl_estimator.model.paths import repays_compiling
+from rl_estimator.model.sessions import session_config
+from rl_estimator.native.piece import CannotCompile
 from rl_estimator.system.compat import Tensor, Tensors, tf
-
-_UPDATES_THAT_REPAY_COMPILING = 3000
 
 
 class Round(NamedTuple):
@@ -22,13 +23,7 @@ class Round(NamedTuple):
 
 
 def xla_pays(agent: Agent) -> bool:
-    train = agent.config.train
-    updates = (train.env_steps - train.warmup_steps) / train.collect_steps * train.updates
-    return (
-        updates >= _UPDATES_THAT_REPAY_COMPILING
-        and agent.online.trunk.torso.suits_xla
-        and not agent.config.learns_whole_episodes
-    )
+    return repays_compiling(agent.config) and agent.online.trunk.torso.suits_xla
 
 
 class Learner:
@@ -58,6 +53,20 @@ class Learner:
             len(self._names),
             batches["weight"].shape[1:] if "weight" in batches else None,
             changing if compiled else None,
+        )
+        return Round(dict(zip(self._names, means)), priorities)
+
+    def native_round(self, batches: Tensors, learning_rate: Tensor, updates_done: Tensor) -> Round:
+        """As `round`, or raises CannotCompile."""
+        if not all(x.shape.is_fully_defined() for x in batches.values()):
+            raise CannotCompile("its batches change size")
+        shared = {"learning_rate": learning_rate, "updates_done": updates_done}
+        means, priorities = repeat_in_c(
+            self._update,
+            batches,
+            shared,
+            "weight" in batches,
+            session_config(self._agent.config.train.threads),
         )
         return Round(dict(zip(self._names, means)), priorities)
 

@@ -11,7 +11,6 @@ from rl_estimator.envs.players import Player
 from rl_estimator.envs.rollouts import Outcome, summarize, with_states
 from rl_estimator.envs.rules import Rule, compare
 from rl_estimator.hooks.episodes import EpisodeSource, episodes_input
-from rl_estimator.model.acting import GraphActor
 from rl_estimator.model.sessions import make_estimator
 from rl_estimator.offline.estimates.estimate import MOST_ROWS, estimate
 from rl_estimator.offline.log_files import are_episode_files, read_as_episodes, read_log
@@ -141,6 +140,6 @@ def against_baseline(run: RunSpec, checkpoint: Checkpoint, episode_steps: float)
     seeds = [randomness.derive_seed(run.config.seed, "closing episode", n) for n in range(episodes)]
     theirs = play_baseline(run, run.rule(), seeds)
     with run.rollouts(1) as rollouts, run.acting_session(checkpoint.weights) as session:
-        ours = list(rollouts.play(GraphActor(session), seeds))
+        ours = list(rollouts.play(run.actor(session), seeds))
     found = _compare(run, ours, theirs)
     return {"episodes": episodes, "return_mean": summarize(ours)["return_mean"], **found}

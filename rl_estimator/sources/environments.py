@@ -7,7 +7,7 @@ from typing import Any, Callable, Dict
 from rl_estimator.config.loading import as_assignments
 from rl_estimator.envs.info_metrics import warn_of_missing
 from rl_estimator.envs.simulators import Simulators
-from rl_estimator.model.acting import CollectingActor
+from rl_estimator.model.acting import NativeActor
 from rl_estimator.offline.log_files import read_as_episodes
 from rl_estimator.run_spec import RunSpec
 from rl_estimator.run_state import RunState, State
@@ -113,8 +113,8 @@ class Environments(Source):
     def close(self) -> None:
         self._collector.close()
 
-    def _acting_from(self, session: Any) -> CollectingActor:
-        return CollectingActor(session, self._run.has_first_defaults)
+    def _acting_from(self, session: Any) -> NativeActor:
+        return NativeActor(session)
 
     def _is_warming_up(self) -> bool:
         """It ends with the first round."""

@@ -11,7 +11,7 @@ from typing import Any, Callable, List, Optional, Tuple
 
 import numpy as np
 
-from rl_estimator.model.acting import CollectingActor
+from rl_estimator.model.acting import NativeActor
 from rl_estimator.run_state import State
 from rl_estimator.sources.collector import Collected, Request
 from rl_estimator.sources.contract import failing_loudly
@@ -46,7 +46,7 @@ class OverlappingEnvironments(Environments):
         with self._opened:
             super().close()
 
-    def _acting_from(self, live: Any) -> CollectingActor:
+    def _acting_from(self, live: Any) -> NativeActor:
         """From a session of its own, whose weights hold still while the live ones learn."""
         session = tf.Session(graph=live.graph, config=config_of(live))
         self._opened.callback(session.close)

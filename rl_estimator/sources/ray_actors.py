@@ -12,7 +12,6 @@ import numpy as np
 
 from rl_estimator.config.schema import Config
 from rl_estimator.errors import UserError
-from rl_estimator.model.acting import CollectingActor
 from rl_estimator.run_spec import RunSpec
 from rl_estimator.sources.collector import Collected, LocalCollector, Request
 from rl_estimator.system import randomness, ray_cluster
@@ -80,9 +79,8 @@ class RolloutWorker:
 
     def _build(self, run: RunSpec) -> None:
         self._run = run
-        self._actor = CollectingActor(
-            run.with_settings({"train.threads": 1}).acting_session(None, explores=True)
-        )
+        run = run.with_settings({"train.threads": 1})
+        self._actor = run.actor(run.acting_session(None, explores=True))
 
 
 class _Remote:

@@ -12,7 +12,6 @@ from rl_estimator.memory.delays import FEWEST_STEPS, useful_history
 from rl_estimator.memory.episodic import EpisodicContents
 from rl_estimator.memory.findings import findings
 from rl_estimator.memory.store import Store
-from rl_estimator.model.acting import CollectingActor
 from rl_estimator.model.networks.weights import assign_by_name
 from rl_estimator.model.transfer.weights import transferred
 from rl_estimator.run_spec import RunSpec
@@ -43,7 +42,7 @@ def stand_in(run: RunSpec, own_weights: Optional[str]) -> Any:
     session = run.acting_session(own_weights, explores=True)
     if run.old_run:
         assign_by_name(session, transferred(run.old_run, run.config, run.spec, run.torso(), rows=None))
-    return CollectingActor(session)
+    return run.actor(session)
 
 
 def _probe_steps(run: RunSpec) -> int:

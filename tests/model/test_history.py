@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from rl_estimator.config.resolving import resolve
 from rl_estimator.memory.windows import make_windows
-from rl_estimator.model.acting import CollectingActor, GraphActor, build_acting
+from rl_estimator.model.acting import GraphActor, build_acting
 from rl_estimator.model.agent import Agent
 from rl_estimator.specs import BoxActions, DiscreteActions, EnvSpec, Input, NestedActions
 from rl_estimator.specs.recorded import RecordedActions
@@ -69,14 +69,12 @@ def test_acting_sees_what_training_sees(kind, settings):
         batch = {name: tf.constant(x) for name, x in windows.gather(0 * items, items).items()}
         expected = session.run(agent.features(agent.online, batch)[0])
 
-        plain, quick = GraphActor(session), CollectingActor(session)
+        actor = GraphActor(session)
         state = np.zeros((1, agent.state_size), np.float32)
         for row, age in enumerate(AGES):
             state = recorded.written_into(state, rows["action"][[row]]) * bool(age)
             observation = {field.name: rows[field.name][[row]] for field in INPUTS}
             feeds = {inputs[name]: x for name, x in {**observation, "state": state}.items()}
             assert_allclose(session.run(seen, feeds)[0], expected[row], atol=1e-5)
-            by_numpy, (action, state) = quick.greedy(observation, state), plain.greedy(observation, state)
+            action, state = actor.greedy(observation, state)
             assert_allclose(state, recorded.written_into(state, action), atol=1e-4)
-            assert_allclose(by_numpy[0], action, atol=1e-5)
-            assert_allclose(by_numpy[1], state, atol=1e-4)

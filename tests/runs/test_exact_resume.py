@@ -102,6 +102,20 @@ def test_epsilon_carries_on_from_half_way_without_a_second_warm_up(tmp_path):
                 "reinforce", {"network.core": "lstm", "replay.capacity": 1000}, id="reinforce with memory"
             ),
             pytest.param("td3", {"train.xla": True}, id="xla"),
+            pytest.param("sac", {"train.native": True, "env.num_envs": 3}, id="native"),
+            pytest.param(
+                "dqn",
+                {
+                    "train.native": True,
+                    "train.overlap": True,
+                    "network.core": "lstm",
+                    "replay.prioritized": True,
+                },
+                id="native with memory and overlap",
+            ),
+            pytest.param(
+                "ddpg", {"train.native": True, "exploration.kind": "parameter_noise"}, id="native noise"
+            ),
         ],
     ),
 )

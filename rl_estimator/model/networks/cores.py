@@ -12,6 +12,7 @@ import numpy as np
 from rl_estimator.config.schema import NetworkConfig
 from rl_estimator.model.networks.layers import Dense
 from rl_estimator.model.networks.weights import Weights, constant
+from rl_estimator.model.ops.loops import scan
 from rl_estimator.system.compat import Tensor, tf
 
 Parts = List[Tensor]
@@ -115,7 +116,7 @@ def recur(step: Step, projected: Tensor, keep: Tensor, kernel: Tensor, bias: Ten
             return advance(step, given[0], given[1], kernel, bias, carried[0]), carried[0]
 
         start = list(first), list(first)
-        after, before = tf.scan(forward, [projected, keep], start, parallel_iterations=1, back_prop=False)
+        after, before = scan(forward, [projected, keep], start)
         return after, functools.partial(_gradients, step, projected, keep, kernel, bias, before)
 
     return run(projected, keep, kernel, bias, *parts)
@@ -155,7 +156,7 @@ def _gradients(
     zeros = tf.zeros_like(before[0][0])
     given = projected, recurrent, keep, before, list(upstream)
     start = [zeros] * len(before), [zeros] * (2 * gates)
-    of_parts, of_gates = tf.scan(backward, given, start, parallel_iterations=1, back_prop=False, reverse=True)
+    of_parts, of_gates = scan(backward, given, start, reverse=True)
     rows = [tf.reshape(each, [-1, width]) for each in of_gates]
     of_projected, of_recurrent = tf.concat(rows[:gates], axis=1), tf.concat(rows[gates:], axis=1)
     of_kernel, of_bias = tf.matmul(outputs, of_recurrent, transpose_a=True), tf.reduce_sum(of_recurrent, 0)
