@@ -9,9 +9,12 @@ from rl_estimator.algorithms.record import (
     Range,
     Rule,
     Settings,
+    Situation,
     Space,
     always,
+    between,
     halved_and_doubled,
+    ramp,
 )
 
 _SETTINGS = (
@@ -19,32 +22,57 @@ _SETTINGS = (
     "agent.actor_learning_rate",
     "agent.twin_critics",
     "agent.actor_every_updates",
+    "exploration.narrowing",
 )
 _OWN_NOISE = ("exploration.kind", "exploration.noise_scale", "exploration.final_noise_scale")
+_OWN_ENTROPY = ("agent.target_entropy", "agent.initial_temperature")
 
+
+def _room_to_grow(run: Situation) -> float:
+    """A larger network pays as far as there is both more to learn, and more to learn it from."""
+    return ramp(run.continuous_dimensions, 1, 3) * ramp(run.budget, 50_000, 100_000)
+
+
+def _may_forget(run: Situation) -> bool:
+    """The wild steps of a run's start would set the scale, and drown the differences between good actions."""
+    needs_old_steps = run.on_logs or run.has_goals or run.settings["replay.prefill"]
+    return run.continuous_dimensions > 0 and not (needs_old_steps or run.settings["replay.prioritized"])
+
+
+_WIDTH = between(64, 128, _room_to_grow, multiple=16)
 _DENSE = [
     Layer(
         "No core or images",
         lambda run: run.is_dense,
         {
             "network.layer_norm": True,
-            "agent.learning_rate": 2e-3,
             "train.collect_steps": 32,
-            "train.updates": 32,
             "train.batch_size": 128,
         },
     ),
     Layer(
-        "No core or images, from 100,000 steps and 3 action dimensions on",
-        lambda run: run.is_dense and run.budget >= 100_000 and run.continuous_dimensions >= 3,
+        "No core or images, as the budget grows from 50,000 to 100,000 steps and the action from 1 to 3 "
+        "dimensions",
+        lambda run: run.is_dense,
         {
-            "network.hidden": [128, 128],
-            "agent.learning_rate": 1.5e-3,
-            "agent.final_learning_rate_fraction": 0.3,
-            "train.updates": 48,
-            "train.warmup_steps": 8000,
-            "eval.episodes": 5,
+            "network.hidden": Rule(f"two layers, {_WIDTH.description}", lambda run: [_WIDTH.value(run)] * 2),
+            "agent.learning_rate": between(2e-3, 1.5e-3, _room_to_grow),
+            "agent.final_learning_rate_fraction": between(0.1, 0.3, _room_to_grow),
+            "train.updates": between(32, 48, _room_to_grow, multiple=2),
+            "train.warmup_steps": between(1000, 8000, _room_to_grow, multiple=100),
         },
+    ),
+    Layer(
+        "Continuous action dimensions, and no noise, entropy or temperature of yours",
+        lambda run: (
+            run.continuous_dimensions > 0 and not run.on_logs and not run.sets(*_OWN_NOISE, *_OWN_ENTROPY)
+        ),
+        {"exploration.narrowing": 0.02},
+    ),
+    Layer(
+        "Continuous action dimensions, and no logs, goals, priorities or prefill",
+        _may_forget,
+        {"replay.recency": 3.0},
     ),
     Layer(
         "No core or images, and goals",

@@ -5,12 +5,9 @@ from typing import Optional, Union
 from rl_estimator.algorithms.record import Algorithm, Findings, Layer, Rule, Settings, Situation
 
 OWN_UNITS = ("agent.reward_scale", "agent.value_min", "agent.value_max")
-LEFT_TO_WARMUP = (
-    "agent.discount",
-    "exploration.hold_steps",
-    "exploration.warmup_hold_steps",
-    "train.warmup_steps",
-)
+# These two groups are left to warm-up.
+DISCOUNTS = ("agent.discount", "agent.long_discount")
+FAR_EXPLORATION = ("exploration.hold_steps", "exploration.warmup_hold_steps", "train.warmup_steps")
 TEMPORAL_DIFFERENCE_SETTINGS = (
     "agent.n_step",
     "agent.loss",
@@ -24,6 +21,7 @@ _EPOCHS = 10
 _LONGEST_ROUND_ON_LOGS = 100
 _HORIZONS_AN_EPISODE = 5
 _SHORTEST_HORIZON, _USUAL_HORIZON, _LONGEST_HORIZON = 12.5, 100, 200
+_EPISODES_A_LONG_HORIZON, _LONGEST_TRIED_HORIZON = 2, 1000
 _GOAL_HORIZONS_AN_EPISODE, _LONGEST_GOAL_HORIZON = 2.5, 50
 _LONGEST_HOLD = 32
 _SHARE_SPENT_SEARCHING = 0.1
@@ -128,10 +126,18 @@ def discount_for(found: Findings) -> Settings:
     if found.episode_steps is None:
         return {}
     # Where rewards come all the time, a long horizon mostly adds noise.
-    pays_soon = found.pays_often and not (found.pays_at_the_end or found.shows_nothing)
+    pays_soon = found.pays_often and not (found.pays_at_the_end or found.shows_nothing > 0.5)
     shortest = _SHORTEST_HORIZON if pays_soon and not found.ends_early else _USUAL_HORIZON
     longest = _USUAL_HORIZON if pays_soon else _LONGEST_HORIZON
     return _looking_ahead(min(max(found.episode_steps / _HORIZONS_AN_EPISODE, shortest), longest))
+
+
+def long_discount_for(found: Findings) -> Settings:
+    """One that sees a whole episode, unless `discount_for` does so already."""
+    if found.episode_steps is None or found.episode_steps * (1 - discount_for(found)["agent.discount"]) <= 1:
+        return {}
+    horizon = min(_EPISODES_A_LONG_HORIZON * found.episode_steps, _LONGEST_TRIED_HORIZON)
+    return {"agent.long_discount": round(1 - 1 / horizon, 4)}
 
 
 def discount_for_goals(episode_steps: int) -> Settings:
@@ -141,13 +147,12 @@ def discount_for_goals(episode_steps: int) -> Settings:
 
 
 def exploration_for(found: Findings, warmup_steps: int, budget: int) -> Settings:
-    """If warm-up shows nothing, the reward lies further away than single random steps lead."""
-    if not found.shows_nothing:
-        return {}
+    """The less that warm-up shows, the further the reward lies from where single random steps lead."""
+    share = found.shows_nothing
     return {
-        "train.warmup_steps": max(warmup_steps, int(_SHARE_SPENT_SEARCHING * budget)),
-        "exploration.warmup_hold_steps": _LONGEST_HOLD,
-        "exploration.hold_steps": _LONGEST_HOLD // 2,
+        "train.warmup_steps": max(warmup_steps, int(share * _SHARE_SPENT_SEARCHING * budget)),
+        "exploration.warmup_hold_steps": round(_LONGEST_HOLD**share),
+        "exploration.hold_steps": round((_LONGEST_HOLD / 2) ** share),
     }
 
 

@@ -39,6 +39,7 @@ PPO = Algorithm(
         "agent.factored",
         "agent.clip_range",
         "agent.gae_lambda",
+        "agent.novelty_bonus",
         "agent.entropy_bonus",
         "train.batch_size",
     ),

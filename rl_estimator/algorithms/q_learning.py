@@ -12,7 +12,9 @@ from rl_estimator.algorithms.record import (
     Settings,
     Situation,
     Space,
+    between,
     halved_and_doubled,
+    ramp,
 )
 from rl_estimator.specs import Actions
 from rl_estimator.specs.actions import MAX_COMBINATIONS
@@ -22,6 +24,14 @@ def _has_free_scale(run: Situation) -> bool:
     """C51's atoms, and rewards that are left in the user's units, already fix the values' scale."""
     normalizes = run.chosen.get("agent.normalize_rewards", not run.sets(*OWN_UNITS))
     return normalizes and run.settings["agent.distribution"] != "c51"
+
+
+def _time_to_spare(run: Situation) -> float:
+    return ramp(run.budget, 25_000, 50_000)
+
+
+def _decay_steps(run: Situation) -> int:
+    return max(1, int(run.budget / (5 * 2 ** _time_to_spare(run))))
 
 
 def _refusals(settings: Settings, actions: Actions) -> Iterator[str]:
@@ -71,8 +81,6 @@ DQN = Algorithm(
                 "agent.dueling": True,
                 "network.layer_norm": True,
                 "agent.learning_rate": 2e-3,
-                "agent.target_every_updates": 50,
-                "exploration.final_epsilon": 0.02,
                 "train.updates": 96,
             },
         ),
@@ -82,13 +90,13 @@ DQN = Algorithm(
             {"agent.reward_scale": 8.0},
         ),
         Layer(
-            "No core or images, and under 50,000 steps",
-            lambda run: run.is_dense and run.budget < 50_000,
+            "No core or images, as the budget grows from 25,000 to 50,000 steps",
+            lambda run: run.is_dense,
             {
-                "agent.target_every_updates": 20,
-                "exploration.final_epsilon": 0.1,
-                "exploration.decay_steps": Rule("a fifth of the budget", lambda run: max(1, run.budget // 5)),
-                "eval.every_steps": 2500,
+                "agent.target_every_updates": between(20, 50, _time_to_spare, multiple=1),
+                "exploration.final_epsilon": between(0.1, 0.02, _time_to_spare),
+                "exploration.decay_steps": Rule("from a fifth of the budget to a tenth", _decay_steps),
+                "eval.every_steps": between(2500, 5000, _time_to_spare, multiple=500),
             },
         ),
         Layer(

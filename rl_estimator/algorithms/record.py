@@ -1,5 +1,6 @@
 """What the record of an algorithm holds, and all that its defaults may depend on."""
 
+import math
 from typing import Any, Callable, Dict, Iterable, List, Mapping, NamedTuple, Optional, Sequence, Tuple, Union
 
 from rl_estimator.specs import Actions, EnvSpec
@@ -17,8 +18,8 @@ class Findings(NamedTuple):
     episode_steps: Optional[int]  # The time limit, or else the length that every episode had.
     ends_early: bool  # Some episode terminated before that.
     pays_at_the_end: bool  # Last steps earn far more, or less, than the others.
-    pays_often: bool  # Most steps earn something else than the commonest reward.
-    shows_nothing: bool  # No episode ended early, and every reward follows from its action alone.
+    pays_often: bool  # The rewards' spread is that of most steps, and not of a few.
+    shows_nothing: float  # From 0 to 1, where no episode ended early, and rewards follow from actions alone.
     mean_episode_steps: float = 0.0  # Of a log.
 
 
@@ -90,6 +91,21 @@ class Rule(NamedTuple):
 
     description: str
     value: Callable[[Situation], Any]
+
+
+def ramp(value: float, low: float, high: float) -> float:
+    """0 up to `low` and 1 from `high` on, with each doubling between them counting alike."""
+    return math.log(min(max(value, low), high) / low) / math.log(high / low)
+
+
+def between(first: float, last: float, share: Callable[[Situation], float], multiple: int = 0) -> Rule:
+    """A default that moves geometrically from one value to another, as `share` goes from 0 to 1."""
+
+    def value(run: Situation) -> float:
+        exact = first * (last / first) ** share(run)
+        return multiple * round(exact / multiple) if multiple else float(f"{exact:.3g}")
+
+    return Rule(f"from {first:,} to {last:,}", value)
 
 
 class Layer(NamedTuple):

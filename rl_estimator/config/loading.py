@@ -122,7 +122,7 @@ def _read_file(path: Path) -> Tuple[Settings, Places, Origin]:
                 f"{path}, line {lines.get(key, 1)}: {key} is set twice, dotted and nested. Keep one."
             )
     chosen, places, origin = _dotted(values, {key: f"{path}, line {line}: " for key, line in lines.items()})
-    return {**migrations.implied_by_file(values), **chosen}, places, origin
+    return {**migrations.implied_by_file({**values, **chosen}), **chosen}, places, origin
 
 
 def _dotted(values: Mapping[str, Any], places: Places) -> Tuple[Settings, Places, Origin]:

@@ -27,15 +27,22 @@ def without_version(values: Mapping[str, Any]) -> Tuple[Dict[str, Any], bool]:
 
 
 def implied_by_file(values: Mapping[str, Any]) -> Settings:
-    """A config.yaml or best.yaml that release 0.2.0 wrote goes on meaning the network that it meant."""
-    return dict(_PLAIN_NETWORK) if _VERSION in values else {}
+    """A config.yaml or best.yaml that release 0.2.0 wrote goes on meaning the run that it meant."""
+    return _before_it_was_a_setting(values) if _VERSION in values else {}
+
+
+def _before_it_was_a_setting(saved: Mapping[str, Any]) -> Settings:
+    algorithm = ALGORITHMS.get(saved.get("agent.algo") or "")
+    always_on = {key: True for key in ["agent.novelty_bonus"] if algorithm and key in algorithm.settings}
+    return {**_PLAIN_NETWORK, "exploration.narrowing": None, "replay.recency": 0.0, **always_on}
 
 
 def completed(saved: Settings) -> Settings:
     """A run's saved settings, with the values that it had for keys which did not exist then."""
     algorithm = ALGORITHMS.get(saved.get("agent.algo", ""))
     sampling = {"replay.sampling": algorithm.sampling} if algorithm else {}
-    return {**BASE, **_PLAIN_NETWORK, "train.native": "false", **sampling, **with_reading_of_logs(saved)}
+    earlier = {**_before_it_was_a_setting(saved), "train.native": "false"}
+    return {**BASE, **earlier, **sampling, **with_reading_of_logs(saved)}
 
 
 def with_reading_of_logs(saved: Settings) -> Settings:

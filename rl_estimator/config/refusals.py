@@ -67,6 +67,8 @@ def _of_network(config: Config) -> Iterator[str]:
             "agent.value_rescaling needs a plain TD value, which distributions and on-policy algorithms "
             "lack. Turn it off."
         )
+    if agent.long_discount is not None and not agent.discount:
+        yield "agent.long_discount needs an agent.discount above 0. Raise that, or leave one of them out."
     if agent.distribution == "c51" and (agent.atoms < 2 or agent.value_min >= agent.value_max):
         yield "C51 needs at least 2 agent.atoms, and agent.value_min below agent.value_max."
     if network.core == "gtrxl" and network.core_size % network.attention_heads:
@@ -128,6 +130,8 @@ def _of_replay(config: Config) -> Iterator[str]:
     span = config.window_rows + config.agent.n_step
     span += 2 * replay.sequence_length + replay.burn_in if config.has_memory else 0
     needed = span * config.env.num_envs * max(1, config.distributed.actors)
+    if replay.recency and replay.prioritized:
+        yield "replay.prioritized and replay.recency both say how often a step is drawn. Turn one off."
     if replay.capacity < needed:
         yield f"replay.capacity cannot hold one window a stream. Set it to {needed} or more."
 
@@ -141,6 +145,10 @@ def _of_logs(config: Config) -> Iterator[str]:
         yield "A run on logs collects nothing. Leave out distributed.actors."
     if config.replay.prefill:
         yield "A run on logs has no use for replay.prefill. Give those files as --data."
+    if config.agent.long_discount is not None:
+        yield "A run on logs plays no episodes to judge agent.long_discount by. Leave it out."
+    if config.replay.recency:
+        yield "A log's later rows are no better than its first. Leave out replay.recency."
     if config.replay.hindsight == "true":
         yield "A run on logs does not relabel goals. Leave out replay.hindsight."
 

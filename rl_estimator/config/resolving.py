@@ -4,7 +4,7 @@ import logging
 from typing import Any, Dict, List, Optional, Set
 
 from rl_estimator.algorithms import OPTIONAL_SETTINGS, algorithm_named, usual_algorithm
-from rl_estimator.algorithms.defaults import LEFT_TO_WARMUP, defaults_for, history_before_warmup
+from rl_estimator.algorithms.defaults import DISCOUNTS, FAR_EXPLORATION, defaults_for, history_before_warmup
 from rl_estimator.algorithms.record import Findings, Settings, Situation
 from rl_estimator.config import items
 from rl_estimator.config.loading import make_config
@@ -60,7 +60,9 @@ def _left_to_warmup(settings: Settings, chosen: Settings, replays: bool) -> Set[
     # An older run has chosen already, and a log has been looked at.
     if settings["data.files"] or settings["train.warm_start_from"]:
         return history
-    return history | set(LEFT_TO_WARMUP if replays else ["agent.discount"]).difference(chosen)
+    keys = {*DISCOUNTS, *(FAR_EXPLORATION if replays else ())}
+    # A discount of the user's stays as it is.
+    return history | keys.difference(chosen, DISCOUNTS if "agent.discount" in chosen else ())
 
 
 def undecided_in(config: Config) -> Settings:
@@ -71,7 +73,12 @@ def undecided_in(config: Config) -> Settings:
 
 def require_todays_defaults(requested: Config) -> None:
     """A stored run's config.yaml may name the first defaults, since it leaves nothing to them."""
-    is_complete = {*FILLED_IN, *LEFT_TO_WARMUP, "replay.sampling"} <= requested.choices().keys()
+    is_complete = {
+        *FILLED_IN,
+        *FAR_EXPLORATION,
+        "agent.discount",
+        "replay.sampling",
+    } <= requested.choices().keys()
     if requested._origin.asks_for_first_defaults and not is_complete:
         raise UserError(FIRST_DEFAULTS_ARE_GONE)
 
@@ -96,7 +103,13 @@ def resume_with(stored: Settings, chosen: Settings) -> Settings:
             f"This run cannot go on with these changes:{''.join(refused)}\n"
             "Leave them out to resume, or give a new --model_dir."
         )
-    return {**stored, **changes}
+    return laid_over(stored, changes)
+
+
+def laid_over(earlier: Settings, chosen: Settings) -> Settings:
+    """A discount that the user changes stays as it is, with no trial of another."""
+    is_changed = chosen.get("agent.discount", earlier["agent.discount"]) != earlier["agent.discount"]
+    return {**earlier, **({"agent.long_discount": None} if is_changed else {}), **chosen}
 
 
 def preset_record(requested: Config) -> PresetRecord:

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+_NARROWING_BEGINS, _NARROWING_ENDS = 0.1, 0.7  # As shares of the schedule.
+
 
 def linear(start: float, end: float, duration: int, step: int) -> float:
     return end if step >= duration else start + (end - start) * step / duration
@@ -16,6 +18,14 @@ def learning_rate(agent: Any, step: Any, minimum: Any = min, cos: Any = math.cos
     if agent.learning_rate_schedule == "cosine":
         progress = (1 - cos(math.pi * progress)) / 2
     return agent.learning_rate * (1 + (agent.final_learning_rate_fraction - 1) * progress)
+
+
+def narrowing(config: Any, step: Any, minimum: Any = min, maximum: Any = max) -> Any:
+    """The factor on the noise. It falls geometrically, so that each scale gets as many steps."""
+    progress = (step / config.agent.schedule_steps - _NARROWING_BEGINS) / (
+        _NARROWING_ENDS - _NARROWING_BEGINS
+    )
+    return config.exploration.narrowing ** minimum(maximum(progress, 0), 1)
 
 
 def next_multiple(step: int, period: int) -> float:

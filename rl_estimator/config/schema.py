@@ -141,6 +141,9 @@ class AgentConfig(Section):
     )
     head_kwargs: Arguments = setting({}, "Arguments for your own head.")
     discount: Fraction = setting(0.99, "Discount for each step.")
+    long_discount: Optional[Fraction] = setting(
+        None, "A second discount, which the run tries for a while, and keeps if its episodes earn more."
+    )
     n_step: Size = setting(3, "Rewards summed before a target bootstraps.")
     learning_rate: Positive = setting(1e-3, "The optimiser's step size.")
     actor_learning_rate: Optional[Positive] = setting(None, "The actor's own step size (DDPG, TD3, SAC).")
@@ -207,6 +210,9 @@ class AgentConfig(Section):
         "value", "REINFORCE: what is taken from returns.", choices="none standardize value", fixed=True
     )
     entropy_bonus: NonNegative = setting(0.0, "REINFORCE, PPO: weight of the policy's entropy.")
+    novelty_bonus: Flag = setting(
+        False, "PPO: seek seldom seen observations in a rollout whose steps all earn the same, poor reward."
+    )
     clip_range: Positive = setting(
         0.2, "PPO: how far from 1 the ratio of new to old probability is rewarded."
     )
@@ -263,6 +269,11 @@ class ExplorationConfig(Section):
     final_noise_scale: Optional[NonNegative] = setting(
         None, "That deviation after the decay. Unset: no decay."
     )
+    narrowing: Optional[Positive] = setting(
+        None,
+        "DDPG, TD3, SAC: the factor by which action noise, or the ceiling on the temperature, has shrunk "
+        "late in `agent.schedule_steps`. `null` is off.",
+    )
     hold_steps: Size = setting(1, "The longest that one random action, or one draw of noise, is held.")
     warmup_hold_steps: Size = setting(1, "The longest that one of warm-up's random actions is held.")
     mean_reversion: Fraction = setting(0.15, "Ornstein-Uhlenbeck: pull towards zero in each step.")
@@ -278,6 +289,9 @@ class ReplayConfig(Section):
         "Set by the algorithm: draws from replay, each new episode once, or the newest steps in minibatches.",
         choices="replay episodes rollouts",
         fixed=True,
+    )
+    recency: NonNegative = setting(
+        0.0, "A step is drawn, and counts in running statistics, as its place in the run to this power."
     )
     prioritized: Flag = setting(False, "Sample in proportion to TD error.", fixed=True)
     priority_exponent: NonNegative = setting(0.6, "Power that errors are raised to.")

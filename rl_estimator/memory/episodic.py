@@ -13,6 +13,7 @@ from rl_estimator.envs.limits import Sample
 from rl_estimator.errors import UserError
 from rl_estimator.memory.base import PRIORITY, Contents, Memory, checked_index, checked_rows
 from rl_estimator.memory.hindsight import Hindsight
+from rl_estimator.memory.horizon import Horizon
 from rl_estimator.memory.multipliers import Multipliers
 from rl_estimator.memory.samplers import PrioritizedSampler, make_sampler
 from rl_estimator.memory.windows import clipped_rewards, make_windows
@@ -23,6 +24,7 @@ from rl_estimator.system import randomness
 from rl_estimator.system.ram import require_ram
 
 FRESH = "fresh_"  # Prefixes what was collected since the round before.
+CURRENT_DISCOUNT = "current_discount"
 _RECENT_ROWS = 32
 
 logger = logging.getLogger(__name__)
@@ -51,6 +53,7 @@ class EpisodicContents(Contents):
             windows.hindsight = Hindsight(config, spec, self.store, random)
         if train.limits:
             self.multipliers = windows.multipliers = Multipliers(config)
+        self.horizon = Horizon(config.agent)
         self._spec = spec
         self._normalized = config.normalized_inputs(spec)
         self._counted = np.zeros(streams, np.int64)  # Rows that the running statistics have taken in.
@@ -89,6 +92,7 @@ class EpisodicContents(Contents):
 
     def reconfigure(self, config: Config) -> None:
         self._windows.reconfigure(config)
+        self.horizon.agent = config.agent
 
     def append(self, stream: int, rows: Arrays) -> None:
         store, oldest = self.store, self._sampler.oldest_needed(stream)
@@ -118,12 +122,18 @@ class EpisodicContents(Contents):
         if self._windows.agent.normalize_rewards:
             fresh.update(reward=Field((None,)), discount=Field((None,)))
         fields = {FRESH + name: field for name, field in fresh.items()}
+        if self.horizon.agent.long_discount is not None:
+            fields[CURRENT_DISCOUNT] = Field((), np.float64)
         return {**self._sampler.fields(), **fields, "env_steps": Field((), np.int64)}
 
     def next_round(self, env_steps: int) -> Arrays:
         if self.multipliers and not self.multipliers.is_fitted:
             self.steer([], env_steps)
+        self.horizon.judge(env_steps)
+        self._windows.discount_by(self.horizon.discount(env_steps))
         arrays = {**self._sampler.sample(env_steps), "env_steps": np.int64(env_steps)}
+        if self.horizon.agent.long_discount is not None:
+            arrays[CURRENT_DISCOUNT] = np.float64(self._windows.discount)
         if self._normalized or self._windows.agent.normalize_rewards:
             arrays.update({FRESH + name: array for name, array in self._fresh().items()})
             self._counted = self.store.written.copy()

@@ -61,10 +61,22 @@ class UniformSampler:
         draws = (self._random.random(count) * float(ends[-1])).astype(np.int64)
         streams = ends.searchsorted(draws, "right")
         items = draws + shifts.take(streams)
+        if self._config.replay.recency:
+            items = self._made_recent(streams, items)
         (unusable,) = (~self._windows.usable(streams, items)).nonzero()
         if len(unusable):
             streams[unusable], items[unusable] = self._draw(len(unusable), ends, shifts)
         return streams, items
+
+    def _made_recent(self, streams: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """Moves uniform draws so that an item's chance grows as its number to the power `replay.recency`."""
+        first, end = (edge.take(streams) for edge in self._windows.span())
+        power, share = (
+            self._config.replay.recency + 1,
+            (items - first + self._random.random(len(items))) / (end - first),
+        )
+        lowest = (first / end) ** power
+        return (end * (lowest + share * (1 - lowest)) ** (1 / power)).astype(np.int64).clip(first, end - 1)
 
     def _gather(self, streams: np.ndarray, items: np.ndarray) -> Arrays:
         batch = self._windows.gather(streams, items, may_relabel=True)
@@ -230,8 +242,8 @@ def sweep(
     rewards = training_rewards(store.columns["reward"][slots[1:]], windows.agent).tolist()
     returns, tails = [0.0] * len(slots), (1.0 - store.columns["terminated"][slots]).tolist()
     for row in np.flatnonzero(is_step)[::-1].tolist():
-        returns[row] = rewards[row] + windows.agent.discount * returns[row + 1]
-        tails[row] = windows.agent.discount * tails[row + 1]
+        returns[row] = rewards[row] + windows.discount * returns[row + 1]
+        tails[row] = windows.discount * tails[row + 1]
     by_row = {"return": np.array(returns, np.float32), "return_discount": np.array(tails, np.float32)}
     items = np.unique((since + np.flatnonzero(is_step)) // windows.stride)
     size = max(1, len(items) if rows_at_once is None else rows_at_once // windows.length)

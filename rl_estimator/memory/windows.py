@@ -48,7 +48,10 @@ class Transitions:
         """Takes a new discount and history."""
         self._frames, self._history, self._rows = config.frames, config.history_steps, config.window_rows
         self.agent = config.agent
-        self._discounts = (config.agent.discount**self._ahead).astype(np.float32)
+        self.discount_by(config.agent.discount)
+
+    def discount_by(self, discount: float) -> None:
+        self.discount, self._discounts = discount, (discount**self._ahead).astype(np.float32)
 
     def span(self) -> Tuple[np.ndarray, np.ndarray]:
         """For each stream, the first item whose rows are all kept, and one past the last that is complete."""

@@ -56,7 +56,7 @@ class Agent:
         self.spec = spec
         self.encoder = make_encoder(config, spec)
         self.history = History(config, spec)
-        self.rewards = RewardUnits(config.agent)
+        self.rewards = RewardUnits(config)
         self.core_state_size = core_state_size(config)
         self.state_size = self.core_state_size + self.history.state_size
         self._torso_fn = torso_fn

@@ -7,7 +7,7 @@ from typing import Any, Sequence
 from rl_estimator.config import schedules
 from rl_estimator.errors import UserError, suggest
 from rl_estimator.memory.base import INDEX
-from rl_estimator.memory.episodic import FRESH
+from rl_estimator.memory.episodic import CURRENT_DISCOUNT, FRESH
 from rl_estimator.model import named_tensors
 from rl_estimator.model.acting import build_acting, export_inputs, with_codes
 from rl_estimator.model.agent import Agent
@@ -66,14 +66,22 @@ def round_of_updates(agent: Agent, features: Tensors, may_compile: bool, path: P
     learning_rate = tf.identity(learning_rate, "learning_rate")
     features.pop(INDEX, None)
     fresh = {name[len(FRESH) :]: features.pop(name) for name in list(features) if name.startswith(FRESH)}
+    discount = features.pop(CURRENT_DISCOUNT, None)
     # A rollout is learned from under the statistics that it was played with.
     before = [] if config.learns_rollouts else agent.encoder.update(fresh)
-    with tf.control_dependencies([*before, *agent.rewards.update(fresh)]):
+    narrowing = None
+    if config.exploration.narrowing:
+        narrowing = tf.cast(schedules.narrowing(config, env_steps, tf.minimum, tf.maximum), tf.float32)
+        before += head.narrow_weights(narrowing)
+    with tf.control_dependencies([*before, *agent.rewards.update(fresh, discount)]):
         updates_done = counter.read_value()
         features = agent.rewards.for_networks(features)
     rollout = Rollout(agent, features) if config.learns_rollouts else None
     features = rollout.batches if rollout else features
-    batches = {**draw_noise(head.noise_shapes(), features["reward"], config.seed, updates_done), **features}
+    noise = draw_noise(head.noise_shapes(), features["reward"], config.seed, updates_done)
+    if narrowing is not None and head.narrows_its_noise:
+        noise = {name: x * narrowing for name, x in noise.items()}
+    batches = {**noise, **features}
     native = path.attempt(LEARNING, lambda: learner.native_round(batches, learning_rate, updates_done))
     wants_xla = config.train.xla == "true" or (config.train.xla == "auto" and xla_pays(agent))
     compiled = may_compile and wants_xla and not native
@@ -82,6 +90,8 @@ def round_of_updates(agent: Agent, features: Tensors, may_compile: bool, path: P
         updates = updates_done + int(features["reward"].shape[0])
         metrics.update(agent.rewards.reported(metrics))
         metrics.update({**head.gauges(), **(rollout.review() if rollout else {})})
+        if discount is not None:
+            metrics["discount"] = tf.cast(discount, tf.float32)
         if parameter_noise and probe:
             seed = updates * 2**31 + randomness.derive_seed(config.seed, "probe")
             metrics.update(parameter_noise.adapt(probe, {name: x[-1] for name, x in features.items()}, seed))

@@ -8,11 +8,12 @@ Nothing here adds a constant to a reward or compares one with a constant, so rew
 the networks the very same numbers.
 """
 
-from typing import Any, List
+from typing import Any, List, Optional
 
 import numpy as np
 
-from rl_estimator.config.schema import AgentConfig
+from rl_estimator.config.schema import Config
+from rl_estimator.model.ops.recency import old_and_new_weights
 from rl_estimator.system.compat import Tensor, Tensors, tf
 
 _DEVIATIONS_A_UNIT = 3.0
@@ -24,7 +25,10 @@ _NO_BOUND = float(np.finfo(np.float32).max)
 
 
 class RewardNormalizer:
-    """A step is the row (1, reward, 1 - discount), and `products` sums the outer products of those rows."""
+    """A step is the row (1, reward, 1 - discount), and `products` sums those rows' weighted outer products.
+
+    A suspect holds its weight in place of the 1.
+    """
 
     def __init__(self) -> None:
         def statistic(name: str, initial: Any, dtype: Any) -> Any:
@@ -42,19 +46,32 @@ class RewardNormalizer:
     def variables(self) -> List[Any]:
         return [self._products, self._suspects, self._bound, self._has_terminated, self.offset, self.scale]
 
-    def update(self, rewards: Tensor, discounts: Tensor) -> Any:
-        """The op that takes in some steps, which may be none. Both are [N]."""
+    def update(
+        self, rewards: Tensor, discounts: Tensor, recency: float = 0.0, stretch: Optional[Tensor] = None
+    ) -> Any:
+        """The op that takes in some steps, which may be none. Both are [N].
+
+        The offset and the scale are for discounts `stretch` times as large as these, and as all earlier ones.
+        """
         rewards, discounts = tf.cast(rewards, tf.float64), tf.cast(discounts, tf.float64)
-        steps = tf.concat([self._suspects, tf.stack([tf.ones_like(rewards), rewards, 1 - discounts], 1)], 0)
+        products, suspects, weights = self._products, self._suspects, tf.ones_like(rewards)
+        if recency:
+            old_count = products[0, 0] + tf.reduce_sum(suspects[:, 0])
+            kept, weight = old_and_new_weights(old_count, tf.reduce_sum(weights), recency)
+            products, weights = products * kept, weights * weight
+            suspects = suspects * tf.stack([kept, np.float64(1), np.float64(1)])
+        steps = tf.concat([suspects, tf.stack([weights, rewards, 1 - discounts], 1)], 0)
         # The suspects start as rows of zeros, which count for nothing.
         sizes, order = tf.math.top_k(tf.abs(steps[:, 1]), tf.shape(steps)[0])
         suspects, trusted = tf.gather(steps, order[:_SUSPECTS]), tf.gather(steps, order[_SUSPECTS:])
-        products = self._products + tf.matmul(trusted, trusted, transpose_a=True)
+        products = products + _outer_products(trusted)
         sizes = sizes[:_SUSPECTS]
         bound = tf.reduce_min(tf.where_v2(sizes > 0, _OUTLIER_FACTOR * sizes, np.float64(_NO_BOUND)))
-        limits = tf.stack([np.float64(1), bound, np.float64(1)])
-        tamed = tf.clip_by_value(suspects, -limits, limits)
-        totals = products + tf.matmul(tamed, tamed, transpose_a=True)
+        limits = tf.stack([np.float64(_NO_BOUND), bound, np.float64(1)])
+        totals = products + _outer_products(tf.clip_by_value(suspects, -limits, limits))
+        if stretch is not None:  # 1 - stretch * discount = (1 - stretch) + stretch * (1 - discount).
+            change = np.eye(3) + (1 - stretch) * np.array([[0.0, 0, 0], [0, 0, 0], [1, 0, -1]])
+            totals = tf.matmul(tf.matmul(change, totals), change, transpose_b=True)
 
         count = tf.maximum(totals[0, 0], 1)
         offset = totals[0, 1] / tf.maximum(totals[0, 2], count / _LONGEST_HORIZON)
@@ -85,16 +102,24 @@ class RewardNormalizer:
         return value * self.scale + self.offset
 
 
+def _outer_products(steps: Tensor) -> Tensor:
+    rows = steps * np.array([0.0, 1, 1]) + np.array([1.0, 0, 0])
+    return tf.matmul(rows * steps[:, :1], rows, transpose_a=True)
+
+
 class RewardUnits:
     """Batches come clipped and times `agent.reward_scale`. Normalising keeps that factor."""
 
-    def __init__(self, agent: AgentConfig) -> None:
-        self._agent = agent
-        self.normalizer = RewardNormalizer() if agent.normalize_rewards else None
+    def __init__(self, config: Config) -> None:
+        self._agent, self._recency = config.agent, config.replay.recency
+        self.normalizer = RewardNormalizer() if config.agent.normalize_rewards else None
 
-    def update(self, fresh: Tensors) -> List[Any]:
-        """The ops that take new steps into the statistics."""
-        return [self.normalizer.update(fresh["reward"], fresh["discount"])] if self.normalizer else []
+    def update(self, fresh: Tensors, current_discount: Optional[Tensor]) -> List[Any]:
+        """The ops that take new steps into the statistics. Those steps come with `agent.discount`."""
+        if self.normalizer is None:
+            return []
+        stretch = None if current_discount is None else current_discount / self._agent.discount
+        return [self.normalizer.update(fresh["reward"], fresh["discount"], self._recency, stretch)]
 
     def for_networks(self, batch: Tensors) -> Tensors:
         normalizer, factor = self.normalizer, self._agent.reward_scale
@@ -105,7 +130,7 @@ class RewardUnits:
         if "return" in batch:
             # What follows a time-out is a mere baseline only while no action can end an episode.
             tail = batch["return_discount"] * tf.cast(~normalizer.has_seen_termination(), tf.float32)
-            steps = 1 / max(1 - self._agent.discount, 1e-6)
+            steps = 1 / max(1 - (self._agent.long_discount or self._agent.discount), 1e-6)
             changed["return"] = normalizer.normalize(batch["return"] / factor, tail, steps)
         return {**batch, **{name: x * factor for name, x in changed.items()}}
 

@@ -177,9 +177,12 @@ class _Run:
             "matters, set network.core=gru."
         ) + (f" If actions pay off late, {longer}" if longer else "")
 
+    def _longest_discount(self) -> float:
+        return max(self._settings["agent.discount"], self._settings.get("agent.long_discount") or 0)
+
     def _longer_horizon(self, evaluation: Record) -> Optional[str]:
         """The advice, where the discount hides much of an episode."""
-        discount, length = self._settings["agent.discount"], evaluation.get("length_mean", 0)
+        discount, length = self._longest_discount(), evaluation.get("length_mean", 0)
         if (1 - discount) * length <= 1:
             return None
         return f"start anew with agent.discount={1 - float(f'{0.5 / length:.1g}'):.10g}."
@@ -187,7 +190,8 @@ class _Run:
     def _short_sight(self, evaluation: Record) -> Optional[str]:
         """Of a policy that loses to the constant action."""
         longer = self._longer_horizon(evaluation)
-        if not longer or evaluation.get("constant_discounted_lead", 1) > 0:
+        has_one_discount = self._settings.get("agent.long_discount") is None  # Or the lead mixes two.
+        if not (longer and has_one_discount) or evaluation.get("constant_discounted_lead", 1) > 0:
             return None
         return (
             f"The discount is too short: at agent.discount={self._settings['agent.discount']:g}, the policy "
@@ -253,9 +257,9 @@ class _Run:
             [line["mean_value"] for line in self._lines if _has(line, "mean_value")],
             self._settings,
         )
-        if not values or settings["agent.discount"] == 1 or self._lowest_reward == self._highest_reward == 0:
+        if not values or self._longest_discount() == 1 or self._lowest_reward == self._highest_reward == 0:
             return None
-        horizon = 1 / (1 - settings["agent.discount"])
+        horizon = 1 / (1 - self._longest_discount())
         low, high = min(self._lowest_reward, 0) * horizon, max(self._highest_reward, 0) * horizon
         value = values[-1] / (1 if settings["agent.normalize_rewards"] else settings["agent.reward_scale"])
         if low - (high - low) <= value <= high + (high - low):

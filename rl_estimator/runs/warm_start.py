@@ -9,9 +9,10 @@ from typing import Any, Dict, Iterator, List, Optional, Sequence, Tuple
 import numpy as np
 
 from rl_estimator.algorithms import ALGORITHMS
+from rl_estimator.algorithms.defaults import DISCOUNTS
 from rl_estimator.algorithms.record import Settings
 from rl_estimator.config.loading import load_config
-from rl_estimator.config.resolving import resolve
+from rl_estimator.config.resolving import laid_over, resolve
 from rl_estimator.config.schema import BASE, Config, is_fixed
 from rl_estimator.errors import UserError
 from rl_estimator.model.heads import head_class
@@ -34,6 +35,7 @@ _OF_THE_OLD_BUDGET_AND_DATA = (
     "exploration.decay_steps",
     "replay.capacity",
     "replay.prefill",
+    "replay.recency",
 )
 _OF_VALUES = ("agent.normalize_rewards", "agent.reward_scale", "agent.twin_critics")
 _GENTLE_EXPLORATION = {"exploration.initial_epsilon": 0.1, "exploration.noise_scale": 0.2}
@@ -77,7 +79,8 @@ def read_old_run(config: Config, origin: Optional[Dict[str, Any]]) -> OldRun:
         reward_per_step = best["return_mean"] / best["length_mean"] if best else None
         spec = EnvSpec.from_json(folder.identity()["spaces"])
         origin = {"folder": str(folder.path), "env_steps": checkpoint.env_steps}
-        old = OldRun(folder.config(), spec, weights, reward_per_step, origin)
+        has_long_horizon = checkpoint.manifest().get("has_long_horizon", False)
+        old = OldRun(folder.config(), spec, weights, reward_per_step, origin, has_long_horizon)
     logger.info("Starting from %s, as it was at step %s.", folder.path, f"{checkpoint.env_steps:,}")
     if config.agent.algo != old.config.agent.algo:
         logger.warning(
@@ -105,7 +108,7 @@ def resolve_after(requested: Config, spec: EnvSpec, old: Config, old_spec: EnvSp
     _require_same_policy(old, algo, spec.actions, requested.learns_from_logs)
     carried = _carried_settings(old, algo, actions.has_new_choices or actions.has_new_range)
     try:
-        return resolve({**carried, **requested.choices()}, spec)
+        return resolve(laid_over(carried, requested.choices()), spec)
     except UserError as error:
         raise UserError(
             f"{error}\nThis run starts from one of {old.agent.algo} (train.warm_start_from), and takes the "
@@ -171,7 +174,7 @@ def _for_another_algorithm(old: Config) -> Settings:
     carried = {
         key: value
         for key, value in old.flat().items()
-        if key == "agent.discount" or (key.startswith(("agent.", "network.")) and is_fixed(key))
+        if key in DISCOUNTS or (key.startswith(("agent.", "network.")) and is_fixed(key))
     }
     if _improved_by(old):  # It had no values.
         carried = {key: value for key, value in carried.items() if key not in _OF_VALUES}

@@ -87,7 +87,7 @@ class LocalCollector:
         self._fields = row_fields(spec, len(self._limits))
         self._no_action = np.zeros(spec.actions.agent_shape, spec.actions.agent_dtype).tolist()
         random = randomness.generator(config.seed, "exploration")
-        self._explorer = EXPLORERS[config.exploration.kind](config.exploration, spec, envs.count, random)
+        self._explorer = EXPLORERS[config.exploration.kind](config, spec, envs.count, random)
         self._begun = [0] * envs.count
         self._playing: Dict[int, _Playing] = {}
         # Environment, action and next state. A longer run takes these steps just as if it had never stopped.

@@ -108,6 +108,7 @@ class Environments(Source):
             "next_round_at": self._next_round_at,
             "is_settled": self._is_settled,
             "collector": self._collector.state(),
+            "horizon": self._replay.horizon.state(),
         }
 
     def close(self) -> None:
@@ -131,6 +132,10 @@ class Environments(Source):
             self._replay.prefill(
                 read_as_episodes(config.replay.prefill, config, self._run.spec, True, self._run.time_limit)
             )
+        if self._run.old_run:
+            self._replay.horizon.stays_long = self._run.old_run.has_long_horizon
+        if "horizon" in saved:
+            self._replay.horizon.restore(saved["horizon"])
         if saved:
             rebuild = has_replay and config.checkpoint.rebuild_episodes
             reason = self._collector.restore(saved["collector"], rebuild)
@@ -190,6 +195,7 @@ class Environments(Source):
         counters.env_steps += collected.env_steps
         for episode in collected.episodes:
             counters.add_episode(*episode)
+        self._replay.horizon.take_in([episode[0] for episode in collected.episodes])
         counters.seconds["acting"] += collected.seconds_acting
         counters.seconds["environment"] += collected.seconds_environment
 

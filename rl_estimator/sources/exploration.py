@@ -7,7 +7,7 @@ from typing import Any, Callable, Dict, List, Sequence
 import numpy as np
 
 from rl_estimator.config import schedules
-from rl_estimator.config.schema import ExplorationConfig
+from rl_estimator.config.schema import Config, ExplorationConfig
 from rl_estimator.envs.batches import select
 from rl_estimator.envs.players import Actor, Decisions
 from rl_estimator.specs import ACTION_MASK, EnvSpec
@@ -64,14 +64,12 @@ def _states_after(actor: Actor, observations: Arrays, states: np.ndarray) -> np.
 class Explorer:
     """Leaves exploring to the head: its policy's distribution, or its noisy layers."""
 
-    def __init__(
-        self, config: ExplorationConfig, spec: EnvSpec, envs: int, random: np.random.Generator
-    ) -> None:
-        self._config = config
+    def __init__(self, config: Config, spec: EnvSpec, envs: int, random: np.random.Generator) -> None:
+        self._run, self._config = config, config.exploration
         self._actions = spec.actions
         self._random = random
-        self._held = Held(envs, config.hold_steps, random)
-        self._held_in_warmup = Held(envs, config.warmup_hold_steps, random)
+        self._held = Held(envs, self._config.hold_steps, random)
+        self._held_in_warmup = Held(envs, self._config.warmup_hold_steps, random)
 
     def hand_over(self, actor: Actor) -> None:
         """The episodes in progress go on with this actor."""
@@ -136,12 +134,13 @@ class Explorer:
 
 
 class EpsilonGreedy(Explorer):
-    def __init__(
-        self, config: ExplorationConfig, spec: EnvSpec, envs: int, random: np.random.Generator
-    ) -> None:
+    def __init__(self, config: Config, spec: EnvSpec, envs: int, random: np.random.Generator) -> None:
         super().__init__(config, spec, envs, random)
         self._epsilon = functools.partial(
-            schedules.linear, config.initial_epsilon, config.final_epsilon, config.decay_steps or 0
+            schedules.linear,
+            self._config.initial_epsilon,
+            self._config.final_epsilon,
+            self._config.decay_steps or 0,
         )
 
     def act(
@@ -204,17 +203,16 @@ class GaussianNoise(Explorer):
 
     def _scale(self, env_steps: int) -> float:
         start, end = self._config.noise_scale, self._config.final_noise_scale
-        return (
+        scale = (
             start if end is None else schedules.linear(start, end, self._config.decay_steps or 0, env_steps)
         )
+        return scale * schedules.narrowing(self._run, env_steps) if self._config.narrowing else scale
 
 
 class OrnsteinUhlenbeckNoise(GaussianNoise):
     """x <- (1 - mean_reversion) x + N(0, 1), one process for each environment, from zero in each episode."""
 
-    def __init__(
-        self, config: ExplorationConfig, spec: EnvSpec, envs: int, random: np.random.Generator
-    ) -> None:
+    def __init__(self, config: Config, spec: EnvSpec, envs: int, random: np.random.Generator) -> None:
         super().__init__(config, spec, envs, random)
         self._drift = np.zeros((envs, *spec.actions.agent_shape))
 
@@ -237,9 +235,7 @@ class OrnsteinUhlenbeckNoise(GaussianNoise):
 class ParameterNoise(Explorer):
     """Each episode is played greedily by a noisy copy of the weights (Plappert et al., 2018)."""
 
-    def __init__(
-        self, config: ExplorationConfig, spec: EnvSpec, envs: int, random: np.random.Generator
-    ) -> None:
+    def __init__(self, config: Config, spec: EnvSpec, envs: int, random: np.random.Generator) -> None:
         super().__init__(config, spec, envs, random)
         self._seeds: Dict[int, int] = {}  # Of each environment's copy.
 

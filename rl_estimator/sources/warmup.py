@@ -5,7 +5,12 @@ from typing import Any, List, Optional
 
 import numpy as np
 
-from rl_estimator.algorithms.defaults import discount_for, discount_for_goals, exploration_for
+from rl_estimator.algorithms.defaults import (
+    discount_for,
+    discount_for_goals,
+    exploration_for,
+    long_discount_for,
+)
 from rl_estimator.algorithms.record import Settings
 from rl_estimator.envs.players import Player
 from rl_estimator.memory.delays import FEWEST_STEPS, useful_history
@@ -79,7 +84,11 @@ def choices(run: RunSpec, replay: EpisodicContents) -> Settings:
     else:
         found, config = findings(replay.store, run.time_limit), run.config
         budget = config.agent.schedule_steps or 0
-        shown = {**discount_for(found), **exploration_for(found, config.train.warmup_steps, budget)}
+        shown = {
+            **discount_for(found),
+            **long_discount_for(found),
+            **exploration_for(found, config.train.warmup_steps, budget),
+        }
     return {key: value for key, value in shown.items() if run.undecided.get(key, value) != value}
 
 

@@ -7,11 +7,13 @@ from tests.model.ops.tensors import new_session
 
 
 class Fed:
-    def __init__(self):
+    def __init__(self, recency=0.0, stretch=None):
         with tf.Graph().as_default():
             self.normalizer = RewardNormalizer()
             self._steps = tf.placeholder(tf.float32, [None]), tf.placeholder(tf.float32, [None])
-            self._update = self.normalizer.update(*self._steps)
+            self._update = self.normalizer.update(
+                *self._steps, recency, stretch and tf.constant(stretch, tf.float64)
+            )
             self._normalized = self.normalizer.normalize(*self._steps, 1)
             self._session = new_session()
             self._session.run(tf.global_variables_initializer())
@@ -45,6 +47,17 @@ def test_the_order_and_the_cuts_of_the_steps_do_not_matter():
     for piece in np.split(REWARDS[::-1], [0, 1, 3, 500]):
         pieces.see(piece)
     assert pieces.units() == pytest.approx(Fed().see(REWARDS).units(), 1e-6)
+
+
+def test_stretched_statistics_are_those_of_the_longer_discount():
+    goes_on = np.arange(1000) % 7 > 0
+    stretched = Fed(stretch=0.99 / 0.9).see(REWARDS, 0.9 * goes_on)
+    assert stretched.units() == pytest.approx(Fed().see(REWARDS, 0.99 * goes_on).units(), 1e-5)
+
+
+def test_with_recency_the_first_half_counts_for_a_sixteenth_even_its_largest_rewards():
+    fed = Fed(recency=3).see([16, 16, 16, 16]).see([0, 0, 0, 0])
+    assert fed.units() == pytest.approx([10, 3 * 15**0.5], 1e-5)
 
 
 def test_it_only_renames_the_values_of_episodes_that_terminate():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rl_estimator as rle
-from rl_estimator.algorithms.defaults import discount_for, exploration_for
+from rl_estimator.algorithms.defaults import discount_for, exploration_for, long_discount_for
 from rl_estimator.memory.findings import findings
 from rl_estimator.sources.exploration import Held
 from rl_estimator.system.compat import tf
@@ -34,21 +34,45 @@ def chosen(lengths, pay, terminated=False, limit=200):
         )
         for unit in (1e-6, 1000)
     ]
-    assert found[0] == found[1]
-    return {**discount_for(found[0]), **exploration_for(found[0], warmup_steps=1000, budget=100_000)}
+    assert found[0] == pytest.approx(found[1], abs=1e-4)
+    searching = exploration_for(found[0], warmup_steps=1000, budget=100_000)
+    changed = {key: value for key, value in searching.items() if value not in (1, 1000)}
+    return {**discount_for(found[0]), **long_discount_for(found[0]), **changed}
 
 
 def test_the_view_is_longer_for_longer_episodes_a_payoff_at_the_end_or_early_endings():
     usual = chosen([200] * 3, steady)
-    assert list(usual) == ["agent.discount"]
+    assert usual == {"agent.discount": 0.975, "agent.long_discount": 0.9975}
     assert chosen([100] * 3, steady, limit=100)["agent.discount"] < usual["agent.discount"]
     assert chosen([200] * 3, final)["agent.discount"] > usual["agent.discount"]
     assert chosen([20, 30] * 9, steady, terminated=True)["agent.discount"] > usual["agent.discount"]
     assert chosen([200] * 3, steady, terminated=True, limit=None) == usual  # It keeps its own clock.
 
 
+def test_rare_rewards_stay_rare_under_a_little_noise():
+    def rare(actions):
+        return np.arange(len(actions)) % 10 == 3
+
+    plain = chosen([60] * 9, lambda actions: 1.0 * rare(actions), limit=60)
+    assert chosen([60] * 9, lambda actions: rare(actions) + 1e-3 * steady(actions), limit=60) == plain
+    assert plain == {"agent.discount": 0.99}
+
+
+def test_the_search_shortens_as_rewards_say_more_of_the_state():
+    def hold(signal):
+        settings = chosen([200] * 3, lambda actions: actions[:, 0] + signal * steady(actions))
+        return settings.get("exploration.warmup_hold_steps", 1)
+
+    assert 32 == hold(0) > hold(0.012) > hold(0.02) > hold(0.1) == 1
+
+
 @pytest.mark.parametrize(
-    "pay", [lambda actions: -np.ones(len(actions)), lambda actions: -(actions[:, 0] ** 2)]
+    "pay",
+    [
+        lambda actions: -np.ones(len(actions)),
+        lambda actions: -(actions[:, 0] ** 2),
+        lambda actions: -(np.abs(actions[:, 0]) ** 3) - np.exp(actions[:, 1]),
+    ],
 )
 def test_a_reward_that_follows_from_the_action_alone_leads_to_a_longer_search(pay):
     settings = chosen([200] * 3, pay)

@@ -66,6 +66,7 @@ class Head:
     sampling = "replay"
     defaults: Mapping[str, Any] = {}  # By dotted key. The user's settings win.
     has_target = True
+    narrows_its_noise = False  # Whether `exploration.narrowing` scales what `noise_shapes` asks for.
     policy_kind: Optional[str] = None  # Of ours. Heads of one kind can start from each other's weights.
 
     def __init__(self, weights: Weights, config: Config, actions: Actions, features: Features) -> None:
@@ -112,6 +113,10 @@ class Head:
     def noise_shapes(self) -> NoiseShapes:
         """The standard normal numbers that an update needs, by name. None stands for the count of rows."""
         return {}
+
+    def narrow_weights(self, factor: Tensor) -> List[Any]:
+        """With `exploration.narrowing`: the ops that hold the policy's own noise down before a round."""
+        return []
 
     def gauges(self) -> Tensors:
         """Scalars for the metrics."""

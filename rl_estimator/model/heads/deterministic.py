@@ -18,6 +18,7 @@ class DeterministicHead(Head):
     """DDPG (Lillicrap et al., 2016) and TD3 (Fujimoto et al., 2018), which adds three settings to it."""
 
     policy_kind = "deterministic"
+    narrows_its_noise = True  # Targets that are smoothed more widely than the good actions lie hide those.
 
     def __init__(self, weights: Weights, config: Config, actions: Actions, features: Features) -> None:
         super().__init__(weights, config, actions, features)

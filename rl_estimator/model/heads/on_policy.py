@@ -136,10 +136,12 @@ class PpoHead(Head):
         advantage = losses.advantages(errors, decay)
         # Where all steps are alike, advantages are the critic's noise, and following it stops exploration.
         has_signal = tf.maximum(*(losses.varies(x, rows.valid) for x in (rows.reward, rows.discount)))
-        # Unless they pay better than usual, something better lies where the policy has seldom been.
-        is_poor = tf.cast(losses.weighted_mean(rows.reward, rows.valid) < _ROUNDING, tf.float32)
-        novelty = losses.novelty_gained(rows.features, rows.next_features, rows.valid)
-        followed = has_signal * advantage + (1 - has_signal) * is_poor * losses.advantages(novelty, decay)
+        followed = has_signal * advantage
+        if self.agent.novelty_bonus:
+            # Unless they pay better than usual, something better lies where the policy has seldom been.
+            is_poor = tf.cast(losses.weighted_mean(rows.reward, rows.valid) < _ROUNDING, tf.float32)
+            novelty = losses.novelty_gained(rows.features, rows.next_features, rows.valid)
+            followed += (1 - has_signal) * is_poor * losses.advantages(novelty, decay)
         return {
             "log_probability": self._policy.assess(rows.features, rows.action_mask, rows.action)[0],
             "advantage": losses.standardized(followed, rows.valid),

@@ -5,7 +5,7 @@ Discrete choices are averaged over exactly (Christodoulou, 2019), and have a tem
 """
 
 import math
-from typing import Dict, List, NamedTuple, Optional, Tuple
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 from rl_estimator.config.schema import Config
 from rl_estimator.model.heads.actions import Choices, join_action, other_seed
@@ -93,6 +93,16 @@ class SacHead(Head):
         if self.critics.needs_a_draw:
             shapes["choices"] = (None, self._choices.width, 2)
         return shapes
+
+    def narrow_weights(self, factor: Tensor) -> List[Any]:
+        """The temperature is what noise may cost, so under a ceiling only the noise that is cheap remains."""
+        if not self._dimensions:
+            return []
+        variable, ceiling = (
+            self._log_temperatures[_CONTINUOUS],
+            tf.log(self.agent.initial_temperature * factor),
+        )
+        return [variable.assign(tf.minimum(variable, ceiling), read_value=False)]
 
     def gauges(self) -> Tensors:
         return {name: tf.exp(variable) for name, variable in self._log_temperatures.items()}

@@ -5,6 +5,7 @@ from typing import Any, Dict, List, Optional, Tuple
 import numpy as np
 
 from rl_estimator.config.schema import Config
+from rl_estimator.model.ops.recency import old_and_new_weights
 from rl_estimator.specs import EnvSpec, Input
 from rl_estimator.system.compat import Tensor, Tensors, tf
 
@@ -79,18 +80,22 @@ class RunningNormalization(tf.keras.layers.Layer):  # type: ignore[name-defined]
         standard = tf.cast((tf.cast(inputs, tf.float64) - self.mean) * self.inverse_deviation, tf.float32)
         return tf.clip_by_value(standard, -self.clip, self.clip)
 
-    def update(self, inputs: Tensor) -> Any:
-        """The op that takes in a batch, which may be empty."""
+    def update(self, inputs: Tensor, recency: float = 0.0) -> Any:
+        """The op that takes in a batch, which may be empty. `recency` is as `replay.recency`."""
         inputs = tf.cast(inputs, tf.float64)
         old_count, old_mean, old_variance = (
             tf.identity(value) for value in (self.count, self.mean, self.variance)
         )
-        count = old_count + tf.cast(tf.shape(inputs)[0], tf.float64)
+        new_count, weight = tf.cast(tf.shape(inputs)[0], tf.float64), 1.0
+        count = old_count + new_count
+        if recency:
+            kept, weight = old_and_new_weights(old_count, new_count, recency)
+            old_count *= kept
         divisor = tf.maximum(count, 1)
-        mean = old_mean + tf.reduce_sum(inputs - old_mean, axis=0) / divisor
+        mean = old_mean + weight * tf.reduce_sum(inputs - old_mean, axis=0) / divisor
         old_squares = old_count * (old_variance + tf.square(old_mean - mean))
         unseen = 1 - tf.minimum(count, 1)
-        variance = (old_squares + tf.reduce_sum(tf.square(inputs - mean), axis=0)) / divisor + unseen
+        variance = (old_squares + weight * tf.reduce_sum(tf.square(inputs - mean), axis=0)) / divisor + unseen
         # Earlier releases floored every element. Weights that have learned under the floor keep it.
         keeps_floor = has_varied(old_mean, old_variance) & is_floored(old_variance, self.inverse_deviation)
         floor = _MIN_VARIANCE * tf.cast(keeps_floor | ~has_varied(mean, variance), tf.float64)
@@ -115,7 +120,7 @@ class Encoder:
     def __init__(self, config: Config, spec: EnvSpec) -> None:
         self._spec = spec
         self.names = [field.name for field in spec.observations]  # Of the inputs that it reads.
-        self._stack = config.frames
+        self._stack, self._recency = config.frames, config.replay.recency
         self._channels = config.network.image_channels
         self.normalizers: Dict[str, Any] = {}
         for field in config.normalized_inputs(spec):
@@ -130,7 +135,10 @@ class Encoder:
     def update(self, fresh: Tensors) -> List[Any]:
         """The ops that take new observations into the statistics."""
         fields = [field for field in self._spec.observations if field.name in self.normalizers]
-        return [self.normalizers[field.name].update(filled(field, fresh[field.name])) for field in fields]
+        return [
+            self.normalizers[field.name].update(filled(field, fresh[field.name]), self._recency)
+            for field in fields
+        ]
 
     def example(self) -> Tensors:
         """One encoded row of zeros, for building layers."""

@@ -43,6 +43,7 @@ class OldRun(NamedTuple):
     weights: Arrays  # By variable name.
     reward_per_step: Optional[float]  # In the evaluation of these weights, if there was one.
     origin: Dict[str, Any] = {}  # Its folder, and the step of these weights.
+    has_long_horizon: bool = False  # They were learned with `agent.long_discount`.
 
 
 def transferred(

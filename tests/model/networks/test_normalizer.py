@@ -34,6 +34,16 @@ def test_it_learns_only_in_training_and_clips(layer):
         assert_close(call([10, 13, 1000]), [0, 1.5, 3])
 
 
+def test_with_recency_the_first_half_counts_for_a_sixteenth():
+    with tf.Graph().as_default(), new_session() as session:
+        normalizer = rle.RunningNormalization()
+        normalizer.build((None, 1))
+        session.run(tf.global_variables_initializer())
+        for values in ([16, 16], [], [0], [0]):
+            session.run(normalizer.update(tf.reshape(tf.constant(values, tf.float32), [-1, 1]), recency=3))
+        assert_close(session.run([normalizer.mean, normalizer.variance]), [[1], [15]])
+
+
 def test_a_constant_feature_gives_zero(layer):
     _, call = layer
     call([7, 7, 7], learn=True)

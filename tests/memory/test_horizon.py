@@ -1,0 +1,138 @@
+"""The trial of a longer horizon, and draws that favour recent steps."""
+
+import json
+
+import numpy as np
+import pytest
+
+import rl_estimator as rle
+from rl_estimator.errors import UserError
+from rl_estimator.memory.horizon import Horizon
+from tests.envs.fakes import gym, spaces
+from tests.memory.filled import filled_replay
+from tests.runs.walks import everything, metrics
+from tests.support import tiny
+
+SHORT, LONG = 0.5, 0.99
+BOTH = {"agent.discount": SHORT, "agent.long_discount": LONG}
+
+
+def discounts(earn, is_reloaded=False):
+    """Of each of 100 rounds. `earn` gives the returns of a round's episodes from its discount."""
+    agent = tiny(None, "dqn", {**BOTH, "agent.schedule_steps": 100}).agent
+    horizon, used = Horizon(agent), []
+    for step in range(100):
+        horizon.judge(step)
+        used.append(horizon.discount(step))
+        horizon.take_in(earn(used[-1]))
+        if is_reloaded:
+            saved, horizon = json.dumps(horizon.state()), Horizon(agent)
+            horizon.restore(json.loads(saved))
+    return used
+
+
+@pytest.mark.parametrize("is_reloaded", [False, True])
+def test_the_long_horizon_returns_for_good_only_if_it_earned_clearly_more(is_reloaded):
+    tried = [SHORT] * 20 + [LONG] * 35
+    far = discounts(lambda discount: [discount - 0.1, discount + 0.1], is_reloaded)
+    assert far[:60] == tried + [SHORT] * 5 and set(far[61:]) == {LONG}
+    for earn in (
+        lambda discount: [-discount],
+        lambda _: [3.0],
+        lambda discount: [discount - 9, discount + 9],
+    ):
+        assert discounts(earn, is_reloaded) == tried + [SHORT] * 45
+
+
+def test_batches_have_the_discount_of_their_round_and_the_statistics_have_the_first():
+    settings = {**BOTH, "agent.n_step": 1, "agent.schedule_steps": 100, "agent.normalize_rewards": True}
+    replay = filled_replay([50], terminated=False, settings=settings)
+    in_trial, after = replay.next_round(30), replay.next_round(60)
+    assert (in_trial["discount"] == np.float32(LONG)).all() and in_trial["current_discount"] == LONG
+    assert (in_trial["fresh_discount"] == SHORT).all() and (after["discount"] == SHORT).all()
+
+
+@pytest.mark.parametrize("capacity, first", [(2000, 0), (500, 500)])
+def test_a_step_is_drawn_as_its_place_to_the_power_of_recency(capacity, first):
+    settings = {"replay.recency": 3, "agent.n_step": 1, "train.batch_size": 10_000}
+    replay = filled_replay([], settings={**settings, "replay.capacity": capacity})
+    whole = filled_replay([1000], pay=lambda actions: np.arange(1000.0)).store
+    for rows in np.array_split(np.arange(1001), 7):
+        replay.append(0, {name: column[rows] for name, column in whole.columns.items()})
+    places = replay.next_round(0)["reward"]
+    assert places.min() >= first and places.max() == 999
+    for place in (600, 800, 950):
+        expected = (place**4 - first**4) / (1000**4 - first**4)
+        assert np.mean(places < place) == pytest.approx(expected, abs=0.012)
+
+
+class Orchard(gym.Env):
+    """Planting on the first day costs 1, and brings 3 on the sixth and last."""
+
+    observation_space, action_space = spaces.MultiDiscrete([7, 2]), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.day = self.planted = 0
+        return np.array([0, 0]), {}
+
+    def step(self, action):
+        self.day += 1
+        self.planted = int(action) if self.day == 1 else self.planted
+        reward = self.planted * {1: -1.0, 6: 3.0}.get(self.day, 0.0)
+        return np.array([self.day, self.planted]), reward, self.day == 6, False, {}
+
+
+def orchard(folder, overrides):
+    settings = {
+        **BOTH,
+        "agent.schedule_steps": 6000,
+        "train.env_steps": 6000,
+        "train.updates": 16,
+        "train.batch_size": 32,
+        "train.log_every_steps": 200,
+        "network.hidden": [32],
+    }
+    run = rle.Experiment(tiny(None, "dqn", {**settings, **overrides}), folder, Orchard)
+    run.train()
+    return run
+
+
+@pytest.mark.long
+def test_a_far_payoff_is_learned_with_its_true_value_and_resumes_exactly(tmp_path):
+    run = orchard(tmp_path / "straight", {})
+    assert metrics(tmp_path / "straight")[-1]["discount"] == pytest.approx(LONG)
+    policy = rle.load_policy(run.export(tmp_path / "export", checkpoint="latest"))
+    values = policy.predict(np.array([[0, 0]]))["q_values"][0]
+    assert values == pytest.approx([0, 3 * LONG**5 - 1], abs=0.15)
+
+    for env_steps in (3000, 3400, 6000):
+        orchard(tmp_path / "stopped", {"train.env_steps": env_steps})
+    assert everything(tmp_path / "stopped") == everything(tmp_path / "straight")
+
+    orchard(tmp_path / "warm", {"train.warm_start_from": str(tmp_path / "straight"), "train.env_steps": 200})
+    assert metrics(tmp_path / "warm")[-1]["discount"] == pytest.approx(LONG)
+
+
+@pytest.mark.long
+def test_a_discount_of_the_users_is_never_changed(tmp_path):
+    def trained(folder, settings):
+        config = tiny("Pendulum-v1", "td3", {"train.warmup_steps": 250, "train.env_steps": 300, **settings})
+        run = rle.Experiment(config, tmp_path / folder)
+        run.train()
+        return run.config.agent.discount, run.config.agent.long_discount
+
+    assert trained("own", {"agent.discount": 0.9}) == (0.9, None)
+    assert trained("chosen", {}) == (0.975, 0.9975)
+    assert trained("chosen", {"agent.discount": 0.9, "train.env_steps": 350}) == (0.9, None)
+
+
+@pytest.mark.parametrize(
+    "settings, message",
+    [
+        ({"agent.discount": 0, "agent.long_discount": 0.9}, "discount above 0"),
+        ({"replay.recency": 1, "replay.prioritized": True}, "Turn one off"),
+    ],
+)
+def test_settings_that_contradict_each_other_are_refused(settings, message):
+    with pytest.raises(UserError, match=message):
+        filled_replay([], settings=settings)
