@@ -4,7 +4,11 @@ FROM python:${PYTHON}-slim-bookworm
 ARG TENSORFLOW=1.15
 # For example: --build-arg EXTRAS=serve,onnx
 ARG EXTRAS=
+# With --build-arg COMPILER= the image is smaller, and runs use XLA in place of compiled C.
+ARG COMPILER="gcc libc6-dev"
 
+RUN if [ -n "$COMPILER" ]; then apt-get update \
+    && apt-get install --yes --no-install-recommends $COMPILER && rm -rf /var/lib/apt/lists/*; fi
 COPY . /opt/source
 RUN python -m venv /opt/venv \
     && PIP_CONSTRAINT=/opt/source/requirements/tensorflow-${TENSORFLOW}.txt \

@@ -1,4 +1,4 @@
-"""usage: rl-estimator export --model_dir=DIR --export_dir=DIR [--checkpoint=WHICH] [--format=onnx]
+"""usage: rl-estimator export --model_dir=DIR --export_dir=DIR [--checkpoint=WHICH] [--format=onnx|c]
 
 Writes the next numbered version folder, once it agrees with the checkpoint, and prints its path.
 """
@@ -12,7 +12,7 @@ def define_flags(flags: Any) -> None:
     flags.add_text("model_dir", "The run's folder.")
     flags.add_text("export_dir", "The folder that holds the versions.")
     flags.add_text("checkpoint", "best, latest, or a step count.", "best")
-    flags.add_text("format", "saved_model or onnx.", "saved_model")
+    flags.add_text("format", "saved_model, onnx or c.", "saved_model")
     absl_flags.DEFINE_list("layers", [], "Names of layers to give as extra outputs.", flag_values=flags)
 
 

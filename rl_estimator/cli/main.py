@@ -20,7 +20,7 @@ COMMANDS = {
     "train": "Train an agent, or resume its run.",
     "tune": "Search for better settings, and say whether they are really better.",
     "evaluate": "Score a run's checkpoints.",
-    "export": "Write a checkpoint as a SavedModel or as ONNX.",
+    "export": "Write a checkpoint as a SavedModel, as ONNX or as C.",
     "serve": "Answer TensorFlow Serving's REST calls from an export.",
     "report": "Compare runs in one HTML page.",
     "presets": "List the presets.",

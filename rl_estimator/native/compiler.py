@@ -47,11 +47,19 @@ def _examined(name: str, search_path: Optional[str]) -> Compiler:
     return Compiler(command, flags, "\n".join(sorted(macros.splitlines())))
 
 
-def build(source: Path, flags: Sequence[str]) -> Path:
-    """A shared library beside the source."""
-    library = source.with_suffix(".so")
+def build(source: Path, flags: Sequence[str], folder: str) -> Path:
+    library = Path(folder, f"{source.stem}.so")
     _run([*find_compiler().command, *flags, "-shared", "-fPIC", "-o", str(library), str(source), "-lm"])
     return library
+
+
+def load_once(source: Path, flags: Sequence[str]) -> Any:
+    """The library of this file, which is not kept."""
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            return ctypes.CDLL(str(build(source.absolute(), flags, folder)))
+    except OSError as error:
+        raise CannotCompile(f"compiled code cannot be written or loaded ({error})") from None
 
 
 def load(source: str) -> Any:
@@ -78,7 +86,7 @@ def _built(source: str, compiler: Compiler, cache: Optional[Path], key: str) -> 
     with tempfile.TemporaryDirectory(".tmp", dir=cache) as folder:
         path = Path(folder, f"{key}.c")
         path.write_text(source)
-        library = build(path, compiler.fast_flags)
+        library = build(path, compiler.fast_flags, folder)
         if cache:  # One rename, so that neither a kill nor another run can leave half a file.
             kept = cache / f"{key}-{_digest(library.read_bytes())}.so"
             library.replace(kept)

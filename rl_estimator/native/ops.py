@@ -39,7 +39,7 @@ ELEMENTWISE = {
     "EluGrad": "{1} < 0 ? {0} * ({1} + 1) : {0}",
     "Equal": "{0} == {1}",
     "Erf": "erf$({0})",
-    "Exp": "exponential$({0})",
+    "Exp": "exp$({0})",
     "Expm1": "expm1$({0})",
     "Floor": "floor$({0})",
     "Greater": "{0} > {1}",
@@ -75,12 +75,12 @@ ELEMENTWISE = {
     "SelectV2": "{0} ? {1} : {2}",
     "Selu": "{0} < 0 ? 1.7580993f * expm1$({0}) : 1.050701f * {0}",
     "SeluGrad": "{1} < 0 ? {0} * ({1} + 1.7580993f) : 1.050701f * {0}",
-    "Sigmoid": "1 / (1 + exponential$(-{0}))",
+    "Sigmoid": "1 / (1 + exp$(-{0}))",
     "SigmoidGrad": "{1} * {0} * (1 - {0})",
     "Sign": "{0} > 0 ? 1 : {0} < 0 ? -1 : {0}",
     "Sin": "sin$({0})",
-    "Softplus": "({0} > 0 ? {0} : 0) + log1p$(exponential$(-fabs$({0})))",
-    "SoftplusGrad": "{0} / (1 + exponential$(-{1}))",
+    "Softplus": "({0} > 0 ? {0} : 0) + log1p$(exp$(-fabs$({0})))",
+    "SoftplusGrad": "{0} / (1 + exp$(-{1}))",
     "Softsign": "{0} / (1 + fabs$({0}))",
     "SoftsignGrad": "{0} / ((1 + fabs$({1})) * (1 + fabs$({1})))",
     "Sqrt": "sqrt$({0})",
@@ -88,7 +88,7 @@ ELEMENTWISE = {
     "Square": "{0} * {0}",
     "SquaredDifference": "({0} - {1}) * ({0} - {1})",
     "Sub": _MINUS,
-    "Tanh": "hyperbolic_tangent$({0})",
+    "Tanh": "tanh$({0})",
     "TanhGrad": "{1} * (1 - {0} * {0})",
     "Xdivy": "{0} == 0 ? 0 : {0} / {1}",
     "Xlogy": "{0} == 0 ? 0 : {0} * log$({1})",
@@ -194,6 +194,8 @@ def _elementwise(text: str) -> Callable[..., Value]:
 
 
 def _cast(op: Op, x: Value) -> Value:
+    if op.node.kind == "Cast" and op.attribute("DstT") == np.float16:
+        return op.apply("nearest_half({0})", x, dtype=op.dtype)
     return op.apply("{0} != 0" if op.dtype == bool else "{0}", x, dtype=op.dtype)
 
 
@@ -283,7 +285,7 @@ def _cross_entropy(op: Op, logits: Value, labels: Value) -> List[Value]:
     """The loss, and its gradient."""
     logarithms, labels = op.shared(_log_softmax(op, logits)), op.shared(labels)
     loss = op.reduced(SUM, op.apply("{0} == 0 ? 0 : -{0} * {1}", labels, logarithms), [-1])
-    return [loss, op.apply("exponential$({0}) - {1}", logarithms, labels)]
+    return [loss, op.apply("exp$({0}) - {1}", logarithms, labels)]
 
 
 def _sparse_cross_entropy(op: Op, logits: Value, labels: Value) -> List[Value]:

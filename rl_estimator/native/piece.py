@@ -16,6 +16,8 @@ _READS = {"VarHandleOp", "ReadVariableOp", "ResourceGather", "VariableShape"}
 _CONTROL_FLOW = {"Switch", "Merge", "Enter", "Exit", "StatelessIf", "StatelessWhile"}
 # Their second input holds indices, which must be in range while shapes are measured.
 _INDEXING = {"GatherV2", "ResourceGather", "UnsortedSegmentSum", "SparseSoftmaxCrossEntropyWithLogits"}
+# C has no float16. These ops need none, since a float holds each of its values.
+_HOLD_HALVES = {"Cast", "Identity", "Reshape"}
 
 
 class CannotCompile(Exception):
@@ -73,6 +75,8 @@ def describe(
         kind = op.type
         if kind in _CONTROL_FLOW or (_is_stateful(op) and kind not in _READS and kind not in _WRITES):
             unknown.add(kind)
+        elif kind not in _HOLD_HALVES and any(tensor.dtype == tf.float16 for tensor in op.outputs):
+            unknown.add(f"{kind} for float16")
         elif kind not in _OF_SHAPES and not varying.isdisjoint(inputs[op]):
             outputs, guard = [tensor.name for tensor in op.outputs], guards.get(op)
             varying.update(outputs)
@@ -88,6 +92,7 @@ def describe(
         raise CannotCompile(f"the translator to C does not know the op {', '.join(sorted(unknown))}")
     names = sorted({*read, *variables, *(name for node in live for name in node.outputs)})
     values = _run_once(ops, feeds, weights, varying, names, session_config)
+    values = {name: x.astype(np.float32) if x.dtype == np.float16 else x for name, x in values.items()}
     return Piece(
         [feed.name for feed in feeds],
         [name for name in variables if name in read],

@@ -24,8 +24,9 @@ from rl_estimator.native.arrays import (
 )
 
 SUM = "{0} + {1}"
-LARGEST = "({0} > {1}) | ({0} != {0}) ? {0} : {1}"  # Unlike fmax, it passes NaN on.
-SMALLEST = "({0} < {1}) | ({0} != {0}) ? {0} : {1}"
+OR_NAN = " | ({0} != {0})"  # Unlike fmax and fmin, these two pass NaN on.
+LARGEST = "({0} > {1})" + OR_NAN + " ? {0} : {1}"
+SMALLEST = "({0} < {1})" + OR_NAN + " ? {0} : {1}"
 
 ACCUMULATORS = 12  # Of a product's tile. With its operands, they fill the 16 registers of AVX2.
 _MOST_OPERANDS = 12  # Of one loop.

@@ -4,6 +4,7 @@ No name from the graph reaches the source. Steps that differ only in their memor
 """
 
 import itertools
+import re
 from pathlib import Path
 from typing import Dict, List, Mapping, Sequence, Tuple
 
@@ -11,14 +12,16 @@ import numpy as np
 
 from rl_estimator.native.arrays import Buffer, Lookup, Value, View
 from rl_estimator.native.piece import CannotCompile
-from rl_estimator.native.program import ACCUMULATORS, SUM, Loop, Product, Program
+from rl_estimator.native.program import ACCUMULATORS, OR_NAN, SUM, Loop, Product, Program
 
 Axis = Tuple[int, Tuple[int, ...]]  # Its size, and each operand's stride along it. The target comes first.
 
-_FOR_VECTORS = """
+_INCLUDES = "#include <math.h>\n#include <stdint.h>\n#include <string.h>\n"
+_FOR_VECTORS = """\
 #define LANES %d
 typedef float vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 #define STEP static __attribute__((noinline)) void
+
 """
 
 
@@ -54,9 +57,16 @@ def write(program: Program, addresses: Mapping[Buffer, str]) -> Tuple[str, List[
         statements += [f"if (*({address(guard)})) {{", *indented(calls), "}"] if guard else calls
     start = "STEP" if program.lanes else "static void"
     definitions = "\n\n".join(f"{start} {name}{text}" for text, name in functions.items())
-    headers = ["runtime.h", *(["random.h"] if "seed_word" in definitions else [])]
-    prelude = "\n".join(Path(__file__).with_name(name).read_text() for name in headers)
-    return f"{prelude}{_FOR_VECTORS % program.lanes if program.lanes else ''}\n{definitions}\n", statements
+    if program.lanes:
+        definitions = _FOR_VECTORS % program.lanes + re.sub(r"\b(expf|tanhf)\(", r"quick_\1(", definitions)
+    return f"{_INCLUDES}\n{_with_runtime(definitions)}\n", statements
+
+
+def _with_runtime(code: str) -> str:
+    for paragraph in reversed(Path(__file__).with_name("runtime.h").read_text().strip().split("\n\n")):
+        if any(f"{name}(" in code for name in re.findall(r"^static inline \w+ (\w+)", paragraph, re.M)):
+            code = f"{paragraph}\n\n{code}"
+    return code
 
 
 def indented(lines: Sequence[str]) -> List[str]:
@@ -96,6 +106,11 @@ def _cost_as_innermost(axis: Axis, lanes: int) -> Tuple[float, int]:
     return jumps + (4 if size < lanes else 0) + (0.5 if of_target == 0 else 0), -size
 
 
+def _typed(text: str, dtype: np.dtype) -> str:
+    text = text if dtype.kind == "f" else text.replace(OR_NAN, "")  # A compiler would warn of it.
+    return text.replace("$", "f" if dtype == np.float32 else "")
+
+
 def _loop(step: Loop, lanes: int) -> Tuple[List[View], List[str]]:
     operands = [step.target]
     numbers: Dict[View, int] = {}
@@ -120,8 +135,7 @@ def _loop(step: Loop, lanes: int) -> Tuple[List[View], List[str]]:
                 # A load in only one arm of a choice, or one that the stores might change, is not vectorised.
                 lines = body if any(argument.strides) else before
                 arguments[place] = declared(lines, argument.dtype, arguments[place])
-        suffix = "f" if value.arguments[-1].dtype == np.float32 else ""
-        return declared(body, value.dtype, value.text.replace("$", suffix).format(*arguments))
+        return declared(body, value.dtype, _typed(value.text, value.arguments[-1].dtype).format(*arguments))
 
     def declared(lines: List[str], dtype: np.dtype, expression: str) -> str:
         name = f"t{len(body) + len(before)}"
@@ -135,7 +149,7 @@ def _loop(step: Loop, lanes: int) -> Tuple[List[View], List[str]]:
     while step.combine and not step.shift and kept and not axes[kept - 1][1][0]:
         kept -= 1
     total = "total" if kept < len(axes) else target
-    body.append(f"{total} = {step.combine.format(total, value) if step.combine else value};")
+    body.append(f"{total} = {_typed(step.combine or '{1}', step.target.dtype).format(total, value)};")
     if not axes:
         return operands, [*before, *body]
     body = _nested(axes[-1:], body, len(axes) - 1)

@@ -18,6 +18,7 @@ from rl_estimator.storage.files import DamagedError, require_version
 FORMAT_VERSION = 3  # From 3 on, a size of -1 beside the batch's is the number of items.
 DESCRIPTION = "policy.json"
 ONNX_MODEL = "model.onnx"
+C_SOURCE, C_HEADER = "policy.c", "policy.h"
 SAVED_MODEL = "saved_model.pb"
 USED_NUMBERS = ".published"  # An empty file for each number, which stays when its version is deleted.
 
@@ -107,11 +108,13 @@ def _check(description: Dict[str, Any]) -> None:
         is_numeric = isinstance(tensor["dtype"], str) and tensor["dtype"] in {*np.sctypeDict, "string"}
         _require(is_whole and is_numeric, "a tensor lacks its name, shape or type")
     listed = {name: (x["dtype"], x["shape"][1:]) for name, x in description["inputs"].items()}
-    text = "int64" if description["format"] == "onnx" else "string"
-    items = items_of(description)
+    text = "int64" if description["format"] in ("onnx", "c") else "string"
+    is_c = description["format"] == "c"  # It has a fixed number of items, and no float16.
+    items = None if is_c else items_of(description)
+    types = {f.name: "float32" if is_c and f.dtype == "float16" else f.dtype for f in fields}
     shapes = {field.name: [size or -1 for size in open_shape(field, items)] for field in fields}
     _require(
-        listed == {f.name: (text if f.labels else f.dtype, shapes[f.name]) for f in fields},
+        listed == {f.name: (text if f.labels else types[f.name], shapes[f.name]) for f in fields},
         "inputs does not fit spaces and state_size",
     )
     for field in (field for field in spec.inputs if field.labels):

@@ -6,13 +6,17 @@ import logging
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Any, Dict, Iterator, List, Sequence
+from typing import Any, Dict, Iterator, List, Optional, Sequence
 
 import numpy as np
 
 from rl_estimator.errors import UserError
 from rl_estimator.model.sessions import session_config
+from rl_estimator.native.compiler import find_compiler
+from rl_estimator.native.piece import CannotCompile
+from rl_estimator.policies import c_source
 from rl_estimator.policies.description import (
+    C_SOURCE,
     DESCRIPTION,
     MAX_VERSION,
     ONNX_MODEL,
@@ -33,7 +37,7 @@ from rl_estimator.storage.files import TEMPORARY, load_state, sync
 from rl_estimator.system.compat import tf
 from rl_estimator.trainer import model_fn
 
-FORMATS = ("saved_model", "onnx")
+FORMATS = {"saved_model": SAVED_MODEL, "onnx": ONNX_MODEL, "c": C_SOURCE}  # Each with its main file.
 _TOLERANCE = 1e-4  # Relative to the largest value of an output, where that is above 1.
 
 logger = logging.getLogger(__name__)
@@ -47,21 +51,26 @@ def checkpoint_policy(run: RunSpec, checkpoint: Checkpoint) -> Policy:
 def export(
     run: RunSpec, checkpoint: Checkpoint, export_dir: Path, format: str, layers: Sequence[str]
 ) -> Path:
-    held = run._replace(spec=run.spec.without_labels()) if format == "onnx" else run
+    held = run._replace(spec=run.spec.without_labels()) if format != "saved_model" else run
     with _scratch_in(export_dir) as scratch:
         folder = write_saved_model(held, checkpoint, scratch, layers, widen=format == "saved_model")
         saved = open_saved_model(folder, run.config.train.threads)
         description = _describe(run, checkpoint, format, saved)
-        exported: Predictor = saved
-        if format == "onnx":
-            folder = scratch / "onnx"
+        exported: Optional[Predictor] = saved
+        if format != "saved_model":
+            folder = scratch / format
             folder.mkdir()
+        if format == "onnx":
             convert_to_onnx(saved, folder)
             exported = open_onnx(folder)
-        observations = load_state(checkpoint.path / OBSERVATIONS)
-        exported = with_labels(exported, run.spec, holds_text(description["inputs"]))
-        original = with_labels(_open_checkpoint(run, checkpoint), run.spec, takes_text=True)
-        _require_agreement(exported, original, description, observations)
+        elif format == "c":
+            description.update(c_source.write_c(saved, run.spec, folder))
+            exported = _built_c(folder, description, saved)
+        if exported:
+            observations = load_state(checkpoint.path / OBSERVATIONS)
+            exported = with_labels(exported, run.spec, holds_text(description["inputs"]))
+            original = with_labels(_open_checkpoint(run, checkpoint), run.spec, takes_text=True)
+            _require_agreement(exported, original, description, observations)
         (folder / DESCRIPTION).write_text(json.dumps(description, indent=1))
         read_description(folder)  # What is past the reader's limits is not published.
         for path in (*folder.rglob("*"), folder):
@@ -69,6 +78,20 @@ def export(
         published = publish(folder, export_dir)
     _warn_of_mixed_formats(export_dir, format)
     return published
+
+
+def _built_c(folder: Path, description: Dict[str, Any], saved: SessionPredictor) -> Optional[Predictor]:
+    try:
+        find_compiler()
+    except CannotCompile as error:
+        logger.warning("The C source is not compared with the checkpoint, since %s.", error)
+        return None
+    try:
+        predict = c_source.built(folder, description)
+    except CannotCompile as error:
+        raise UserError(f"The C source cannot be checked, so nothing was written: {error}.") from None
+    types = {name: tensor.dtype.as_numpy_dtype for name, tensor in saved.outputs.items()}
+    return lambda inputs, names: {name: x.astype(types[name]) for name, x in predict(inputs, names).items()}
 
 
 @contextlib.contextmanager
@@ -105,11 +128,11 @@ def _describe(
 
 
 def _warn_of_mixed_formats(export_dir: Path, format: str) -> None:
-    other = SAVED_MODEL if format == "onnx" else ONNX_MODEL
-    if any((export_dir / str(number) / other).exists() for number in versions(export_dir)):
+    others = [file for name, file in FORMATS.items() if name != format]
+    if any((export_dir / str(number) / file).exists() for number in versions(export_dir) for file in others):
         logger.warning(
-            "%s now holds both SavedModel and ONNX versions. TensorFlow Serving fails on an ONNX version. "
-            "If it is to read this folder, move the ONNX versions to a folder of their own.",
+            "%s now holds versions of several formats. TensorFlow Serving fails on all but a SavedModel, and "
+            "`serve` on C. If a server is to read this folder, move the others to a folder of their own.",
             export_dir,
         )
 

@@ -36,6 +36,11 @@ def open_export(folder: Path) -> Policy:
     if (folder / SAVED_MODEL).exists() and not (folder / DESCRIPTION).exists():
         return _sessions(folder).open_stock_export(folder)
     description = read_description(folder)
+    if description["format"] == "c":
+        raise UserError(
+            f"{folder} holds C source, for you to build into a program of your own. To load or serve the "
+            "policy, export it as saved_model or onnx."
+        )
     if description["format"] == "onnx":
         return Policy(open_onnx(folder), description)
     return Policy(_sessions(folder).open_saved_model(folder), description)

@@ -191,7 +191,7 @@ class Experiment:
     ) -> str:
         """Writes a new version folder and returns its path. `layers` name extra outputs.
 
-        `format` is "saved_model" or "onnx".
+        `format` is "saved_model", "onnx" or "c".
         """
         if format not in exporting.FORMATS:
             raise UserError(f"{format} is not an export format.{suggest(format, exporting.FORMATS)}")

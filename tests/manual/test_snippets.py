@@ -21,6 +21,7 @@ pytestmark = pytest.mark.long
 
 LEFT_TO = {
     "environments.md": "tests/envs/test_other_peoples.py",
+    "c-export.md": "tests/policies/test_c_export.py",
     "experience-memory.md": "tests/examples/test_building_blocks.py",
     "stochastic-nodes.md": "tests/examples/test_building_blocks.py",
     "install.md": "tests/test_packaging.py",

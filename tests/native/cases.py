@@ -69,6 +69,7 @@ def logic_and_integers(make):
     yield m // (n + 1), m // -(n + 1), m % (n + 1), x % 1.5, x % -1.5, tf.floor_div(x, 1.5)
     yield [tf.cast(x, dtype) for dtype in (tf.int32, tf.int64, tf.float64)], tf.cast(m, tf.bool)
     yield tf.cast(make.integers(0, 256, *shape, dtype=np.uint8), tf.float32), tf.cast(m > 0, tf.float32)
+    yield [tf.cast(tf.cast(x * size, tf.float16), tf.float32) / size for size in (1e-7, 1, 3e4)]
     y = make.floats(*shape)
     yield make.with_gradients(tf.where(m > 0, x, y), x, y), tf.where(m[:, 0] > 0, x, y)
     yield tf.where_v2(m[:1] > 0, x, 2.7), tf.clip_by_value(x, -1, 1.3)

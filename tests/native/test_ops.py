@@ -10,6 +10,7 @@ from rl_estimator.native.runner import Compiled, Runner
 from rl_estimator.system.compat import IS_TF1, tf
 from tests.model.ops.tensors import new_session
 from tests.native.cases import GROUPS, built, draws, lookups
+from tests.native.sanitizers import run_sanitized
 from tests.support import cases
 
 
@@ -49,6 +50,21 @@ def test_ops_and_their_gradients(group, seed):
         run_once(values, results), new_session().run(results, values), results
     ):
         assert_agree(found, np.asarray(expected), tensor)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("group", GROUPS)
+def test_ops_stay_inside_their_memory(group, tmp_path):
+    run_sanitized(compiled(*built(group, 4)).program, tmp_path)
+
+
+@pytest.mark.long
+def test_the_sanitizers_see_a_step_too_far(tmp_path):
+    x = tf.placeholder(tf.float32, [3])
+    program = compiled({x: np.zeros(3)}, [-x]).program
+    program.feeds[0].size -= 1
+    with pytest.raises(AssertionError, match="buffer-overflow"):
+        run_sanitized(program, tmp_path)
 
 
 @pytest.mark.long
@@ -99,7 +115,7 @@ def test_nan_is_passed_on_and_no_index_leaves_its_table():
         (lambda x: tf.cond(x[0] > 0, lambda: x, lambda: -x), "Switch|If"),
         (lambda x: tf.py_func(lambda y: y, [x], tf.float32), "the op PyFunc"),
         (lambda x: x[: tf.cast(x[0], tf.int32) + 1], "StridedSlice with a shape or axis that varies"),
-        (lambda x: tf.cast(x, tf.float16), "tensors of float16"),
+        (lambda x: -tf.cast(x, tf.float16), "Neg for float16"),
         (lambda x: x + tf.placeholder(tf.float32, [2]), "no fixed shapes"),
     ],
 )

@@ -9,9 +9,11 @@ import pytest
 import rl_estimator as rle
 from rl_estimator.algorithms import ALGORITHMS
 from rl_estimator.model import paths
+from rl_estimator.native import runner
 from rl_estimator.system.compat import tf
 from tests.algorithms.test_learning import CASES, write_log
 from tests.model.graphs import Rounds, plan, random_batch
+from tests.native.sanitizers import run_sanitized
 from tests.policies.shipped import RUNS, WORLDS
 from tests.runs.tables import brief
 from tests.runs.walks import AfterRound, checkpoints, everything, experiment
@@ -65,6 +67,21 @@ def test_a_short_run_ends_with_the_weights_of_its_twin(tmp_path, name):
     env, algo, settings = TWINS[name]
     few = {"train.updates": 4, "train.batch_size": 16, "network.hidden": [16, 16]}
     assert_twins(tmp_path, lambda more: tiny(env, algo, {**settings, **few, **more}), IN_C)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "name", ["dqn-lstm", "td3-none", "sac-none", "rainbow", "planes", "items", "ppo-gru"]
+)
+def test_rounds_and_acting_stay_inside_their_memory(tmp_path, monkeypatch, name):
+    env, algo, settings = TWINS[name]
+    programs, translate = [], runner.translate
+    monkeypatch.setattr(runner, "translate", lambda *x: programs.append(translate(*x)) or programs[-1])
+    odd = {"train.native": True, "train.updates": 1, "train.batch_size": 19, "network.hidden": [33, 16]}
+    rle.Experiment(tiny(env, algo, {**settings, **odd}), tmp_path / "run").train()
+    assert len(programs) >= 2 and any(program.written() for program in programs)
+    for program in programs:
+        run_sanitized(program, tmp_path)
 
 
 @pytest.mark.long
