@@ -88,7 +88,7 @@ class EpisodicContents(Contents):
         """Moves the multipliers, by what greedy episodes showed of the limits."""
         assert self.multipliers
         self.multipliers.steer(samples, env_steps)
-        self.multipliers.fit(self.store, self._windows.agent.discount)
+        self.multipliers.fit(self.store, self.horizon.discount(env_steps))
 
     def reconfigure(self, config: Config) -> None:
         self._windows.reconfigure(config)
@@ -127,10 +127,10 @@ class EpisodicContents(Contents):
         return {**self._sampler.fields(), **fields, "env_steps": Field((), np.int64)}
 
     def next_round(self, env_steps: int) -> Arrays:
-        if self.multipliers and not self.multipliers.is_fitted:
-            self.steer([], env_steps)
         self.horizon.judge(env_steps)
         self._windows.discount_by(self.horizon.discount(env_steps))
+        if self.multipliers and self.multipliers.discount != self._windows.discount:
+            self.multipliers.fit(self.store, self._windows.discount)
         arrays = {**self._sampler.sample(env_steps), "env_steps": np.int64(env_steps)}
         if self.horizon.agent.long_discount is not None:
             arrays[CURRENT_DISCOUNT] = np.float64(self._windows.discount)

@@ -5,7 +5,7 @@ moves by factors, on errors that are counted in standard errors, so nothing here
 """
 
 import math
-from typing import Any, Dict, List, Sequence
+from typing import Any, Dict, List, Optional, Sequence
 
 import numpy as np
 
@@ -15,12 +15,14 @@ from rl_estimator.memory.store import COSTS, Store
 
 # A multiplier of 1 on this scale makes its cost vary from step to step as much as the reward does.
 _LOWEST, _FIRST, _HIGHEST = 0.003, 0.3, 30.0
+_FIRST_HIGHEST = 2.0  # A young policy breaks limits at any price, so the ceiling rises over half the run.
 _FIRST_RATE, _LAST_RATE = 0.3, 0.1  # Of a multiplier's logarithm, for a clear error.
 _PROPORTIONAL = 6.0  # The newest errors count for so many further steps, which damps a policy's lag.
 _SLOWER, _FASTER, _SLOWEST = 0.5, 1.3, 0.01
 _LONG_STREAK = 8
 _CLEAR_ERROR = 2.0  # In standard errors.
 _RARE_EVENT_WEIGHT = 3.0  # One such event must outweigh the many episodes without it.
+_QUIET_ERROR = -0.15  # Without one. Evidence alone would take thousands of episodes to undo an overshoot.
 _MARGIN = 5.0  # The aim lies inside the limit, by so many standard errors of the longest check.
 _WIDEST_MARGIN = 0.7  # As a share of the limit, for a metric that is never negative.
 _EPISODES_FOR_SPREAD = 8
@@ -41,10 +43,8 @@ class Multipliers:
         self._spreads = np.zeros(1 + count)  # Here and below, the reward comes first.
         self._weights = np.zeros(1 + count, np.float32)
         self._shift = 0.0
-
-    @property
-    def is_fitted(self) -> bool:
-        return bool(self._weights[0])
+        self._highest = _FIRST_HIGHEST
+        self.discount: Optional[float] = None  # Of the last `fit`.
 
     def values(self) -> np.ndarray:
         return self._integrals * np.exp(self._leads)
@@ -54,7 +54,7 @@ class Multipliers:
 
     def joined(self, rewards: np.ndarray, costs: np.ndarray, discounts: np.ndarray) -> np.ndarray:
         """`costs` have one more axis, for the limits. `discounts` are 0 where a step terminated."""
-        if not self.is_fitted:
+        if self.discount is None:
             return rewards
         shift = np.float32(self._shift) * (1 - discounts)
         return self._weights[0] * rewards + (costs * self._weights[1:]).sum(axis=-1) + shift
@@ -63,6 +63,7 @@ class Multipliers:
         """Takes greedy episodes, a sample for each limit. `fit` must follow."""
         progress = min(env_steps / (self._config.agent.schedule_steps or 1), 1)
         fastest = _FIRST_RATE * (_LAST_RATE / _FIRST_RATE) ** progress
+        self._highest = _FIRST_HIGHEST * (_HIGHEST / _FIRST_HIGHEST) ** min(2 * progress, 1)
         for index, sample in enumerate(samples):
             if len(sample.values):
                 error = self._error(index, sample)
@@ -89,16 +90,16 @@ class Multipliers:
         shares = self._spreads[1:] / reward_spread
         units = np.divide(1, shares, out=np.zeros_like(shares), where=shares > 0)
         integrals = np.where(self._integrals > 0, self._integrals, _FIRST * units)
-        self._integrals = integrals.clip(_LOWEST * units, _HIGHEST * units)
+        self._integrals = integrals.clip(_LOWEST * units, self._highest * units)
         weights = np.append(1, -self.values()) / math.hypot(1, np.linalg.norm(self.values() * shares))
         self._weights, self._shift = weights.astype(np.float32), float(levels[0] - weights @ levels)
+        self.discount = discount
 
     def state(self) -> Dict[str, Any]:
-        return {name: getattr(self, name) for name in _SAVED}
+        return {name: value for name, value in vars(self).items() if name not in ("limits", "_config")}
 
     def restore(self, state: Dict[str, Any]) -> None:
-        for name in _SAVED:
-            setattr(self, name, state[name])
+        vars(self).update(state)
 
     def _rate(self, index: int, error: float, fastest: float) -> float:
         """It falls each time that the metric has clearly overshot, and rises while it clearly stays off."""
@@ -123,7 +124,6 @@ class Multipliers:
             margin = min(margin, _WIDEST_MARGIN * bound)
         excess = values.mean() - (bound - margin)
         error = excess * math.sqrt(len(values)) / (_CLEAR_ERROR * spread) if spread else np.sign(excess)
+        if is_rare and not values.any():
+            error = min(error, _QUIET_ERROR)
         return float(np.clip(error, -1, _RARE_EVENT_WEIGHT if is_rare else 1))
-
-
-_SAVED = ("due_at", "_integrals", "_leads", "_rates", "_streaks", "_recent", "_spreads", "_weights", "_shift")

@@ -68,13 +68,38 @@ def test_only_a_checkpoint_that_meets_the_limits_is_the_best():
     assert chosen == [None, 1, 1, 3, 3]
 
 
-def steered(pay, unit, respond, bound=4.0):
-    """`respond` gives a policy's mean cost at a multiplier. Returns those means, and the last multiplier."""
+def begun(bound, pay=1, unit=1):
+    """For a run of 100 steps, whose rewards and costs vary about alike."""
     config = rle.load_config({"train.limits": {"x": bound * unit}, "agent.schedule_steps": 100})
     multipliers, random = Multipliers(config), np.random.default_rng(0)
     store = Store(EnvSpec((), DiscreteActions((2,), (0,), (), "int64")), 100, 1, limits=1)
     rows = {"action": np.zeros(100), "age": np.arange(100), "terminated": np.zeros(100, bool)}
     store.write(0, {**rows, "reward": pay * random.random(100), COSTS: unit * random.random((100, 1))})
+    multipliers.fit(store, 0.9)
+    return multipliers, store
+
+
+def test_joined_rewards_rank_steps_by_the_penalty_and_keep_the_rewards_level():
+    multipliers, store = begun(4)
+    rewards, costs = store.columns["reward"][1:100], store.columns[COSTS][1:100]
+    joined = multipliers.joined(rewards, costs, np.full(99, 0.9))
+    assert np.corrcoef(joined, rewards - multipliers.values()[0] * costs[:, 0])[0, 1] == pytest.approx(1)
+    assert joined.mean() == pytest.approx(rewards.mean(), rel=1e-5)
+
+
+def test_the_trips_of_a_young_policy_do_not_drown_the_reward_for_good():
+    multipliers, store = begun(0.01)
+    values = []
+    for step in range(100):
+        multipliers.steer([sample(0.01, [step < 12, 0])], step)
+        multipliers.fit(store, 0.9)
+        values.append(multipliers.values()[0])
+    assert 2 < values[11] < 30 and values[-1] < 0.5
+
+
+def steered(pay, unit, respond, bound=4.0):
+    """`respond` gives a policy's mean cost at a multiplier. Returns those means, and the last multiplier."""
+    (multipliers, store), random = begun(bound, pay, unit), np.random.default_rng(1)
     means, felt = [], 0.0
     for step in range(100):
         multipliers.fit(store, 0.9)
