@@ -54,7 +54,7 @@ def test_a_folder_of_both_formats_gets_a_warning(shipped, tmp_path, monkeypatch)
     run.export(tmp_path)
     assert not logger.warning.called
     run.export(tmp_path, format="onnx")
-    assert "TensorFlow Serving fails on an ONNX version" in logger.warning.call_args[0][0]
+    assert "several formats" in logger.warning.call_args[0][0]
 
 
 def grow_observation(description):
