@@ -37,7 +37,14 @@ EXTRAS = {
     "report": ["matplotlib>=3.5"],
     "tune": ["optuna>=4.0"],
     # Later versions of DuckDB have no wheel for Python 3.7, and would be compiled from source.
-    "tables": ["duckdb>=1.2", "duckdb<1.3; python_version < '3.8'", "h5py>=2.10", "pillow>=9"],
+    "tables": [
+        "duckdb>=1.2",
+        "duckdb<1.3; python_version < '3.8'",
+        "ftfy>=6",
+        "h5py>=2.10",
+        "openpyxl>=3.1",
+        "pillow>=9",
+    ],
     "video": ["imageio>=2.31", "imageio-ffmpeg>=0.5", "pygame>=2.1"],
     # The way to keep Ray on loopback depends on its version. This one imports pkg_resources.
     "ray": ["ray==2.7.2", "setuptools<80"],

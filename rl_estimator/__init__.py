@@ -21,6 +21,7 @@ _HOMES = {
     "Objective": "model.heads.base",
     "Policy": "policies.policy",
     "load_policy": "runs.policy_loader",
+    "predict": "runs.prediction",
     "RunningNormalization": "model.networks.encoder",
     "Field": "storage.table",
     "ReplayMemory": "memory.sampled",

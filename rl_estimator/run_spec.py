@@ -46,8 +46,9 @@ logger = logging.getLogger(__name__)
 class LogRecord:
     """How a run on logs finds the same steps again. `is_bounded` says that an environment gave the spaces."""
 
-    def __init__(self, digest: str, is_bounded: bool, log: Optional[Log] = None) -> None:
+    def __init__(self, digest: str, is_bounded: bool, log: Optional[Log] = None, frame: Any = None) -> None:
         self.digest = digest
+        self.frame = frame  # The user's table in memory, in place of files.
         self.is_bounded = is_bounded
         self.unused = log  # As planning has read it, until replay takes it.
         self.file_rows = 0  # Known once the log is taken.
@@ -57,7 +58,7 @@ class LogRecord:
 
     def take(self, config: Config, spec: EnvSpec, time_limit: Optional[int]) -> Log:
         log, self.unused = self.unused, None
-        log = log or read_again(config, spec, self.is_bounded, time_limit, self.digest)
+        log = log or read_again(config, spec, self.is_bounded, time_limit, self.digest, self.frame)
         self.file_rows = log.file_rows
         return log
 

@@ -26,6 +26,7 @@ PUBLIC = {
     "Config": "flat",
     "tune": "",
     "load_policy": "",
+    "predict": "",
     "Policy": "act initial_state record_action predict predict_inputs state_size input_shapes output_names",
     "UserError": "",
     "EstimatorParts": (

@@ -21,6 +21,7 @@ COMMANDS = {
     "tune": "Search for better settings, and say whether they are really better.",
     "evaluate": "Score a run's checkpoints.",
     "export": "Write a checkpoint as a SavedModel, as ONNX or as C.",
+    "predict": "Write a policy's decision for each row of a table.",
     "serve": "Answer TensorFlow Serving's REST calls from an export.",
     "report": "Compare runs in one HTML page.",
     "presets": "List the presets.",

@@ -84,6 +84,7 @@ class DataConfig(Section):
     categories: Names = setting(
         [], "Columns that hold categories, though they look like numbers.", fixed=True
     )
+    sheet: Optional[Name] = setting(None, "A workbook's sheet. Unset: the one that has the columns.")
     decimal: str = setting("auto", "A CSV file's decimal mark.", choices="auto point comma")
     time_format: Optional[str] = setting(
         None, "How times are written, such as `%d/%m/%Y`, if that is unclear."

@@ -7,19 +7,28 @@ import contextlib
 import re
 import tempfile
 from pathlib import Path
-from typing import Any, Dict, Iterator, List, Optional, Sequence, Tuple, Union
+from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
 from rl_estimator.config.schema import DataConfig
 from rl_estimator.errors import UserError, suggest
+from rl_estimator.offline import amounts
+from rl_estimator.offline.frames import Frame, is_frame
 from rl_estimator.offline.log import ask
-from rl_estimator.offline.table_files import CsvFile, ParquetFile, Query, is_nested, is_numeric, is_parquet
+from rl_estimator.offline.table_files import (
+    CsvFile,
+    ParquetFile,
+    Query,
+    TableFile,
+    is_nested,
+    is_numeric,
+    is_parquet,
+)
+from rl_estimator.offline.workbooks import WORKBOOK_SUFFIXES, Workbook
 from rl_estimator.specs.labels import FLAGS, plain
 from rl_estimator.system.importing import import_extra
 from rl_estimator.system.ram import require_ram
-
-TableFile = Union[CsvFile, ParquetFile]
 
 MAX_COLUMNS = 2000
 ROWS_A_FETCH = 1 << 19
@@ -27,16 +36,18 @@ MISSING = ("null", "nan", "n/a", "#n/a", "<na>", "\\n", "nat", "na", "-", "--", 
 _BASE_MEGABYTES = 160  # Of RAM for DuckDB. It keeps the rest in the temporary folder.
 _BYTES_A_CELL, _BYTES_A_ROW, _BYTES_A_TEXT = 4, 48, 300
 _FEW_TEXTS = 300_000  # So many different ones can be grouped within the base.
-_SPACE = "' ' || chr(9) || chr(13) || chr(160) || chr(8239)"
 _DECIMAL_COMMA = r"[-+]?([\d.]*,(\d{1,2}|\d{4,})|(0?|\d{4,}|\d+\.[\d.]+),\d+|\d*,\d+[eE][-+]?\d+)"
 _THOUSANDS_POINTS = r"[-+]?[1-9]\d{0,2}(\.\d{3}){2,}"
 _THOUSANDS_COMMAS = r"[-+]?\d{1,3}((,\d{3})+\.\d+|(,\d{3}){2,})"
 _EITHER_MARK = r"[-+\x{2212}]?[1-9]\d{0,2}[,.]\d{3}"
+_DOLLARS = r"[-(]*[$£][-(\s]*\d{1,3},\d{3}\)?"  # Those who write these signs first have a decimal point.
+_ID = r"regexp_replace({}, '^(-?\d+)\.00?$', '\1')"
 _NO_ROOM = "There is too little room. Free some space in the temporary folder, or set TMPDIR to another."
 
 
 @contextlib.contextmanager
-def open_tables(paths: Sequence[Path], wanted: Sequence[str], data: DataConfig) -> Iterator["Cells"]:
+def open_tables(tables: Sequence[Any], wanted: Sequence[str], data: DataConfig) -> Iterator["Cells"]:
+    """Each of `tables` is a path or a frame."""
     duckdb = import_extra("duckdb", "tables")
     with tempfile.TemporaryDirectory(prefix="rl-estimator-") as scratch:
         settings = {
@@ -49,11 +60,16 @@ def open_tables(paths: Sequence[Path], wanted: Sequence[str], data: DataConfig) 
             database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
             cells = Cells(database, data)
             try:
-                for number, path in enumerate(paths):
-                    cells.add(path, Path(scratch, f"table{number}"), wanted)
+                for number, table in enumerate(tables):
+                    cells.add(table, Path(scratch, f"table{number}"), wanted)
                 yield cells
             except (duckdb.Error, OSError) as error:
                 raise UserError(f"{cells.reading} cannot be read. {_cause(error, scratch)}") from None
+
+
+class Window(NamedTuple):
+    places: np.ndarray  # Of its rows among those of all the files.
+    goes_on: bool  # Its first row has the episode's id that the window before ended with.
 
 
 class Cells:
@@ -62,17 +78,23 @@ class Cells:
     def __init__(self, database: Any, data: DataConfig) -> None:
         self.database, self.data = database, data
         self.files: List[TableFile] = []
-        self.reading: Optional[Path] = None
+        self.reading: Any = None  # Names the table in a message.
         self.starts = [0]  # Each file's first row, and then the count of rows.
+        self._whole_starts: List[int] = []  # As `starts`, once that describes a window.
         self._indices: Dict[str, int] = {}  # Of the loaded columns, by name.
         self._spelled: List[bool] = []
         self._megabytes, self._extra_bytes = _BASE_MEGABYTES, -1
 
-    def add(self, path: Path, scratch: Path, wanted: Sequence[str]) -> None:
-        self.reading = path
-        self.files.append(
-            ParquetFile(path, scratch, self.database) if is_parquet(path) else CsvFile(path, scratch, wanted)
-        )
+    def add(self, table: Any, scratch: Path, wanted: Sequence[str]) -> None:
+        self.reading = Frame.path if is_frame(table) else table
+        if is_frame(table):
+            self.files.append(Frame(table, self.database))
+        elif is_parquet(table):
+            self.files.append(ParquetFile(table, scratch, self.database))
+        elif table.suffix.lower() in WORKBOOK_SUFFIXES:
+            self.files.append(Workbook(table, scratch, wanted, self.data))
+        else:
+            self.files.append(CsvFile(table, scratch, wanted))
 
     def has(self, name: str) -> bool:
         return any(plain(name) in map(plain, file.names) for file in self.files)
@@ -84,14 +106,18 @@ class Cells:
         )
         return all(len(own) == 1 and not is_nested(own[0]) for own in types)
 
-    def load(self, settings: Dict[str, str], as_text: Sequence[str]) -> None:
-        """`settings` says which setting asks for each column. Those `as_text` keep their spelling."""
+    def load(self, settings: Dict[str, str], as_text: Sequence[str], at_once: bool = True) -> None:
+        """`settings` says which setting asks for each column. Those `as_text` keep their spelling.
+
+        Without `at_once`, the caller fetches only through `windows`, so the rows need not fit into RAM.
+        """
         if len(settings) > MAX_COLUMNS:
             raise UserError(f"data.* names {len(settings):,} columns, and the limit is {MAX_COLUMNS:,}.")
         positions = [[_position(file, *item) for item in settings.items()] for file in self.files]
         rows = sum(file.estimated_rows for file in self.files)
         needed = rows * (2 * _BYTES_A_CELL * len(settings) + _BYTES_A_ROW)
-        require_ram(needed, f"A log of about {rows:,} rows", "Use fewer rows or columns.")
+        if at_once:
+            require_ram(needed, f"A log of about {rows:,} rows", "Use fewer rows or columns.")
         self.database.execute("DROP TABLE IF EXISTS cells")
         self.starts, self._indices = [0], {name: index for index, name in enumerate(settings)}
         self._spelled = [plain(name) in map(plain, as_text) for name in settings]
@@ -99,8 +125,42 @@ class Cells:
         self._megabytes = _BASE_MEGABYTES + 8 * len(settings) + widest
         for file, own in zip(self.files, positions):
             self._append(file, own)
-        if not self.starts[-1]:
+        if at_once and not self.starts[-1]:
             raise UserError(f"{self.reading} has no rows below its header.")
+
+    def windows(
+        self, rows: int, episode: Optional[str] = None, whole_episodes: bool = False
+    ) -> Iterator["Window"]:
+        """The rows take turns as the table `cells`, about so many at a time.
+
+        With a column of episodes, the rows of each come together, in the files' order.
+        """
+        count, start, self._whole_starts = self.starts[-1], 0, self.starts
+        key = _ID.format(self._text(episode)) if episode else "0"
+        kept = "SELECT rowid AS place, *"
+        if episode:
+            self.database.execute(
+                f"CREATE TABLE whole AS {kept}, {key} AS id FROM cells ORDER BY id, place; DROP TABLE cells"
+            )
+            kept = "SELECT *"
+        else:
+            self.database.execute("ALTER TABLE cells RENAME TO whole")
+
+        def is_same_episode(row: int) -> bool:
+            pair = f"FROM whole WHERE rowid >= {row - 1} AND rowid <= {row}"
+            return row > 0 and self._one(f"SELECT count(DISTINCT {key}) {pair}")[0] == 1
+
+        while start < count:
+            end = min(start + rows, count)
+            while whole_episodes and end < count and is_same_episode(end):
+                ahead = f"FROM whole WHERE rowid >= {end} AND rowid < {end + rows}"
+                same = f"SELECT count(*) {ahead} AND {key} = (SELECT {key} FROM whole WHERE rowid = {end})"
+                end += self._one(same)[0]
+            chosen = f"rowid >= {start} AND rowid < {end}"
+            self.database.execute(f"CREATE OR REPLACE TABLE cells AS {kept} FROM whole WHERE {chosen}")
+            self.starts = [0, end - start]
+            yield Window(self._fetch("SELECT place AS x FROM {rows}", np.int64), is_same_episode(start))
+            start = end
 
     def numbers(self, name: str) -> np.ndarray:
         """NaN where a cell holds none."""
@@ -119,6 +179,21 @@ class Cells:
             f"SELECT coalesce(lower({self._text(name)}), '') IN ({marks}) AS x FROM {{rows}}", bool
         )
 
+    def is_empty(self, name: str) -> np.ndarray:
+        return self._fetch(f"SELECT coalesce({self._text(name)}, '') = '' AS x FROM {{rows}}", bool)
+
+    def currencies(self, name: str) -> List[Tuple[str, int]]:
+        """The first two among a column's amounts, each with its first row."""
+        i = self._indices[name]
+        found = (
+            f"SELECT {amounts.currency(f't{i}')} AS sign, rowid AS position FROM cells WHERE n{i} IS NOT NULL"
+        )
+        sql = f"SELECT sign, min(position) AS first FROM ({found}) WHERE sign <> '' GROUP BY sign"
+        return self.database.execute(f"{sql} ORDER BY first LIMIT 2").fetchall()
+
+    def is_spelled(self, name: str) -> bool:
+        return any(plain(own) == plain(name) and self._spelled[i] for own, i in self._indices.items())
+
     def has_lost_spellings(self, name: str) -> bool:
         """Whether some cells were kept only as numbers, so that 007 may have become 7."""
         i = self._indices[name]
@@ -136,7 +211,7 @@ class Cells:
         Letter case tells ids apart, and nothing else. The table `texts(code, text)` lasts to the next call.
         """
         text = self._text(name)
-        key = r"regexp_replace({}, '^(-?\d+)\.00?$', '\1')" if as_ids else "lower({})"
+        key = _ID if as_ids else "lower({})"
         order = "lower(key), key" if as_ids else "key"
         self._allow((self._distinct(name) - _FEW_TEXTS) * _BYTES_A_TEXT, f"The column {name}")
         self.database.execute(
@@ -178,9 +253,10 @@ class Cells:
         return self._one(f"SELECT {self._text(name)} FROM cells WHERE rowid = {row}")[0] or ""
 
     def place(self, row: int) -> str:
-        index = int(np.searchsorted(self.starts, row, "right")) - 1
-        (number,) = self._one(f"SELECT row FROM cells WHERE rowid = {row}")
-        return f"{self.files[index].path}, row {number or row - self.starts[index] + 1}"
+        starts, place = (self._whole_starts, "place") if self._whole_starts else (self.starts, "rowid")
+        number, row = self._one(f"SELECT row, {place} FROM cells WHERE rowid = {row}")
+        index = int(np.searchsorted(starts, row, "right")) - 1
+        return f"{self.files[index].path}, row {number or row - starts[index] + 1}"
 
     def fault(self, name: str, row: int, remedy: str) -> UserError:
         cell = self.cell(name, row)
@@ -198,6 +274,7 @@ class Cells:
                 mark, unclear = self._decimal_mark(file)
                 if mark:
                     self._parse(query, types, mark)
+        file.has_decimal_comma = mark == "comma"
         if file is self.files[0]:
             self.database.execute("ALTER TABLE file RENAME TO cells")
         else:
@@ -216,7 +293,7 @@ class Cells:
 
     def _parse(self, query: Query, types: List[str], mark: Optional[str]) -> None:
         """Column i becomes its number `ni`, and its text `ti` where the number does not say it all."""
-        numbers, columns, points = [], [], ["WHEN false THEN true"]
+        bare, numbers, columns, points = ["*"], [], [], ["WHEN false THEN true"]
         for i, (kind, is_spelled) in enumerate(zip(types, self._spelled)):
             cell, n = f"c{i}::VARCHAR", f"n{i}"
             needed = f"{n} IS NULL OR abs({n}) >= 1e15"
@@ -226,21 +303,23 @@ class Cells:
                 if is_spelled:
                     needed += f" OR {n} % 1 <> 0"
             else:
-                numbers.append(f"c{i}, {_number(cell, mark)} AS {n}")
-                text = f"nfc_normalize(trim({cell}, {_SPACE}))"
-                may_be_thousands = f"abs({n}) >= 1 AND abs({n}) < 1000 AND rtrim({cell}) LIKE '%.___'"
+                bare.append(f"{amounts.without_currency(cell)} AS a{i}")
+                numbers.append(f"c{i}, a{i}, {amounts.number(f'a{i}', mark)} AS {n}")
+                needed += f" OR a{i} <> {cell}"
+                text = f"nfc_normalize(trim({cell}, {amounts.SPACE}))"
+                may_be_thousands = f"abs({n}) >= 1 AND abs({n}) < 1000 AND rtrim(a{i}) LIKE '%.___'"
                 if is_spelled:
                     needed += f" OR {cell} <> try_cast({n} AS BIGINT)::VARCHAR"
                 else:
                     needed += f" OR ({may_be_thousands})"
-                    has_point = f"contains({cell}, '.') AND {n} IS NOT NULL"
+                    has_point = f"contains(a{i}, '.') AND {n} IS NOT NULL"
                     points.append(f"WHEN {has_point} AND NOT ({may_be_thousands}) THEN true")
             columns.append(f"{n}, CASE WHEN {needed} THEN {text} END AS t{i}")
         self.database.execute("DROP TABLE IF EXISTS file")
         self.database.execute(
             f"""CREATE TABLE file AS
             SELECT row, CASE {" ".join(points)} END AS has_decimal_point, {", ".join(columns)}
-            FROM (SELECT row, {", ".join(numbers)} FROM ({query.sql}))""",
+            FROM (SELECT row, {", ".join(numbers)} FROM (SELECT {", ".join(bare)} FROM ({query.sql})))""",
             query.parameters,
         )
 
@@ -251,21 +330,23 @@ class Cells:
         for name, i in self._indices.items():
             if self._spelled[i]:
                 continue
-            is_either = f"regexp_full_match(t{i}, '{_EITHER_MARK}')"
+            is_either = f"regexp_full_match(bare, '{_EITHER_MARK}')"
+            is_dollars = f"regexp_full_match(t{i}, '{_DOLLARS}')"
             for_comma, for_point, with_comma, with_point, has_padding = self._one(
-                f"""SELECT count(*) FILTER (regexp_full_match(t{i}, '{_DECIMAL_COMMA}|{_THOUSANDS_POINTS}')),
-                    count(*) FILTER (regexp_full_match(t{i}, '{_THOUSANDS_COMMAS}')),
-                    min(rowid) FILTER (n{i} IS NULL AND {is_either}),
-                    min(rowid) FILTER (n{i} IS NOT NULL AND {is_either}),
-                    bool_or(n{i} IS NOT NULL AND suffix(t{i}, '0'))
-                FROM file WHERE contains(t{i}, ',') OR contains(t{i}, '.')"""
+                f"""SELECT count(*) FILTER (regexp_full_match(bare, '{_DECIMAL_COMMA}|{_THOUSANDS_POINTS}')),
+                    count(*) FILTER (regexp_full_match(bare, '{_THOUSANDS_COMMAS}') OR {is_dollars}),
+                    min(position) FILTER (n{i} IS NULL AND {is_either}),
+                    min(position) FILTER (n{i} IS NOT NULL AND {is_either}),
+                    bool_or(n{i} IS NOT NULL AND suffix(bare, '0'))
+                FROM (SELECT rowid AS position, n{i}, t{i}, {amounts.without_currency(f"t{i}")} AS bare
+                    FROM file WHERE contains(t{i}, ',') OR contains(t{i}, '.'))"""
             )
             commas, points = commas + for_comma, points + for_point
             has_commas = has_commas or bool(for_comma or for_point) or with_comma is not None
             if with_point is not None and file.separator in (",", None):
                 # Here points are the rule. But no writer of fractions pads 1.450 and leaves 850 bare.
-                (bare,) = self._one(f"SELECT count(n{i}) FILTER (t{i} IS NULL) FROM file")
-                if not (has_padding and bare):
+                is_whole = f"t{i} IS NULL OR NOT contains(t{i}, '.')"
+                if not (has_padding and self._one(f"SELECT count(n{i}) FILTER ({is_whole}) FROM file")[0]):
                     with_point = None
             unclear += [(name, row) for row in (with_comma, with_point) if row is not None]
         mark = "comma" if commas > points else "point" if has_commas else None
@@ -288,7 +369,7 @@ class Cells:
         return values
 
     def _one(self, sql: str) -> Tuple[Any, ...]:
-        return self.database.execute(sql).fetchone()
+        return self.database.execute(sql).fetchall()[0]
 
 
 def _position(file: TableFile, name: str, setting: str) -> int:
@@ -300,22 +381,6 @@ def _position(file: TableFile, name: str, setting: str) -> int:
         hint = suggest(name, file.names) or f" It has: {', '.join(file.names):.500}."
         raise UserError(f"{file.path} has no column {name}, which {setting} names.{hint}")
     return found[0]
-
-
-def _number(cell: str, mark: Optional[str]) -> str:
-    """SQL for the number in a text. Thousands may be set apart by spaces, apostrophes or the other mark."""
-    tidy = f"replace(trim({cell}, {_SPACE}), chr(8722), '-')"
-    decimal, other = (",", ".") if mark == "comma" else (".", "," if mark else "")
-    apart = rf"[{other} ''\x{{2019}}\x{{a0}}\x{{202f}}]"
-    is_grouped = rf"regexp_full_match({tidy}, '[-+]?[1-9]\d{{0,2}}({apart}\d{{3}})+([{decimal}]\d+)?')"
-    digits = f"CASE WHEN {is_grouped} THEN regexp_replace({tidy}, '{apart}', '', 'g') ELSE {tidy} END"
-
-    def cast(text: str) -> str:
-        # A point that is left in a number with decimal commas must not parse, and nor must 1_2.
-        swapped = f"replace(replace({text}, '.', '?'), ',', '.')" if mark == "comma" else text
-        return f"CASE WHEN NOT contains({cell}, '_') THEN try_cast({swapped} AS DOUBLE) END"
-
-    return f"coalesce({cast(cell)}, {cast(digits)})"
 
 
 def _cause(error: Exception, scratch: str) -> str:

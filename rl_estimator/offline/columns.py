@@ -57,7 +57,7 @@ class Columns:
         return plain(name) in map(plain, self.cells.data.categories)
 
     def is_categorical(self, name: str, needed: Any = True, flags_too: bool = False) -> bool:
-        """True if it is mostly labels. $12, 42 kg and NULL are numbers that are badly written, or missing."""
+        """True if it is mostly labels. 12%, 42 kg and NULL are numbers that are badly written, or missing."""
         if self.is_named_categorical(name):
             return True
         is_number = ~np.isnan(self.ordered(self.cells.numbers(name)))
@@ -91,6 +91,11 @@ class Columns:
             values = np.where(is_bad, np.array([*flags, np.nan])[codes], values)
             is_bad &= np.isnan(values)
         self.require(~is_bad, name, remedy)
+        currencies = self.cells.currencies(name)
+        if len(currencies) > 1:
+            (first, _), (_, row) = currencies
+            remedy = f"Earlier rows are in {first}. Give all amounts in one currency, written alike."
+            ask(self.cells.data, self.cells.fault(name, row, remedy))
         if needed is not True:
             values[~needed] = values[needed.argmax()]
         return values

@@ -10,16 +10,18 @@ from rl_estimator.envs.batches import Episode
 from rl_estimator.envs.masks import TO_DO_WITHOUT
 from rl_estimator.errors import UserError
 from rl_estimator.offline.episode_files import arrays_of, read_episodes, stated_spec
+from rl_estimator.offline.frames import IN_MEMORY, is_frame
 from rl_estimator.offline.hdf5 import MINARI_FILE, read_hdf5
 from rl_estimator.offline.log import Log, ask, from_episodes, joined
 from rl_estimator.offline.logged_spaces import as_log, implied_spec
 from rl_estimator.offline.table_files import PARQUET_SUFFIXES, is_parquet
 from rl_estimator.offline.tables import read_tables
+from rl_estimator.offline.workbooks import WORKBOOK_SUFFIXES
 from rl_estimator.specs import ACTION_MASK, EnvSpec
 
-_TABLES = (".csv", ".tsv", ".txt", ".gz", *PARQUET_SUFFIXES)
+_TABLES = (".csv", ".tsv", ".txt", ".gz", *PARQUET_SUFFIXES, *WORKBOOK_SUFFIXES)
 _HDF5 = (".hdf5", ".h5", ".hdf")
-_OTHERS = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".pkl", ".pickle", ".arrow", ".feather")
+_OTHERS = (".xls", ".xlsb", ".ods", ".json", ".jsonl", ".pkl", ".pickle", ".arrow", ".feather")
 _NOTES = (".txt", ".json")  # In a folder of Parquet files, these describe the data.
 _MISREAD = (
     " If the files are unchanged and release 0.2.0 began the run, then it misread them, and the run "
@@ -39,13 +41,13 @@ def read_log(
 
     With `is_new_run`, the log's spec may differ from the given one by what a table's gaps and masks need.
     """
-    files = [file for path in paths for file in _files(path, config.data)]
-    tables = [file for file in files if file.suffix.lower() in _TABLES or is_parquet(file)]
+    found = [file for path in paths for file in files_of(path, config.data)]
+    tables, files = [x for x in found if is_table(x)], [x for x in found if not is_table(x)]
     recorded = {}
     for file in (file for file in files if file.suffix.lower() in _HDF5):
         with _refusing(file):
             recorded[file] = read_hdf5(file, config.data, config.env.max_episode_steps or time_limit)
-    own = [file for file in files if file not in tables and file not in recorded]
+    own = [file for file in files if file not in recorded]
     if spec is None and (recorded or own):
         spec = _spec_of(recorded, own, config)
     if config.data.allowed and not tables and spec and not spec.allowed:
@@ -63,14 +65,26 @@ def read_log(
     return joined(logs)
 
 
+def as_files(data: Any) -> List[str]:
+    """The value of `data.files` for a frame, a path or a list of paths."""
+    if is_frame(data):
+        return [IN_MEMORY]
+    return [str(_expanded(path)) for path in (data if isinstance(data, (list, tuple)) else [data])]
+
+
+def logs_of(config: Config, frame: Any) -> List[Any]:
+    """What a run learns from: the frame that it was given, or else its files."""
+    return config.data.files if frame is None else [frame]
+
+
 def read_again(
-    config: Config, spec: EnvSpec, is_bounded: bool, time_limit: Optional[int], digest: str
+    config: Config, spec: EnvSpec, is_bounded: bool, time_limit: Optional[int], digest: str, frame: Any = None
 ) -> Log:
     """The log of a run that has begun, if its steps are still those of `digest`."""
     way_on = "give a new --model_dir, and this one as train.warm_start_from."
     misread = _MISREAD if config.data.guess else ""
     try:
-        log = read_log(config.data.files, config, spec, is_bounded, time_limit)
+        log = read_log(logs_of(config, frame), config, spec, is_bounded, time_limit)
     except UserError as error:
         if not (misread and all(map(os.path.exists, config.data.files))):
             raise
@@ -98,22 +112,39 @@ def read_as_episodes(
 
 
 def are_episode_files(paths: Iterable[Any]) -> bool:
+    others = _TABLES + _HDF5 + _OTHERS
     return not any(
-        Path(path).suffix.lower() in _TABLES + _HDF5 + _OTHERS or _expanded(path).is_dir() for path in paths
+        is_frame(x) or _expanded(x).suffix.lower() in others or _expanded(x).is_dir() for x in paths
     )
 
 
+def is_table(file: Any) -> bool:
+    return is_frame(file) or file.suffix.lower() in _TABLES or is_parquet(file)
+
+
 def _expanded(path: Any) -> Path:
+    if not isinstance(path, (str, os.PathLike)):
+        raise UserError(
+            f"data is a {type(path).__name__}. Give a path, a pandas DataFrame or an Arrow table."
+        )
     return Path(os.path.expanduser(path))
 
 
-def _files(given: Any, data: DataConfig) -> List[Path]:
+def files_of(given: Any, data: DataConfig) -> List[Any]:
+    """Those of a folder, or else the file or the frame itself."""
+    if is_frame(given):
+        return [given]
     path = _expanded(given)
+    if given == IN_MEMORY:
+        raise UserError(
+            "This run learned from a table in memory, which is not stored with it. Give that again, as "
+            "Experiment(..., data=frame), or the same rows in a file with --data."
+        )
     if not path.exists():
         remote = " Only local files are read." if ":/" in str(given) else ""
         raise UserError(f"The log {given} does not exist. Check the path.{remote}")
     if path.suffix.lower() in _OTHERS:
-        raise UserError(f"{path} is of a kind that cannot be read. Save it as CSV UTF-8, or as Parquet.")
+        raise UserError(f"{path} is of a kind that cannot be read. Save it as CSV, .xlsx or Parquet.")
     if path.is_file():
         return [path]
     if not path.is_dir():  # Opening a pipe would wait for a writer.

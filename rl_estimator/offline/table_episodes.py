@@ -62,19 +62,27 @@ def ask_about_missing_ids(cells: Cells, named: Sequence[str], overlooked: Option
         ask(data, UserError(message))
 
 
-def into_episodes(cells: Cells, episode: Optional[str], overlooked: Dict[str, str]) -> Episodes:
+def in_order(cells: Cells, episode: Optional[str]) -> Tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The rows, episode by episode; and for each, whether it is a first, terminated or truncated."""
     data = cells.data
     is_one_step = not (episode or data.terminated or data.truncated)
     ids = [_ids(cells, episode)] if episode else []
     times = read_times(cells, data.time) if data.time else Times([])
     order, is_first = _sorted(cells, ids, times, is_one_step)
     del ids, times
-    columns = Columns(cells, order)
     terminated, truncated = (
-        columns.flags(name) if name else np.full(len(order), is_one_step)
+        Columns(cells, order).flags(name) if name else np.full(len(order), is_one_step)
         for name in (data.terminated, data.truncated)
     )
     is_first[1:] |= terminated[:-1] | truncated[:-1]
+    return order, is_first, terminated, truncated
+
+
+def into_episodes(cells: Cells, episode: Optional[str], overlooked: Dict[str, str]) -> Episodes:
+    data = cells.data
+    is_one_step = not (episode or data.terminated or data.truncated)
+    order, is_first, terminated, truncated = in_order(cells, episode)
+    columns = Columns(cells, order)
     is_last = np.append(is_first[1:], True)
     is_unmarked = is_last & ~terminated & ~truncated
     if data.last_row == "terminated":
@@ -123,7 +131,7 @@ def _sorted(
     order, is_first = _grouped(cells, ids, readings[:1])
     if is_one_step:
         return order, is_first
-    if len(cells.files) > 1 and not _goes_on_across_files(order, is_first, readings):
+    if len(cells.starts) > 2 and not _goes_on_across_files(order, is_first, readings):
         files = np.repeat(np.arange(len(cells.files), dtype=np.int32), np.diff(cells.starts))
         shared = np.count_nonzero(~is_first[1:] & _changes(files[order]))
         if ids and shared:

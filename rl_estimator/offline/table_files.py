@@ -4,6 +4,7 @@ Python's `csv` alone decides what a CSV file holds, and hands DuckDB a copy that
 reader passes over an open quote and a damaged gzip stream, even in its strict mode.
 """
 
+import codecs
 import contextlib
 import csv
 import gzip
@@ -14,10 +15,11 @@ import re
 import urllib.parse
 import zlib
 from pathlib import Path
-from typing import Any, Iterator, List, NamedTuple, Sequence, Tuple
+from typing import Any, ContextManager, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 from rl_estimator.errors import UserError
 from rl_estimator.specs.labels import plain
+from rl_estimator.system.importing import import_extra
 
 MAX_ROWS_ABOVE_HEADER = 50
 MAX_LINE_BYTES = 1 << 20
@@ -30,7 +32,8 @@ _SAMPLE_BYTES = 4 * MAX_LINE_BYTES
 _USUAL_GZIP_RATIO = 3
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*")
 _QUOTE_REMEDY = 'Remove the stray quote. A cell that holds one is written as "12"" pipe".'
-_NOT_UTF8 = "is not UTF-8 text. Save it as CSV UTF-8, or as Parquet."
+_NOT_TEXT = "is not text in one encoding: UTF-8, UTF-16 with its mark, or Windows-1252. Save it as CSV UTF-8."
+_ROWS_A_BLOCK = 2048
 
 
 class Query(NamedTuple):
@@ -40,36 +43,30 @@ class Query(NamedTuple):
     parameters: List[Any]
 
 
-class CsvFile:
-    """Its header is the first line that has the most of the `wanted` names. Each cell is read as text."""
+class TableFile:
+    """What `Cells` knows of a table."""
 
-    buffer_bytes = 0
+    path: Any  # Names it in a message.
+    names: List[str]
+    types: List[str]  # DuckDB's.
+    estimated_rows: int
+    buffer_bytes = 0  # What DuckDB must hold at once to read it.
+    separator: Optional[str] = None
+    has_decimal_comma = False  # Known once it is loaded.
+    is_from_spreadsheet = False
 
-    def __init__(self, path: Path, scratch: Path, wanted: Sequence[str]) -> None:
-        self.path, self._copy = path, scratch
-        self._is_zipped = path.suffix.lower() == ".gz"
-        with self._open() as file:
-            text = file.read(_SAMPLE_BYTES)
-        if "\0" in text:
-            raise UserError(f"{path} {_NOT_UTF8}")
-        if max(map(len, text.splitlines()), default=0) > MAX_LINE_BYTES:
-            raise UserError(f"{path} has a line longer than the limit of {MAX_LINE_BYTES:,} bytes.")
-        names = set(map(plain, wanted))
-        candidates = [
-            (len(names.intersection(map(plain, cells))), len(cells), -row, separator, cells, lines)
-            for separator in _SEPARATORS
-            for row, (cells, lines) in enumerate(_first_records(text, separator), 1)
-        ]
-        if not text.strip() or not candidates:
-            raise UserError(f"{path} holds no table.")
-        found = max(candidates, key=lambda line: (line[0], line[1] > 1, line[2] if line[0] else line[1]))
-        self._header_row, self._header_lines = -found[2], found[5]
-        self.separator, self.names = found[3], found[4]
-        while len(self.names) > 1 and not self.names[-1].strip():
-            self.names.pop()
-        self.types = ["VARCHAR"] * len(self.names)
-        size = path.stat().st_size * (_USUAL_GZIP_RATIO if self._is_zipped else 1)
-        self.estimated_rows = size * max(text.count("\n"), 1) // len(text)
+    def query(self, positions: Sequence[int]) -> ContextManager[Query]:
+        raise NotImplementedError
+
+    def rows(self) -> Iterator[Sequence[Any]]:
+        """The same rows as `query` gives, with all their cells as they stand. An empty one may be None."""
+        raise NotImplementedError
+
+
+class TextFile(TableFile):
+    """Python reads it, and each cell reaches DuckDB as text."""
+
+    _copy: Path
 
     @contextlib.contextmanager
     def query(self, positions: Sequence[int]) -> Iterator[Query]:
@@ -86,6 +83,87 @@ class CsvFile:
 
     def _records(self) -> Iterator[List[str]]:
         """The rows that hold anything. Each gains a last cell, with its number and a line ending."""
+        raise NotImplementedError
+
+
+class TypedFile(TableFile):
+    """DuckDB reads it."""
+
+    _database: Any
+
+    @contextlib.contextmanager
+    def query(self, positions: Sequence[int]) -> Iterator[Query]:
+        for position in positions:
+            if is_nested(self.types[position]):
+                raise UserError(
+                    f"{self.path}: the column {self.names[position]} holds {self.types[position]:.80}. "
+                    "Give each number or word a column of its own."
+                )
+        picked = "".join(f"p{position} AS c{index}, " for index, position in enumerate(positions))
+        with self._select(positions) as source:
+            yield Query(f"SELECT {picked} NULL::BIGINT AS row {source.sql}", source.parameters)
+
+    def rows(self) -> Iterator[Sequence[Any]]:
+        texts = ", ".join(f"p{position}::VARCHAR" for position in range(len(self.names)))
+        with self._select(range(len(self.names))) as source:
+            result = self._database.execute(f"SELECT {texts} {source.sql}", source.parameters)
+            for block in iter(lambda: result.fetchmany(_ROWS_A_BLOCK), []):
+                yield from block
+
+    def _select(self, positions: Sequence[int]) -> ContextManager[Query]:
+        """A FROM clause that has at least these columns, as p0, p1, ..."""
+        raise NotImplementedError
+
+
+class CsvFile(TextFile):
+    separator: str
+
+    def __init__(self, path: Path, scratch: Path, wanted: Sequence[str]) -> None:
+        self.path, self._copy = path, scratch
+        self._is_zipped = path.suffix.lower() == ".gz"
+        self._encoding = ""  # While only ASCII has been seen.
+        self._find_encoding(most_blocks=_SAMPLE_BYTES // MAX_LINE_BYTES + 1)
+        with self._open() as file:
+            text = file.read(_SAMPLE_BYTES)
+        if "\0" in text:
+            raise UserError(f"{path} {_NOT_TEXT}")
+        if max(map(len, text.splitlines()), default=0) > MAX_LINE_BYTES:
+            raise UserError(f"{path} has a line longer than the limit of {MAX_LINE_BYTES:,} bytes.")
+        candidates = [
+            (header_rank(cells, row, wanted), row, lines, separator, cells)
+            for separator in _SEPARATORS
+            for row, (cells, lines) in enumerate(_first_records(text, separator), 1)
+        ]
+        if not text.strip() or not candidates:
+            raise UserError(f"{path} holds no table.")
+        _, self._header_row, self._header_lines, self.separator, self.names = max(
+            candidates, key=operator.itemgetter(0)
+        )
+        while len(self.names) > 1 and not self.names[-1].strip():
+            self.names.pop()
+        self.types = ["VARCHAR"] * len(self.names)
+        size = path.stat().st_size * (_USUAL_GZIP_RATIO if self._is_zipped else 1)
+        self.estimated_rows = size * max(text.count("\n"), 1) // len(text)
+
+    def rows(self) -> Iterator[Sequence[Any]]:
+        width = len(self.names)
+        return (cells[:width] for cells in self._records(keeps_breaks=True))
+
+    def _find_encoding(self, most_blocks: Optional[int] = None) -> None:
+        """ftfy is given the first block that is not ASCII. Each ends with a line, so no character is cut."""
+        with self._open("rb") as file:
+            blocks = iter(lambda: file.read(MAX_LINE_BYTES) + file.readline(MAX_LINE_BYTES), b"")
+            block = next((x for x in itertools.islice(blocks, most_blocks) if not x.isascii()), b"")
+            if block:
+                block += b"\n" * (len(block) % 2)  # In UTF-16, a line ending has a second byte.
+                found = import_extra("ftfy", "tables").guess_bytes(block)[1]
+                is_utf8 = found.startswith("utf-8")
+                self._encoding = "utf-8-sig" if is_utf8 else found
+                self.is_from_spreadsheet = not is_utf8 or block.startswith(codecs.BOM_UTF8)
+
+    def _records(self, keeps_breaks: bool = False) -> Iterator[List[str]]:
+        if not self._encoding:
+            self._find_encoding()
         width, row, line = len(self.names), self._header_row, 0
         padding = re.compile(rf'" +(?=[{self.separator}\r\n]|$)')
         with self._open() as file, _long_cells():
@@ -96,7 +174,10 @@ class CsvFile:
                 for cells in reader:
                     row, line = row + 1, line + 1
                     if reader.line_num != line:
-                        cells, line = self._on_one_line(cells, row), reader.line_num
+                        cells, line = (
+                            cells if keeps_breaks else self._on_one_line(cells, row),
+                            reader.line_num,
+                        )
                     if len(cells) != width or not cells[0].strip():
                         if not "".join(cells).strip():
                             continue
@@ -129,25 +210,24 @@ class CsvFile:
         return [re.sub(r"[\r\n]+", " ", cell) for cell in cells]
 
     @contextlib.contextmanager
-    def _open(self) -> Iterator[Any]:
+    def _open(self, mode: str = "rt") -> Iterator[Any]:
         opener: Any = gzip.open if self._is_zipped else open
+        text = {"encoding": self._encoding or "utf-8", "newline": ""} if mode == "rt" else {}
         try:
-            with opener(self.path, "rt", encoding="utf-8-sig", newline="") as file:
+            with opener(self.path, mode, **text) as file:
                 yield file
         except UnicodeDecodeError:
-            raise UserError(f"{self.path} {_NOT_UTF8}") from None
+            raise UserError(f"{self.path} {_NOT_TEXT}") from None
         except (OSError, EOFError, zlib.error) as error:
             remedy = " It is cut short or damaged, so copy it again." if self._is_zipped else ""
             raise UserError(f"{self.path} cannot be read: {error}.{remedy}") from None
 
 
-class ParquetFile:
+class ParquetFile(TypedFile):
     """A folder such as `year=2025` on its path gives a column, as the writers of partitions mean it."""
 
-    separator = None
-
     def __init__(self, path: Path, scratch: Path, database: Any) -> None:
-        self.path, self._link = path, str(scratch)
+        self.path, self._link, self._database = path, str(scratch), database
         scratch.symlink_to(path.resolve())  # DuckDB would take `*` in the path for a pattern.
         described = database.execute("DESCRIBE FROM read_parquet(?, hive_partitioning = false)", [self._link])
         types = {column[0]: column[1] for column in described.fetchall()}
@@ -157,8 +237,8 @@ class ParquetFile:
             for name, _, value in parts
             if plain(name) not in map(plain, types)
         }
-        self.names: List[str] = [*types, *self._partitions]
-        self.types: List[str] = [*types.values(), *["VARCHAR"] * len(self._partitions)]
+        self.names = [*types, *self._partitions]
+        self.types = [*types.values(), *["VARCHAR"] * len(self._partitions)]
         groups = """SELECT max(row_group_num_rows) AS count,
             sum(total_compressed_size + total_uncompressed_size) AS bytes
             FROM parquet_metadata(?) GROUP BY row_group_id"""
@@ -167,19 +247,19 @@ class ParquetFile:
         self.estimated_rows, self.buffer_bytes = (size or 0 for size in sizes)
 
     @contextlib.contextmanager
-    def query(self, positions: Sequence[int]) -> Iterator[Query]:
-        for position in positions:
-            if is_nested(self.types[position]):
-                raise UserError(
-                    f"{self.path}: the column {self.names[position]} holds {self.types[position]:.80}. "
-                    "Give each number or word a column of its own."
-                )
-        picked = "".join(f"p{position} AS c{index}, " for index, position in enumerate(positions))
+    def _select(self, positions: Sequence[int]) -> Iterator[Query]:
         columns = ", ".join(f"p{position}" for position in range(len(self.names)))
         partitions = ", ?::VARCHAR" * len(self._partitions)
-        sql = f"""SELECT {picked} NULL::BIGINT AS row
-            FROM (SELECT *{partitions} FROM read_parquet(?, hive_partitioning = false)) AS file({columns})"""
+        sql = (
+            f"FROM (SELECT *{partitions} FROM read_parquet(?, hive_partitioning = false)) AS file({columns})"
+        )
         yield Query(sql, [*self._partitions.values(), self._link])
+
+
+def header_rank(cells: Sequence[str], row: int, wanted: Sequence[str]) -> Tuple[int, bool, int]:
+    """The header is the first row that has the most of the wanted names. With none, it is the widest."""
+    found = len(set(map(plain, wanted)).intersection(map(plain, cells)))
+    return found, len(cells) > 1, -row if found else len(cells)
 
 
 def is_parquet(path: Path) -> bool:

@@ -1,7 +1,6 @@
-"""From CSV and Parquet files with named columns to a Log. docs/guides/logs.md says how they are read."""
+"""From tables with named columns to a Log. docs/reference/tables.md says how they are read."""
 
 import dataclasses
-from pathlib import Path
 from typing import Any, Dict, List, Optional, Sequence, Tuple
 
 import numpy as np
@@ -29,7 +28,7 @@ _ACTION_OUTLIERS = {"share": 0.1, "widths": 5}  # An action's extremes become th
 
 
 def read_tables(
-    paths: Sequence[Path],
+    tables: Sequence[Any],
     data: DataConfig,
     spec: Optional[EnvSpec],
     is_bounded: bool,
@@ -37,7 +36,7 @@ def read_tables(
 ) -> Log:
     """Without `spec`, the spaces come from the columns. `is_bounded` refuses actions beyond its bounds."""
     settings = _settings_by_column(data)
-    with open_tables(paths, list(settings), data) as cells:
+    with open_tables(tables, list(settings), data) as cells:
         _require_named_columns(cells, data)
         episode = data.episode or ("episode" if cells.has("episode") else None)
         if episode:

@@ -5,7 +5,7 @@ import functools
 import logging
 import textwrap
 from pathlib import Path
-from typing import Any, Callable, Dict, List, Mapping, Optional, Sequence, Union
+from typing import Any, Callable, Dict, List, Mapping, Optional, Sequence
 
 from rl_estimator.config.loading import Source
 from rl_estimator.config.schema import Config
@@ -47,6 +47,7 @@ class Experiment:
 
     `config` is anything that `load_config` takes. `env_fn` makes the environment in place of `env.id`, and
     `torso_fn` a Keras model in place of the built-in torso. Pass them again when you open that run.
+    `data` is a pandas DataFrame or an Arrow table to learn from, in place of files. Pass it again to resume.
     """
 
     def __init__(
@@ -55,8 +56,9 @@ class Experiment:
         model_dir: PathLike,
         env_fn: Optional[EnvFn] = None,
         torso_fn: Optional[TorsoFn] = None,
+        data: Any = None,
     ) -> None:
-        self._planner = Planner(config, model_dir, env_fn, torso_fn)
+        self._planner = Planner(config, model_dir, env_fn, torso_fn, data)
         self._folder = self._planner.folder
         self._known = self._planner.planned
         self._trainer: Optional[Trainer] = None
@@ -129,13 +131,14 @@ class Experiment:
         seed: int = 0,
         video: Optional[PathLike] = None,
         record: Optional[PathLike] = None,
-        data: Union[None, PathLike, Sequence[PathLike]] = None,
+        data: Any = None,
         baseline: Optional[Baseline] = None,
         overrides: Optional[Mapping[str, Any]] = None,
         estimate: bool = False,
     ) -> Dict[str, Any]:
         """Plays greedy episodes that training never saw; or, with `data`, scores logged ones.
 
+        `data` is a path, a list of paths, a pandas DataFrame or an Arrow table.
         `baseline` plays the same episodes: "random", a rule or its `module:callable`, a Policy or its path.
         Unset, it is the run's `train.baseline`, which "none" leaves out.
         `overrides`, such as `{"env.kwargs.period": "test"}`, change the environment for this call alone.

@@ -15,8 +15,9 @@ from rl_estimator.envs.factory import EnvFn, fitted_to, on_trial, require_resuma
 from rl_estimator.errors import UserError, number
 from rl_estimator.memory.hindsight import with_hindsight
 from rl_estimator.model.networks.keras_torso import TorsoFn, require_factory
+from rl_estimator.offline.frames import is_frame
 from rl_estimator.offline.log import summary
-from rl_estimator.offline.log_files import read_log
+from rl_estimator.offline.log_files import as_files, logs_of, read_log
 from rl_estimator.offline.replay import findings_in_log
 from rl_estimator.run_spec import LogRecord, RunSpec
 from rl_estimator.run_state import RunState, resumed
@@ -45,19 +46,26 @@ class Planner:
     """`planned` is the run as it stood when the planner was made."""
 
     def __init__(
-        self, config: Source, model_dir: PathLike, env_fn: Optional[EnvFn], torso_fn: Optional[TorsoFn]
+        self,
+        config: Source,
+        model_dir: PathLike,
+        env_fn: Optional[EnvFn],
+        torso_fn: Optional[TorsoFn],
+        data: Any = None,
     ) -> None:
         if torso_fn is not None:
             require_factory(torso_fn)
         self.folder = folder = RunFolder(model_dir)
-        self.requested = requested = with_absolute_baseline(load_config(config))
+        self._frame = data if is_frame(data) else None
+        files = None if data is None else {"data.files": as_files(data)}
+        self.requested = requested = with_absolute_baseline(load_config(config, files))
         self._env_fn, self._torso_fn = env_fn, torso_fn
         # Until its first checkpoint a run holds nothing to lose, so a corrected command may start it anew.
         names_a_task = requested.env.id or env_fn or requested.learns_from_logs
         if config is not None and not self._has_begun() and (names_a_task or not folder.has_config()):
             if folder.exists():
                 folder.identity()
-            self.planned = plan_new(requested, env_fn, torso_fn)
+            self.planned = plan_new(requested, env_fn, torso_fn, self._frame)
         else:
             self.planned = self._plan_from_folder()
         _warn_of_ignored_settings(requested, self.planned.config)
@@ -101,7 +109,7 @@ class Planner:
             raise UserError(
                 "This run began without hindsight. Leave out replay.hindsight, or give a new --model_dir."
             )
-        log = LogRecord(**identity["log"]) if "log" in identity else None
+        log = LogRecord(**identity["log"], frame=self._frame) if "log" in identity else None
         if bool(chosen.get("data.files", log)) != bool(log):
             raise UserError(
                 "A run cannot change between logs and an environment. Give a new --model_dir, and this one "
@@ -125,7 +133,7 @@ class Planner:
 
 
 def plan_new(
-    requested: Config, env_fn: Optional[EnvFn] = None, torso_fn: Optional[TorsoFn] = None
+    requested: Config, env_fn: Optional[EnvFn] = None, torso_fn: Optional[TorsoFn] = None, frame: Any = None
 ) -> RunSpec:
     """From a trial instance of the environment, from the logs, or from both."""
     resolving.require_todays_defaults(requested)
@@ -147,13 +155,12 @@ def plan_new(
                 spec = with_hindsight(env, requested)
         spec = spec.encoded_as(old_spec) if old_spec else spec
     if requested.learns_from_logs:
+        logs = logs_of(requested, frame)
         if old and old_spec and not has_environment:
-            steps = warm_start.read_log_after(requested, old, old_spec)
+            steps = warm_start.read_log_after(logs, requested, old, old_spec)
         else:
-            steps = read_log(
-                requested.data.files, requested, spec, has_environment, time_limit, is_new_run=True
-            )
-        spec, log = steps.spec, LogRecord(steps.digest(), has_environment, steps)
+            steps = read_log(logs, requested, spec, has_environment, time_limit, is_new_run=True)
+        spec, log = steps.spec, LogRecord(steps.digest(), has_environment, steps, frame)
         findings = (
             None if old or "agent.discount" in requested.choices() else findings_in_log(steps, time_limit)
         )

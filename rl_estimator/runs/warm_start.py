@@ -181,7 +181,7 @@ def _for_another_algorithm(old: Config) -> Settings:
     return carried
 
 
-def read_log_after(requested: Config, old: Config, spec: EnvSpec) -> Log:
+def read_log_after(logs: Sequence[Any], requested: Config, old: Config, spec: EnvSpec) -> Log:
     """A log without an environment, in the old run's spaces, `spec`, grown to hold what the log adds."""
     old_names, names = (list(map(plain, config.data.action)) for config in (old, requested))
     if any(name in old_names and old_names.index(name) != place for place, name in enumerate(names)):
@@ -190,12 +190,11 @@ def read_log_after(requested: Config, old: Config, spec: EnvSpec) -> Log:
         as_spelled = {plain(name): name for name in spec.columns}
         columns = tuple(as_spelled.get(plain(name), name) for name in requested.data.observation)
         spec = dataclasses.replace(spec, columns=columns)
-    files = requested.data.files
     if spec.columns:  # The mask is the new table's, or none.
         spec = dataclasses.replace(spec, inputs=tuple(spec.observations), allowed=())
 
     def read(spec: Optional[EnvSpec]) -> Log:
-        return read_log(files, requested, spec, is_bounded=False, is_new_run=True)
+        return read_log(logs, requested, spec, is_bounded=False, is_new_run=True)
 
     try:
         log = read(spec)

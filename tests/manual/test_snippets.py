@@ -64,7 +64,7 @@ def prepare(page, folder):
         rle.Experiment(tiny(env), trained[page.name]).train()
     write_table(folder / "log.csv", 0)
     write_table(folder / "later.csv", 1)
-    if page.name == "estimates.md":
+    if page.name in ("estimates.md", "predict.md"):
         columns = {"observation": ["stock", "forecast"], "action": "order", "reward": "profit"}
         rle.Experiment({"data": {"files": ["log.csv"], "updates": 100, **columns}}, "runs/a").train()
     (folder / "my_module.py").write_text(BUSIER_SHOP)

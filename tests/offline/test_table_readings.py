@@ -234,7 +234,7 @@ def test_long_tails_and_many_zeros_are_no_outliers(read):
 
 @pytest.mark.parametrize(
     "form",
-    ["{} kg", "{}kg", "CHF {}", "R$ {}", "₹{}", "XOF {}.50", "{} m2", "{}°C", "<{}", "{}-Mar-2024"]
+    ["{} kg", "{}kg", "XOF {}.50", "{} m2", "{}°C", "<{}", "{}-Mar-2024"]
     + ['"March {}, 2024"', "2024-03-{}T10:00:00Z", "{}:30 PM"],
 )
 def test_quantities_are_never_categories_by_accident(read, form):

@@ -215,13 +215,13 @@ REFUSED = [
     ),
     (CLEAN.replace("2024-01-30", "soon"), {}, "row 2, column day, holds 'soon'"),
     (dated(r"\3/\2/\1").replace("30/", "02/").replace("31/", "03/"), {}, "column day.*data.time_format"),
-    (re.sub(r",([\d.]+),(sun|rain)", r",$\1,\2", CLEAN), {}, r"row 2, column stock, holds '\$1.5'"),
+    (re.sub(r",([\d.]+),(sun|rain)", r",\1%,\2", CLEAN), {}, r"row 2, column stock, holds '1.5%'"),
     (CLEAN.replace("1234.5", '"1,234"').replace(".25", "").replace("1.5", "1"), {}, "row 4.*data.decimal"),
     (CLEAN.replace(",2,rain", ',"2,5",rain'), {}, "row 3, column stock, holds '2,5'"),
     (CLEAN.replace(",2,rain", ",2,5,rain"), {}, "row 3 does not have the header's 7 cells"),
     (CLEAN[:-9], {}, "row 6 does not have"),
     (CLEAN.replace("rain", '"rain', 1), {}, "row 3 does not have|quote"),
-    (CLEAN.encode("utf-16"), {}, "not UTF-8"),
+    (CLEAN.encode("utf-16-le"), {}, "not text in one encoding"),
     (CLEAN, {"observation": []}, "Say which columns.*store, day, stock"),
     (CLEAN, {"observation": "stok"}, "no column stok.*Did you mean stock"),
     (CLEAN, {"observation": "profit"}, "cannot see"),
@@ -231,7 +231,8 @@ REFUSED = [
     (lines(CLEAN, [0, 1, 4]), {}, "Every episode is one row"),
     ("", {}, "no table"),
     (b"PAR1 and no more", {"name": "log.parquet"}, "log.parquet cannot be read"),
-    (b"", {"name": "log.xlsx"}, "Save it as CSV"),
+    (b"", {"name": "log.xls"}, "Save it as CSV"),
+    (b"", {"name": "log.xlsx"}, "cannot be read as a workbook"),
 ]
 
 
