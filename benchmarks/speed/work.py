@@ -214,6 +214,7 @@ def our_row(row: Row) -> Settings:
         **({"network.cnn": "nature"} if frames else {}),
         "replay.capacity": row.capacity,
         "replay.prioritized": False,
+        "replay.recency": 0,
         "train.env_steps": ENDLESS,
         "train.batch_size": row.batch_size,
         "train.collect_steps": row.collect_steps,

@@ -17,7 +17,11 @@ from typing import Any, NamedTuple, Optional, Sequence, Tuple
 from rl_estimator.native.piece import CannotCompile
 
 # Not -ffast-math: it assumes that there is no NaN, and regroups sums.
-_FAST = "-O2 -fopenmp-simd -ffp-contract=fast -fno-math-errno -fno-trapping-math -fwrapv".split()
+# -O2 would compile more slowly, and run no faster. The second flag is the one that fuses multiply and add.
+_FAST = """
+    -O1 -fexpensive-optimizations -ftree-vectorize -fopenmp-simd -ffp-contract=fast -fno-math-errno
+    -fno-trapping-math -fwrapv -pipe
+""".split()
 _MOST_LIBRARIES = 500  # Of some 50 KB each.
 _ABANDONED_SECONDS = 24 * 3600
 

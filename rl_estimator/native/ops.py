@@ -101,6 +101,7 @@ _REDUCTIONS = {
     "Prod": (_TIMES, 1),
     "Sum": (SUM, None),
 }
+_TAKE_FORMULAS = {*ELEMENTWISE, *_REDUCTIONS, "BiasAddGrad", "Mean"}
 _UNCHANGED = "EnsureShape Identity PlaceholderWithDefault PreventGradient Snapshot StopGradient"
 
 
@@ -121,8 +122,10 @@ class _Translation(Builder):
             name: (self._buffers[name].whole(), None) for name in piece.feeds
         }
         self._readers = collections.Counter(piece.fetches)
+        self._wanted_in_memory = set(piece.fetches)
         for node in piece.nodes:
             self._readers.update([*node.inputs, *([node.guard] if node.guard else [])])
+            self._wanted_in_memory.update([] if node.kind in _TAKE_FORMULAS else node.inputs)
 
     def program(self) -> Program:
         piece = self._piece
@@ -172,7 +175,8 @@ class _Translation(Builder):
         for name, shape, value in zip(node.outputs, self.shapes, found if type(found) is list else [found]):
             if self._readers[name]:
                 value = value if value.shape == shape else self.reshaped(value, shape)
-                self._values[name] = self.shared(value) if self._readers[name] > 1 else value, self.guard
+                is_stored = self._readers[name] > 1 and (name in self._wanted_in_memory or not _is_cheap(value))
+                self._values[name] = self.shared(value) if is_stored else value, self.guard
 
     def _take(self, name: str) -> Value:
         if name in self._handles:
@@ -184,6 +188,18 @@ class _Translation(Builder):
             self._values[name] = constant(contents), None
         self._readers[name] -= 1
         return (self._values[name] if self._readers[name] else self._values.pop(name))[0]
+
+
+def _is_cheap(value: Value) -> bool:
+    """Whether each reader had better work it out again, as with a row less its mean, than read a copy."""
+
+    def is_arithmetic(part: Value) -> bool:
+        if isinstance(part, View) or not part.arguments:
+            return True
+        return part.text in (SUM, _MINUS, _TIMES) and all(map(is_arithmetic, part.arguments))
+
+    whole = [v for v in value.views if all(stride or size == 1 for stride, size in zip(v.strides, v.shape))]
+    return np.prod(value.shape) >= 1024 and len(whole) <= 1 and len(value.views) <= 4 and is_arithmetic(value)
 
 
 Op = _Translation

@@ -191,6 +191,8 @@ class Builder:
             left = self.stored(left)
             if rows >= lanes and left.strides[-2] == 1:
                 return transposed(self._tiled_product(self.stored(transposed(right)), transposed(left)))
+            if rows >= lanes and columns > lanes // 4:  # A padded vector then beats so many dot products.
+                return self._tiled_product(left, right)
         flipped = transposed(right)
         if lanes and columns < lanes <= rows and any(view.strides[-1] != 1 for view in flipped.views):
             flipped = self.copied(flipped)  # Each result is then a dot product of two rows.

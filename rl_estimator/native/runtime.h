@@ -1,7 +1,7 @@
 /* What math.h lacks. Each function is a paragraph, and a source gets only those that it calls. */
 
-/* This and the next have no branches or calls, so that a compiler can vectorise the loops around them. */
-static inline float quick_expf(float x) {
+/* The quick ones have no branches or calls, so that a compiler can vectorise the loops around them. */
+QUICK float quick_expf(float x) {
     /* x = whole * ln 2 + rest. Adding 1.5 * 2^23 leaves the whole number in the low bits. */
     float bounded = x < -88.0f ? -88.0f : x > 88.0f ? 88.0f : x;
     float shifted = bounded * 1.44269504f + 12582912.0f;
@@ -17,13 +17,34 @@ static inline float quick_expf(float x) {
     return x > 88.0f ? INFINITY : series * power;
 }
 
-static inline float quick_tanhf(float x) {
+QUICK float quick_tanhf(float x) {
     /* Near 0 the usual formula loses its digits, and the series takes over. */
     float square = x * x;
     float tail = 2.0f / 15 + square * (-17.0f / 315 + square * (62.0f / 2835));
     float near = x + x * square * (-1.0f / 3 + square * tail);
     float far = 1 - 2 / (quick_expf(2 * fabsf(x)) + 1);
     return square < 0.09f ? near : x < 0 ? -far : far;
+}
+
+QUICK float quick_logf(float x) {
+    /* x = 2^whole * rest, with rest within a factor of sqrt 2 of 1, whose logarithm is 2 atanh(ratio). */
+    float normal = x < 1e-30f ? x * 4294967296.0f : x, rest;
+    int32_t bits;
+    memcpy(&bits, &normal, sizeof bits);
+    int32_t whole = (int32_t)((uint32_t)bits - 0x3F3504F3u) >> 23;
+    uint32_t rest_bits = (uint32_t)bits - ((uint32_t)whole << 23);
+    memcpy(&rest, &rest_bits, sizeof rest);
+    float ratio = (rest - 1) / (rest + 1), square = ratio * ratio;
+    float tail = square * (1.0f / 3 + square * (1.0f / 5 + square * (1.0f / 7 + square * (1.0f / 9))));
+    float found = (whole - (x < 1e-30f ? 32.0f : 0.0f)) * 0.693147181f + 2 * (ratio + ratio * tail);
+    float usual = x < INFINITY ? found : x;
+    return x > 0 ? usual : x == 0 ? -INFINITY : NAN;
+}
+
+QUICK float quick_log1pf(float x) {
+    /* The quotient gives back what rounding the sum has lost. */
+    float sum = 1 + x, found = quick_logf(sum) * (x / (sum - 1));
+    return (sum == 1) | (sum == INFINITY) ? x : found;
 }
 
 static inline int64_t floor_quotient(int64_t x, int64_t y) {

@@ -17,11 +17,12 @@ from rl_estimator.native.program import ACCUMULATORS, OR_NAN, SUM, Loop, Product
 Axis = Tuple[int, Tuple[int, ...]]  # Its size, and each operand's stride along it. The target comes first.
 
 _INCLUDES = "#include <math.h>\n#include <stdint.h>\n#include <string.h>\n"
+_HAS_QUICK_FORM = re.compile(r"\b(expf|tanhf|logf|log1pf)\(")
 _FOR_VECTORS = """\
 #define LANES %d
 typedef float vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 #define STEP static __attribute__((noinline)) void
-
+#define QUICK static inline __attribute__((always_inline))
 """
 
 
@@ -58,13 +59,14 @@ def write(program: Program, addresses: Mapping[Buffer, str]) -> Tuple[str, List[
     start = "STEP" if program.lanes else "static void"
     definitions = "\n\n".join(f"{start} {name}{text}" for text, name in functions.items())
     if program.lanes:
-        definitions = _FOR_VECTORS % program.lanes + re.sub(r"\b(expf|tanhf)\(", r"quick_\1(", definitions)
-    return f"{_INCLUDES}\n{_with_runtime(definitions)}\n", statements
+        definitions = _HAS_QUICK_FORM.sub(r"quick_\1(", definitions)
+    prelude = _INCLUDES + (_FOR_VECTORS % program.lanes if program.lanes else "")
+    return f"{prelude}\n{_with_runtime(definitions)}\n", statements
 
 
 def _with_runtime(code: str) -> str:
     for paragraph in reversed(Path(__file__).with_name("runtime.h").read_text().strip().split("\n\n")):
-        if any(f"{name}(" in code for name in re.findall(r"^static inline \w+ (\w+)", paragraph, re.M)):
+        if any(f"{name}(" in code for name in re.findall(r"^(?:QUICK|static inline) \w+ (\w+)", paragraph, re.M)):
             code = f"{paragraph}\n\n{code}"
     return code
 

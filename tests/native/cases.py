@@ -42,6 +42,8 @@ def smooth_functions(make):
         yield make.with_gradients(function(positive), positive)
     yield tf.raw_ops.SoftplusGrad(gradients=positive, features=x)
     yield tf.atanh(tf.sin(x) / 2), tf.exp(20 * x), tf.tanh(20 * x), tf.tanh(x / 1000) * 1000
+    odd = make.given(np.float32([0, -1, -2, np.inf, np.nan, 1, 1e-9, 1e-35, 1e35, 0.999, 1.414, 1.415] * 2))
+    yield tf.log(odd), tf.log1p(odd), tf.log1p(x / 1e6) * 1e6, tf.log(tf.exp(8 * x))
     doubles = make.floats(*shape, dtype=np.float64)
     yield tf.exp(doubles), tf.tanh(doubles), tf.sqrt(tf.abs(doubles))
 
