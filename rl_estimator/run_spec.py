@@ -37,6 +37,7 @@ from rl_estimator.system.compat import tf
 from rl_estimator.system.importing import import_callable
 
 _OF_PLAYING = ("eval.env_kwargs", "eval.num_envs", "eval.max_episode_steps")
+_LARGEST_BATCH = 16
 _OF_THE_POLICY = ("env.frame_stack", "env.omit", "env.unscaled")
 
 
@@ -210,8 +211,11 @@ class RunSpec(NamedTuple):
         self.require_environment()
         count = 1 if options.get("render") else min(episodes, config.eval.num_envs or config.env.num_envs)
         cap = self.time_limit or config.eval.max_episode_steps
-        with (simulators or self.simulators()).for_evaluation(config.env, count, **options) as envs:
-            yield Rollouts(envs, self.spec, cap, config.agent.discount, count)
+        # In C, an action does not depend on the rest of its batch.
+        may_batch = count == 1 and not config.eval.num_envs and self.path and self.path[ACTING]
+        batch = min(episodes, _LARGEST_BATCH) if may_batch else 0
+        with (simulators or self.simulators()).for_evaluation(config.env, count, batch, **options) as envs:
+            yield Rollouts(envs, self.spec, cap, config.agent.discount, max(count, batch))
 
     @contextlib.contextmanager
     def played_by(self, rule: Optional[Rule], seed: int) -> Iterator[Tuple[Rollouts, Player]]:
@@ -228,7 +232,7 @@ class RunSpec(NamedTuple):
     ) -> ContextManager[Rollouts]:
         """`evaluated` is what `for_evaluation` gave, perhaps before warm-up chose the discount."""
         config = evaluated.config.model_copy(update={"agent": self.config.agent})
-        return evaluated._replace(config=config).rollouts(config.eval.episodes, simulators)
+        return evaluated._replace(config=config, path=self.path).rollouts(config.eval.episodes, simulators)
 
 
 def for_evaluation(

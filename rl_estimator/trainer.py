@@ -36,11 +36,13 @@ from rl_estimator.specs.arrays import Arrays
 from rl_estimator.storage.metrics_file import MetricsWriter
 from rl_estimator.system.compat import Tensors, tf
 from rl_estimator.system.interrupts import Interrupts
+from rl_estimator.system.private_api import without_deprecation_checks
 from rl_estimator.system.progress import Progress
 
 Modes = tf.estimator.ModeKeys
 
 
+@without_deprecation_checks()
 def model_fn(
     run: RunSpec,
     features: Tensors,

@@ -368,7 +368,9 @@ class EvalConfig(Section):
         "Short episodes are repeated until this many steps. Unset: 3000, or 0 if `eval.episodes` is set.",
     )
     limit_episodes: Size = setting(1000, "The most episodes played to tell whether `train.limits` are met.")
-    num_envs: Optional[Size] = setting(None, "Episodes played at once. Unset: `env.num_envs`.")
+    num_envs: Optional[Size] = setting(
+        None, "Episodes played at once. Unset: `env.num_envs`, or up to 16 where that changes no episode."
+    )
     max_episode_steps: Size = setting(10_000, "Cuts the episodes of an environment that has no time limit.")
     env_kwargs: Arguments = setting({}, "Laid over `env.kwargs` to evaluate, such as `{period: validation}`.")
 

@@ -20,7 +20,7 @@ from rl_estimator.specs.arrays import Arrays
 from rl_estimator.system import randomness
 
 _SECONDS_BETWEEN_ATTEMPTS = 1
-_STEPS_WATCHED = 300
+STEPS_WATCHED = 300
 _new_tuple: Any = tuple.__new__  # A NamedTuple's own constructor runs Python, and would in every step.
 
 logger = logging.getLogger(__name__)
@@ -33,13 +33,19 @@ class EnvGroup:
     is_disturbed = False  # Set when others have used the environments, or their world.
 
     def __init__(
-        self, make: Callable[[], Env], count: int, seed: int = 0, timeout: Optional[float] = None
+        self,
+        make: Callable[[], Env],
+        count: int,
+        seed: int = 0,
+        timeout: Optional[float] = None,
+        alike: bool = False,
     ) -> None:
+        """With `alike`, each is constructed from the first one's seed."""
         self.count = count
         self.failures = Failures()
         self.envs: List[Any] = []
         self._make = make
-        self._seeds = [randomness.derive_seed(seed, "constructor", index) for index in range(count)]
+        self._seeds = [randomness.derive_seed(seed, "constructor", 0 if alike else i) for i in range(count)]
         self._timeout = timeout
         self._streams = Streams(count)
         self.open()
@@ -48,6 +54,11 @@ class EnvGroup:
     def width(self) -> int:
         """How many environments the first one holds, if it is a vector environment. Otherwise 0."""
         return self.envs[0].width
+
+    @property
+    def is_known_not_to_draw(self) -> bool:
+        """Whether `STEPS_WATCHED` steps have left the global generators alone."""
+        return self._streams.settled is not None
 
     def open(self) -> None:
         """Makes the environments, unless they are there. A closed group can be opened again."""
@@ -202,7 +213,7 @@ class Streams:
 
     def __init__(self, count: int) -> None:
         self._streams = [_Stream() for _ in range(count)]
-        self._left_to_watch = _STEPS_WATCHED
+        self._left_to_watch = STEPS_WATCHED
         self._steps_draw = False
         self.settled: Optional[_Stream] = None  # The one stream that all go on with.
 

@@ -5,7 +5,7 @@ from typing import Any, Callable, Dict, Iterable, Iterator, List, NamedTuple, Op
 import numpy as np
 
 from rl_estimator.config.schema import Config
-from rl_estimator.envs.batches import Episode, Steps, concatenate, select
+from rl_estimator.envs.batches import Episode, concatenate, select
 from rl_estimator.envs.groups import EnvGroup
 from rl_estimator.envs.info_metrics import EpisodeInfo, info_means
 from rl_estimator.envs.players import Player
@@ -81,17 +81,23 @@ class Rollouts:
                 rows = [envs.index(env) for env in steps.envs]
                 actions, states = actions[rows], states[rows]
             observations = steps.observations
-            for row, env in enumerate(steps.envs):
+            rows_of_steps = zip(range(len(envs)), steps.envs, actions, *steps[2:])
+            for row, env, action, reward, terminated, truncated, success, info in rows_of_steps:
                 rollout = playing[env]
-                rollout.advance(actions, steps, states, row)
+                rollout.actions.append(action)
+                rollout.rewards.append(reward)
+                if success is not None:
+                    rollout.success = success
+                if rollout.tracer:
+                    rollout.tracer.see(observations, row)
+                if keep_episodes:
+                    rollout.keep(select(observations, [row]), states[row])
                 if on_observation:
                     on_observation(env, rollout.number)
-                ended = steps.terminated[row] or steps.truncated[row]
-                if ended or len(rollout.rewards) >= self._cap:
-                    outcome = rollout.outcome(
-                        steps.terminated[row], not ended, self._discount, self._spec.actions
-                    )
-                    yield outcome._replace(info=steps.infos[row])
+                if terminated or truncated or len(rollout.rewards) >= self._cap:
+                    is_cut = not (terminated or truncated)
+                    outcome = rollout.outcome(terminated, is_cut, self._discount, self._spec.actions)
+                    yield outcome._replace(info=info)
                     del playing[env]
                     if rollout.number + self._count < len(seeds):
                         due[env] = rollout.number + self._count
@@ -134,29 +140,22 @@ class _Rollout:
         self.number = number
         self.rewards: List[float] = []
         self.tracer: Optional[Tracer] = None
-        self._success: Optional[bool] = None
+        self.success: Optional[bool] = None
         values = actor.value(first, np.zeros((1, actor.state_size), np.float32))
         self._first_value = None if values is None else float(values[0])
         self._core_size = actor.core_state_size
         self._keep = keep
-        self._actions: List[Any] = []
+        self.actions: List[Any] = []
         self._observations = [first]
         self._states = [np.zeros(self._core_size, np.float32)]
 
-    def advance(self, actions: np.ndarray, steps: Steps, states: np.ndarray, row: int) -> None:
-        self.rewards.append(steps.rewards[row])
-        if steps.successes[row] is not None:
-            self._success = steps.successes[row]
-        self._actions.append(actions[row])
-        if self.tracer:
-            self.tracer.see(steps.observations, row)
-        if self._keep:
-            self._observations.append(select(steps.observations, [row]))
-            self._states.append(states[row, : self._core_size].copy())
+    def keep(self, observation: Arrays, state: np.ndarray) -> None:
+        self._observations.append(observation)
+        self._states.append(state[: self._core_size].copy())
 
     def outcome(self, terminated: bool, cut: bool, discount: float, space: Actions) -> Outcome:
         rewards = np.array(self.rewards)
-        episode, actions = None, np.array(self._actions)
+        episode, actions = None, np.array(self.actions)
         at_bounds = [
             (side * space.continuous(actions) >= _NEAR_BOUND).sum(axis=0)
             for side in (-1, 1)
@@ -170,10 +169,10 @@ class _Rollout:
             rewards,
             discount,
             cut=cut,
-            success=self._success,
+            success=self.success,
             first_value=self._first_value,
             episode=episode,
-            trace=self.tracer.trace(self._actions, self.rewards) if self.tracer else None,
+            trace=self.tracer.trace(self.actions, self.rewards) if self.tracer else None,
             steps_at_bounds=np.array(at_bounds) if at_bounds else None,
         )
 

@@ -3,6 +3,7 @@
 import contextlib
 import enum
 import functools
+import itertools
 import logging
 import time
 from typing import Any, Callable, Iterator, NamedTuple, Optional
@@ -13,7 +14,7 @@ from rl_estimator.config.schema import EnvConfig
 from rl_estimator.envs.factory import EnvFn, make_env
 from rl_estimator.envs.failures import Failures, in_one_line, time_limit
 from rl_estimator.envs.goals import RewardFunction, Unfit
-from rl_estimator.envs.groups import EnvGroup
+from rl_estimator.envs.groups import STEPS_WATCHED, EnvGroup
 from rl_estimator.envs.vectors import VectorGroup
 from rl_estimator.envs.workers import make_group
 from rl_estimator.errors import UserError
@@ -22,6 +23,9 @@ from rl_estimator.specs.arrays import Arrays
 
 _STEPS = 10
 _SEED, _OTHER_SEED = 1, 1000
+# Slower environments gain nothing from a batch, since acting is then a small part of a step.
+_CHEAP_SECONDS_TO_MAKE, _CHEAP_SECONDS_A_STEP = 0.05, 0.0005
+_STEPS_IN_TURNS = 40
 
 logger = logging.getLogger(__name__)
 
@@ -43,16 +47,16 @@ class Finding(NamedTuple):
         return self.instances in (Instances.INDEPENDENT, Instances.UNREPEATABLE)
 
 
-def random_play(group: EnvGroup, spec: EnvSpec, seed: int) -> Iterator[Any]:
-    """All that the group's first environment shows, a reset or a step at a time, in a form that compares."""
+def random_play(group: EnvGroup, spec: EnvSpec, seed: int, env: int = 0) -> Iterator[Any]:
+    """All that one environment of the group shows, a reset or a step at a time, in a form that compares."""
     random = np.random.default_rng(seed)
     while True:
-        observation = group.reset(0, seed)
+        observation = group.reset(env, seed)
         assert observation is not None  # These groups make no restarts.
         yield [observation[field.name].tobytes() for field in spec.inputs]
         ended = False
         while not ended:
-            steps = group.step([0], spec.random_actions(random, observation))
+            steps = group.step([env], spec.random_actions(random, observation))
             observation, ended = steps.observations, steps.terminated[0] or steps.truncated[0]
             yield [observation[field.name].tobytes() for field in spec.inputs], steps.rewards[0], ended
         seed += 1
@@ -91,6 +95,22 @@ def probe(
     except Exception as error:
         return Finding(blame, in_one_line(error))
     return Finding(Instances.SHARE_A_WORLD if repeats else Instances.UNREPEATABLE)
+
+
+def suits_a_batch(group: EnvGroup, spec: EnvSpec) -> bool:
+    """Whether steps are cheap, and an episode is the same whichever instance plays it, and whenever."""
+    play, alone, seconds = random_play(group, spec, _SEED), [], []
+    for _ in range(_STEPS):
+        started = time.perf_counter()
+        alone.append(next(play))
+        seconds.append(time.perf_counter() - started)
+    if np.median(seconds) > _CHEAP_SECONDS_A_STEP:
+        return False
+    alone += itertools.islice(play, 2 * STEPS_WATCHED)  # Every second one may be a reset.
+    for env in range(1, group.count):  # An instance that goes by its count of episodes then differs.
+        group.reset(env, _OTHER_SEED)
+    in_turns = zip(alone[:_STEPS_IN_TURNS], *(random_play(group, spec, _SEED, i) for i in range(group.count)))
+    return group.is_known_not_to_draw and all(seen.count(seen[0]) == len(seen) for seen in in_turns)
 
 
 class Simulators:
@@ -146,11 +166,16 @@ class Simulators:
         return compute
 
     @contextlib.contextmanager
-    def for_evaluation(self, env: EnvConfig, count: int, **options: bool) -> Iterator[EnvGroup]:
-        """The group may have another count than was asked for. `options` are those of `make_env`."""
+    def for_evaluation(
+        self, env: EnvConfig, count: int, batch: int = 0, **options: bool
+    ) -> Iterator[EnvGroup]:
+        """The group may have another count than was asked for. `options` are those of `make_env`.
+
+        Beside training it has `batch` instances, where that is quicker and changes no episode.
+        """
         training = self._training
         if training is not None and self._evaluation is None and not self._takes_turns:
-            self._prepare_evaluation(training, env, count)
+            self._prepare_evaluation(training, env, count, batch)
         with contextlib.ExitStack() as stack:
             group = self._evaluation
             if training is not None and (group is None or self._is_in_doubt(training)):
@@ -248,11 +273,31 @@ class Simulators:
             training.close()  # The other instances may have taken its world with them.
         return finding
 
-    def _prepare_evaluation(self, training: EnvGroup, env: EnvConfig, count: int) -> None:
+    def _batch(self, env: EnvConfig, count: int) -> Optional[EnvGroup]:
+        is_plain = not (env.workers or self._needs_workers or env.timeout_seconds)
+        if not is_plain or self._seconds_to_make > _CHEAP_SECONDS_TO_MAKE:
+            return None
+        make = functools.partial(make_env, env, self._env_fn, self._spec)
+        with contextlib.suppress(
+            Exception
+        ), contextlib.ExitStack() as trial:  # Such as for want of a licence.
+            with time_limit(10, "They may be waiting for a lock."):
+                group = trial.enter_context(contextlib.closing(EnvGroup(make, count, self._seed, alike=True)))
+                if group.width or not suits_a_batch(group, self._spec):
+                    return None
+            trial.pop_all()
+            group.failures = self.failures
+            return group
+        return None
+
+    def _prepare_evaluation(self, training: EnvGroup, env: EnvConfig, count: int, batch: int) -> None:
         finding = self._examined(training, env)
         if finding.allows_several:
             try:
-                group = self._several(env, count, may_be_fewer=True)
+                may_batch = batch > count and finding.instances is Instances.INDEPENDENT
+                group = (may_batch and self._batch(env, batch)) or self._several(
+                    env, count, may_be_fewer=True
+                )
             except Exception as error:  # If it is not for want of a licence, it comes again in its turn.
                 finding = Finding(Instances.ONLY_ONE, in_one_line(error))
             else:

@@ -47,7 +47,9 @@ class Yardsticks:
         needed = min(max(self._config.eval.episodes, _FEWEST_RANDOM_EPISODES), _USUAL_RANDOM_EPISODES)
         seeds = selection_seeds(seed, range(known, _MOST_EPISODES))
         split = max(needed - known, 0)
-        outcomes = list(self._rollouts.play(player, seeds[:split], interrupted=self._should_stop))
+        # One at a time, since they share a generator.
+        play = self._rollouts.play
+        outcomes = [x for seed in seeds[:split] for x in play(player, [seed], interrupted=self._should_stop)]
         if self._shortest <= self._steps:
             outcomes += self._within_steps(player, seeds[split:])
         return [outcome.total_reward for outcome in outcomes]

@@ -175,7 +175,9 @@ class _Translation(Builder):
         for name, shape, value in zip(node.outputs, self.shapes, found if type(found) is list else [found]):
             if self._readers[name]:
                 value = value if value.shape == shape else self.reshaped(value, shape)
-                is_stored = self._readers[name] > 1 and (name in self._wanted_in_memory or not _is_cheap(value))
+                is_stored = self._readers[name] > 1 and (
+                    name in self._wanted_in_memory or not _is_cheap(value)
+                )
                 self._values[name] = self.shared(value) if is_stored else value, self.guard
 
     def _take(self, name: str) -> Value:

@@ -66,7 +66,9 @@ def write(program: Program, addresses: Mapping[Buffer, str]) -> Tuple[str, List[
 
 def _with_runtime(code: str) -> str:
     for paragraph in reversed(Path(__file__).with_name("runtime.h").read_text().strip().split("\n\n")):
-        if any(f"{name}(" in code for name in re.findall(r"^(?:QUICK|static inline) \w+ (\w+)", paragraph, re.M)):
+        if any(
+            f"{name}(" in code for name in re.findall(r"^(?:QUICK|static inline) \w+ (\w+)", paragraph, re.M)
+        ):
             code = f"{paragraph}\n\n{code}"
     return code
 

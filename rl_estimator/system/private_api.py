@@ -1,14 +1,16 @@
 """All that we use of TensorFlow's private API. Each use is the same on 1.15 and 2.15."""
 
+import contextlib
 import functools
 import importlib
-from typing import Any, Callable, Dict, List, Optional, Sequence
+from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence
 
 from rl_estimator.system.compat import tf
 
 saveable_object: Any = importlib.import_module("tensorflow.python.training.saving.saveable_object")
 
 _config_pb2: Any = importlib.import_module("tensorflow.core.protobuf.config_pb2")
+_deprecation: Any = importlib.import_module("tensorflow.python.util.deprecation")
 _ops: Any = importlib.import_module("tensorflow.python.framework.ops")
 _session_module: Any = importlib.import_module("tensorflow.python.client.session")
 
@@ -100,6 +102,16 @@ def _prebuilt(session: Any, fetches: Any) -> Optional[Callable[[], Any]]:
         return None
     call = session._make_callable_from_options(_config_pb2.CallableOptions(fetch=list(tensors), target=ops))
     return lambda: pick_all(call())
+
+
+@contextlib.contextmanager
+def without_deprecation_checks() -> Iterator[None]:
+    """They inspect a signature for each op that is made, which is a tenth of the time to build a graph."""
+    before, _deprecation._PRINT_DEPRECATION_WARNINGS = _deprecation._PRINT_DEPRECATION_WARNINGS, False
+    try:
+        yield
+    finally:
+        _deprecation._PRINT_DEPRECATION_WARNINGS = before
 
 
 def saving_listeners(saver_hook: Any) -> List[Any]:
