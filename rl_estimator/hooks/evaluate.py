@@ -111,7 +111,7 @@ class EvaluateHook(TimedHook):
                 return check
             check = self._limits.check(rollouts, self._limits.actor())
             self._require_whole()
-        self._limits.steer(check.samples)  # Rare events show here, if anywhere.
+        self._limits.steer(check.samples, check.outcomes)  # Rare events show here, if anywhere.
         return check
 
     def _rescore(self, rollouts: Rollouts) -> None:

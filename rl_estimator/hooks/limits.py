@@ -87,7 +87,7 @@ class LimitsHook(TimedHook):
             ) from None
         if self._should_stop():  # The resumed run plays them again.
             return
-        self.steer(samples)
+        self.steer(samples, outcomes)
         assert self._replay.multipliers
         self._replay.multipliers.due_at = counters.env_steps + max(self._period, 2 * steps)
         counters.seconds["evaluating"] += counters.read_clock() - started
@@ -97,8 +97,9 @@ class LimitsHook(TimedHook):
         self._actor.forget_weights()
         return self._actor
 
-    def steer(self, samples: Sequence[Sample]) -> None:
-        self._replay.steer(samples, self._counters.env_steps)
+    def steer(self, samples: Sequence[Sample], outcomes: Sequence[Outcome]) -> None:
+        episode_steps = sum(outcome.length for outcome in outcomes) / len(outcomes)
+        self._replay.steer(samples, episode_steps, self._counters.env_steps)
 
     def screen(self, outcomes: List[Outcome]) -> Check:
         """What the episodes that chose a checkpoint can show: that it breaks a limit."""

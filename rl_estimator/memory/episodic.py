@@ -84,9 +84,10 @@ class EpisodicContents(Contents):
         if self._windows.hindsight:
             self._windows.hindsight.follow()
 
-    def steer(self, samples: Sequence[Sample], env_steps: int) -> None:
-        """Moves the multipliers, by what greedy episodes showed of the limits."""
+    def steer(self, samples: Sequence[Sample], episode_steps: float, env_steps: int) -> None:
+        """Moves the multipliers, by what greedy episodes of that mean length showed of the limits."""
         assert self.multipliers
+        self.multipliers.compare(samples, episode_steps, self.store)
         self.multipliers.steer(samples, env_steps)
         self.multipliers.fit(self.store, self.horizon.discount(env_steps))
 

@@ -27,6 +27,7 @@ _MARGIN = 5.0  # The aim lies inside the limit, by so many standard errors of th
 _WIDEST_MARGIN = 0.7  # As a share of the limit, for a metric that is never negative.
 _EPISODES_FOR_SPREAD = 8
 _LONGEST_HORIZON = 1000
+_RECENT_STEPS, _REFUND_RATE = 1000, 0.3
 
 
 class Multipliers:
@@ -43,6 +44,7 @@ class Multipliers:
         self._spreads = np.zeros(1 + count)  # Here and below, the reward comes first.
         self._weights = np.zeros(1 + count, np.float32)
         self._shift = 0.0
+        self._excess = np.zeros(count)  # What exploration adds to a step's cost.
         self._highest = _FIRST_HIGHEST
         self.discount: Optional[float] = None  # Of the last `fit`.
 
@@ -57,7 +59,21 @@ class Multipliers:
         if self.discount is None:
             return rewards
         shift = np.float32(self._shift) * (1 - discounts)
-        return self._weights[0] * rewards + (costs * self._weights[1:]).sum(axis=-1) + shift
+        return (
+            self._weights[0] * rewards + ((costs - self._refunds()) * self._weights[1:]).sum(axis=-1) + shift
+        )
+
+    def compare(self, samples: Sequence[Sample], episode_steps: float, store: Store) -> None:
+        """Finds what exploration adds to each cost, from greedy episodes of that mean length.
+
+        Steps are refunded that much. Otherwise the agent would end episodes to escape its own noise.
+        """
+        slots = store.slots_since(store.written - _RECENT_STEPS // store.streams - 2)
+        costs = store.columns[COSTS][slots[store.columns["age"][slots] > 0]]
+        for index, (limit, values, _) in enumerate(samples):
+            if len(values) and len(costs):
+                greedy = values.mean() - limit.bound if limit.is_mean else values.mean() / episode_steps
+                self._excess[index] += _REFUND_RATE * (costs[:, index].mean() - greedy - self._excess[index])
 
     def steer(self, samples: Sequence[Sample], env_steps: int) -> None:
         """Takes greedy episodes, a sample for each limit. `fit` must follow."""
@@ -81,6 +97,7 @@ class Multipliers:
         if not len(slots):
             return
         signals = np.column_stack([store.columns["reward"][slots], store.columns[COSTS][slots]]).astype(float)
+        signals[:, 1:] -= self._refunds()
         ends = 1 - discount * ~store.columns["terminated"][slots]
         levels = signals.mean(axis=0) / max(ends.mean(), 1 / _LONGEST_HORIZON)
         spreads = (signals - ends[:, None] * levels).std(axis=0)
@@ -100,6 +117,9 @@ class Multipliers:
 
     def restore(self, state: Dict[str, Any]) -> None:
         vars(self).update(state)
+
+    def _refunds(self) -> np.ndarray:
+        return self._excess.clip(0).astype(np.float32)
 
     def _rate(self, index: int, error: float, fastest: float) -> float:
         """It falls each time that the metric has clearly overshot, and rises while it clearly stays off."""

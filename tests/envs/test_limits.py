@@ -87,6 +87,18 @@ def test_joined_rewards_rank_steps_by_the_penalty_and_keep_the_rewards_level():
     assert joined.mean() == pytest.approx(rewards.mean(), rel=1e-5)
 
 
+@pytest.mark.parametrize("greedy_cost, charged", [(0.1, 0.1), (0.9, None)])
+def test_ending_an_episode_saves_only_the_cost_that_the_greedy_policy_has(greedy_cost, charged):
+    multipliers, store = begun(4)
+    for _ in range(60):
+        multipliers.compare([sample(4, [20 * greedy_cost] * 2)], 20, store)
+    multipliers.fit(store, 0.9)
+    explored = store.columns[COSTS][1:100].mean()  # About 0.5.
+    penalty, unit_reward = multipliers.joined(np.float32([0, 1]), np.float32([[explored]] * 2), np.ones(2))
+    expected = multipliers.values()[0] * (charged or explored)
+    assert -penalty / (unit_reward - penalty) == pytest.approx(expected, rel=1e-4)
+
+
 def test_the_trips_of_a_young_policy_do_not_drown_the_reward_for_good():
     multipliers, store = begun(0.01)
     values = []

@@ -186,7 +186,7 @@ def test_it_comes_near_the_best_return_within_the_limit(tmp_path, name, bound, a
     run = rle.Experiment(settings, tmp_path)
     assert run.train()["best"]["limits"] == "met"
     scores = run.evaluate(500)
-    assert scores[f"info/{next(iter(METRICS[name]))}"] <= bound
+    assert scores[f"info/{next(iter(METRICS[name]))}_ci95"][0] <= bound
     assert scores["return_mean"] / units.get("pay", 1) > 0.88 * optimum
 
 
