@@ -188,7 +188,7 @@ class RunSpec(NamedTuple):
         env = self.config.env
         if self.config.learns_whole_episodes and self.time_limit is None:  # Or it might never learn.
             env = env.model_copy(update={"max_episode_steps": self.config.eval.max_episode_steps})
-        return simulators.for_training(env)
+        return simulators.for_training(env, for_a_rule=self.config.follows_baseline)
 
     def require_environment(self) -> None:
         if not self.has_environment and not self.has_own_bounds:

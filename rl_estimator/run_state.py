@@ -123,6 +123,7 @@ class Scores:
     constant: Optional[Dict[str, Any]] = None  # The best constant action. None until they have been played.
     # For the report: `env_steps` of the best, or else the latest, and traces of `policy` and `baseline`.
     episode: Optional[Dict[str, Any]] = None
+    steps_taken_back: int = 0  # See guidance.py.
 
 
 @dataclass

@@ -13,6 +13,7 @@ write `train.collect_steps` new steps to replay. When it finds no further round 
 import contextlib
 from typing import Any, Callable, ContextManager, Iterator, List, Optional, Sequence
 
+from rl_estimator import guidance
 from rl_estimator.envs.rollouts import Rollouts
 from rl_estimator.hooks.checkpoint import CheckpointHook, Saving, VariablesHook
 from rl_estimator.hooks.collect import CollectHook
@@ -24,6 +25,7 @@ from rl_estimator.hooks.rounds import DivergenceHook, PriorityHook, RoundHook
 from rl_estimator.hooks.stopping import Callback, ClosingHook, StopHook
 from rl_estimator.hooks.tensorboard import TensorBoardHook
 from rl_estimator.hooks.warm_start import WarmStartHook
+from rl_estimator.memory.store import BASELINE_WEIGHT
 from rl_estimator.memory.streams import Stream
 from rl_estimator.model import graphs
 from rl_estimator.model.acting import compile_acting
@@ -31,7 +33,7 @@ from rl_estimator.model.paths import ACTING, PathChoice
 from rl_estimator.run_spec import RunSpec, for_evaluation
 from rl_estimator.run_state import Evaluation, RunState
 from rl_estimator.sources import open_source
-from rl_estimator.sources.baseline import baseline_episodes
+from rl_estimator.sources.baseline import baseline_episodes, near_the_rule
 from rl_estimator.specs.arrays import Arrays
 from rl_estimator.storage.metrics_file import MetricsWriter
 from rl_estimator.system.compat import Tensors, tf
@@ -87,6 +89,8 @@ class Trainer:
                 # This tries the environment that evaluation plays, so it comes before any other instance.
                 self._evaluated = for_evaluation(run) if run.config.eval.every_steps else None
                 state.baseline = baseline_episodes(run, self._evaluated)
+                if not (state.source and state.source["is_settled"]):
+                    self.run = run = near_the_rule(run, self._evaluated, state.baseline)
                 self._simulators = closing(run.simulators(state.counters))
                 self._source = closing(open_source(run, state, self._simulators, self.stop.is_interrupted))
             state.write_settings(run)
@@ -157,6 +161,8 @@ class Trainer:
         while counters.round_is_next:  # CollectHook sets that.
             with counters.sampling():
                 batches = self.state.replay.next_round(counters.env_steps)
+            if self.run.config.follows_baseline:
+                batches[BASELINE_WEIGHT] *= guidance.weight(self.run.config, self.state)
             self._source.on_sampled()  # With train.overlap, collecting may now go on.
             yield batches
 

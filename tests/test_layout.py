@@ -8,7 +8,7 @@ PACKAGE = ROOT / "rl_estimator"
 # A module imports from its own entry and earlier ones. The list is the one in docs/reference/architecture.md.
 LAYERS = """
     errors system native specs algorithms config storage envs memory model offline run_spec run_state
-    selection sources hooks trainer policies offline.estimates runs cli
+    selection guidance sources hooks trainer policies offline.estimates runs cli
 """.split()
 
 

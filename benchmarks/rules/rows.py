@@ -17,10 +17,14 @@ class Row(NamedTuple):
     algo: Optional[str] = None
     scored_on: Dict[str, Any] = {}  # Laid over `kwargs` for the export.
     episodes: int = EPISODES
+    baseline: Optional[Callable[..., Any]] = None  # What training starts from.
+    on_every_seed: bool = False  # Otherwise the median is held to the aim.
 
     def settings(self) -> Dict[str, Any]:
         env = {"id": f"{self.env.__module__}:{self.env.__name__}", "kwargs": self.kwargs}
-        return {"env": env, "train.env_steps": self.env_steps, "agent.algo": self.algo}
+        baseline = self.baseline and f"{self.baseline.__module__}:{self.baseline.__name__}"
+        train = {"env_steps": self.env_steps, "baseline": baseline}
+        return {"env": env, "train": train, "agent.algo": self.algo}
 
 
 _CLUSTER = Row(tasks.Cluster, tasks.earliest_finish)
@@ -48,4 +52,30 @@ HELD_OUT = {
     "autoscaler": Row(held_out.Autoscaler, held_out.CountThoseBooting()),
     "fuel_station": Row(held_out.FuelStation, held_out.two_cents_under),
 }
-ROWS = {**TUNED_ON, **HELD_OUT}
+
+_STARTS = {
+    "cluster": Row(tasks.Cluster, tasks.fewest_jobs, baseline=tasks.fewest_jobs),
+    "reactor": Row(tasks.Reactor, tasks.PiController(), baseline=tasks.PiController),
+    "maintenance": Row(
+        tasks.Maintenance, tasks.by_the_calendar, baseline=tasks.by_the_calendar, episodes=2000
+    ),
+    "advertising": Row(tasks.Advertising, tasks.while_it_pays, baseline=tasks.while_it_pays),
+    "warehouse": Row(tasks.Warehouse, tasks.up_to_four_days, baseline=tasks.up_to_four_days),
+}
+_PASSED = {
+    "reactor": _STARTS["reactor"],
+    "warehouse": _STARTS["warehouse"],
+    "inventory_3": TUNED_ON["inventory_3"]._replace(baseline=applied.base_stock),
+    "battery": Row(applied.Battery, applied.by_the_clock, baseline=applied.by_the_clock),
+}
+FROM_A_RULE = {
+    **{
+        f"{name}_start": row._replace(env_steps=10_000, within=0.02, on_every_seed=True)
+        for name, row in _STARTS.items()
+    },
+    "cluster_from_rule": _STARTS["cluster"]._replace(rule=tasks.earliest_finish, within=0),
+    "maintenance_from_rule": _STARTS["maintenance"]._replace(rule=tasks.best_maintenance, within=0.06),
+    **{f"{name}_from_rule": row._replace(env_steps=100_000, within=0) for name, row in _PASSED.items()},
+    "advertising_from_never": TUNED_ON["advertising"]._replace(baseline=tasks.never_advertise),
+}
+ROWS = {**TUNED_ON, **HELD_OUT, **FROM_A_RULE}

@@ -88,7 +88,7 @@ def score_row(name: str, seeds: range, tune: bool, overrides: Dict[str, Any]) ->
             (tables.RESULTS / f"{name}.json").write_text(json.dumps(result) + "\n")
     reached = f"{name}: median {number(tables.median(result))}, aim {number(tables.aim(row, result))}"
     print(reached, flush=True)
-    return reached if name in TUNED_ON and not tune and tables.is_missed(row, result) else None
+    return reached if name not in HELD_OUT and not tune and tables.is_missed(row, result) else None
 
 
 def main() -> None:

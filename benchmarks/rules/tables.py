@@ -5,7 +5,7 @@ import statistics
 from typing import Any, Dict
 
 import benchmarks
-from benchmarks.rules.rows import HELD_OUT, TUNED_ON, Row
+from benchmarks.rules.rows import FROM_A_RULE, HELD_OUT, TUNED_ON, Row
 from rl_estimator.errors import number
 
 RESULTS = benchmarks.RESULTS / "rules"
@@ -22,7 +22,8 @@ def median(result: Result, key: str = "exported") -> float:
 
 
 def is_missed(row: Row, result: Result) -> bool:
-    return median(result) < aim(row, result)
+    worst = min(run["exported"] for run in result["runs"])
+    return (worst if row.on_every_seed else median(result)) < aim(row, result)
 
 
 def gain(run: Result) -> str:
@@ -51,5 +52,9 @@ def _table(rows: Dict[str, Row]) -> str:
 
 
 def tables() -> Dict[str, str]:
-    found = {"rules": _table(TUNED_ON), "rules_held_out": _table(HELD_OUT)}
+    found = {
+        "rules": _table(TUNED_ON),
+        "rules_held_out": _table(HELD_OUT),
+        "from_a_rule": _table(FROM_A_RULE),
+    }
     return {name: table for name, table in found.items() if table}

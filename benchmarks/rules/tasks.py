@@ -189,6 +189,10 @@ def while_it_pays(observation):
     return int(observation[1] > 31)
 
 
+def never_advertise(observation):
+    return 0
+
+
 def while_it_pays_slowly(observation):
     """For an income of 0.5."""
     return int(observation[1] > 138)

@@ -25,6 +25,7 @@ def require_sound(config: Config, actions: Actions) -> None:
         _of_algorithm(config, algorithm, actions),
         algorithm.refusals(config.flat(), actions),
         _of_network(config),
+        _of_baseline(config, actions) if config.follows_baseline else (),
         _of_schedule(config),
         _of_limits(config) if config.train.limits else (),
         _of_logs(config) if config.learns_from_logs else _of_replay(config),
@@ -58,6 +59,15 @@ def _of_algorithm(config: Config, algorithm: Algorithm, actions: Actions) -> Ite
         if settings[key] != BASE[key] and key not in algorithm.settings:
             readers = ", ".join(other.name for other in ALGORITHMS.values() if key in other.settings)
             yield f"{key} belongs to {readers}, not to {name}. Leave it out."
+
+
+def _of_baseline(config: Config, actions: Actions) -> Iterator[str]:
+    given = len(config.train.baseline_spread)
+    if given and given != actions.dimensions:
+        yield (
+            f"train.baseline_spread has {given} numbers, and the action {actions.dimensions} continuous "
+            "dimensions. Give one for each, or leave it out."
+        )
 
 
 def _of_network(config: Config) -> Iterator[str]:

@@ -17,6 +17,10 @@ from rl_estimator.specs import EnvSpec
 # Left unset, they get a value that then stays, also when the run grows.
 FILLED_IN = ("agent.algo", "agent.schedule_steps", "exploration.decay_steps", "eval.min_steps")
 _USUAL_EVAL_STEPS = 3000
+_LEFT_TO_BASELINE = (
+    *("train.baseline_weight", "train.baseline_spread", "agent.target_noise", "agent.target_entropy"),
+    *("exploration.initial_epsilon", "exploration.noise_scale", "exploration.final_noise_scale"),
+)
 _SETTINGS_BY_EXPLORATION = {
     "epsilon_greedy": ("initial_epsilon", "final_epsilon"),
     "gaussian": ("noise_scale", "final_noise_scale"),
@@ -50,7 +54,9 @@ def resolve(chosen: Settings, spec: EnvSpec, findings: Optional[Findings] = None
         settings["eval.min_steps"] = 0 if "eval.episodes" in chosen else _USUAL_EVAL_STEPS
     if settings["network.history"] == "auto":
         settings["network.history"] = history_before_warmup(run)
-    config = make_config(settings, set(KEYS) - _left_to_warmup(settings, chosen, run.replays))
+    left = _left_to_warmup(settings, chosen, run.replays)
+    left |= set(_LEFT_TO_BASELINE).difference(chosen) if settings["train.baseline"] else set()
+    config = make_config(settings, set(KEYS) - left)
     require_sound(config, spec.actions)
     return config
 

@@ -30,6 +30,8 @@ from rl_estimator.config.types import (
 )
 from rl_estimator.specs import EnvSpec, Input
 
+_NOISE_IN_SPREADS = 0.3
+
 Widths = Annotated[List[Size], AS_LIST]
 Texts = Annotated[List[str], AS_LIST]
 
@@ -345,6 +347,19 @@ class TrainConfig(Section):
         "The policy in use today: a rule as `module:callable`, the path of a run or an export, or `random`.",
         fixed=True,
     )
+    learn_from_baseline: Flag = setting(
+        True, "Start from that policy. If false, it is only the yardstick.", fixed=True
+    )
+    baseline_weight: NonNegative = setting(
+        1.0,
+        "The first weight of the pull towards its actions. Unset, it is 0 if random actions earn as much.",
+        fixed=True,
+    )
+    baseline_spread: Annotated[List[Positive], AS_LIST] = setting(
+        [],
+        "For each continuous dimension: how widely its actions vary, on the ±1 scale. Unset: as measured.",
+        fixed=True,
+    )
     limits: Bounds = setting(
         {}, "Upper limits on the means of `env.info_metrics`, such as `{trip: 0.01}`.", fixed=True
     )
@@ -451,6 +466,23 @@ class Config(Section):
     def learns_from_logs(self) -> bool:
         """Then there is no step of an environment, and the run's clock counts updates."""
         return bool(self.data.files)
+
+    @property
+    def may_follow_baseline(self) -> bool:
+        """A warm start has a policy to begin with already."""
+        train = self.train
+        is_rule = train.baseline not in (None, "", "random")
+        return is_rule and train.learn_from_baseline and not (self.learns_from_logs or train.warm_start_from)
+
+    @property
+    def follows_baseline(self) -> bool:
+        return self.may_follow_baseline and self.train.baseline_weight > 0
+
+    @property
+    def baseline_noise(self) -> List[float]:
+        """For each continuous dimension: the deviation of exploration near the baseline."""
+        spread = self.train.baseline_spread if self.follows_baseline else []
+        return [_NOISE_IN_SPREADS * own for own in spread]
 
     @property
     def on_policy(self) -> bool:

@@ -58,6 +58,11 @@ class EnvOptions(NamedTuple):
     info_metrics: Mapping[str, str] = {}
     as_given: bool = False  # Observations also come as AS_GIVEN, and actions are in the environment's units.
     strict: bool = True  # Otherwise what would make training wrong is only noted, so that stored runs play.
+    for_a_rule: bool = False  # Observations also come as AS_GIVEN, and actions stay the agent's.
+
+    @property
+    def shows_given(self) -> bool:
+        return self.as_given or self.for_a_rule
 
 
 class EpisodeTracker:
@@ -201,7 +206,8 @@ class Env:
         )
         if spec.actions == DiscreteActions((spec.actions.count,), (0,)):  # The usual case spares a call.
             self._to_env = int
-        self._short_vector = None if options.as_given else _short_vector(spec)
+        self._shows_given = options.shows_given
+        self._short_vector = None if options.shows_given else _short_vector(spec)
         _OPEN[self._identity] = self
 
     @property
@@ -390,7 +396,7 @@ class Env:
             arrays.update(tracker.beside(info, ended))
         if self._has_mask and not ended:
             self._check_mask(tracker, arrays[ACTION_MASK][0], info)
-        if self._options.as_given:
+        if self._shows_given:
             arrays[AS_GIVEN] = np.empty(1, object)
             arrays[AS_GIVEN][0] = observation
         return arrays

@@ -36,6 +36,7 @@ def make_env(
     render: bool = False,
     as_given: bool = False,
     strict: bool = True,
+    for_a_rule: bool = False,
 ) -> Env:
     """Without `spec`, the environment is reset once to find it."""
     try:
@@ -43,7 +44,14 @@ def make_env(
     except (StopIteration, SystemExit) as error:
         raise_as_failure(error, "constructor")
     options = EnvOptions(
-        limit, config.reset_options, config.omit, config.unscaled, config.info_metrics, as_given, strict
+        limit,
+        config.reset_options,
+        config.omit,
+        config.unscaled,
+        config.info_metrics,
+        as_given,
+        strict,
+        for_a_rule,
     )
     too_slow = (
         f"The environment's reset() took longer than env.timeout_seconds={config.timeout_seconds or 0:g}."

@@ -30,6 +30,7 @@ class Outcome(NamedTuple):
     steps_at_bounds: Optional[np.ndarray] = None  # Of continuous actions: [lower or upper, dimension].
     info: EpisodeInfo = {}
     trace: Optional[Trace] = None  # Of the first selection episode.
+    action_moments: Optional[np.ndarray] = None  # Of continuous actions: [sum or sum of squares, dimension].
 
     @classmethod
     def of(cls, number: int, rewards: np.ndarray, discount: float, **rest: Any) -> "Outcome":
@@ -174,6 +175,7 @@ class _Rollout:
             episode=episode,
             trace=self.tracer.trace(self.actions, self.rewards) if self.tracer else None,
             steps_at_bounds=np.array(at_bounds) if at_bounds else None,
+            action_moments=np.array([(space.continuous(actions).astype(float) ** n).sum(0) for n in (1, 2)]),
         )
 
 

@@ -131,10 +131,10 @@ class Simulators:
         self._evaluation: Optional[EnvGroup] = None
         self._takes_turns = False
 
-    def for_training(self, env: EnvConfig) -> EnvGroup:
+    def for_training(self, env: EnvConfig, **options: bool) -> EnvGroup:
         """The caller closes it."""
         self._training_env = env
-        self._training = self._several(env, env.num_envs, may_be_fewer=False)
+        self._training = self._several(env, env.num_envs, may_be_fewer=False, **options)
         if self._training.count != env.num_envs:
             self._training.close()
             raise UserError(

@@ -253,7 +253,7 @@ class VectorEnv(Env):
             if fits and np.vdot(observations, observations) < 1e30:  # So all is finite.
                 return {name: observations.copy()}
         with contextlib.suppress(UserError):
-            return None if self._options.as_given else self._parts.flatten(observations, batched=True)
+            return None if self._shows_given else self._parts.flatten(observations, batched=True)
         return None
 
     def _reset_only(self, indices: List[int]) -> Arrays:

@@ -5,7 +5,7 @@ import math
 import time
 from typing import Any, Callable, ContextManager, List, Optional
 
-from rl_estimator import selection
+from rl_estimator import guidance, selection
 from rl_estimator.envs.info_metrics import PREFIX
 from rl_estimator.envs.limits import BROKEN, may_be_best
 from rl_estimator.envs.players import Player
@@ -81,6 +81,7 @@ class EvaluateHook(TimedHook):
         self._is_rescored = True
         counters.seconds["evaluating"] += counters.read_clock() - started
         evaluation = {**counters.position(), **summary, **(check.line() if check else {})}
+        guidance.steer(self._run.config, scores, env_steps, outcomes, self._baseline)
         selection.record(scores, evaluation, _returns(outcomes))
         assert scores.latest
         if not scores.best or scores.best is scores.latest:

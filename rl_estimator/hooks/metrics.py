@@ -1,5 +1,6 @@
 """A line of metrics every so many steps."""
 
+from rl_estimator import guidance
 from rl_estimator.config import schedules
 from rl_estimator.config.schema import Config
 from rl_estimator.hooks.collect import TimedHook, next_due
@@ -40,6 +41,7 @@ class MetricsHook(TimedHook):
                 **counters.random_baseline(),
                 **{f"seconds_{name}": round(spent, 5) for name, spent in seconds.items()},
                 "learning_rate": schedules.learning_rate(self._config.agent, counters.env_steps),
+                **guidance.metrics(self._config, self._state),
                 **self._source.metrics(),
             }
         )

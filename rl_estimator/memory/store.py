@@ -16,6 +16,8 @@ from rl_estimator.storage.table import BOOKKEEPING_BYTES, Field, Table
 from rl_estimator.system.ram import require_ram
 
 COSTS = "costs"  # Beside the reward, a number for each of `train.limits`.
+# What the baseline would do at the row's observation, and 1 where it was asked. Other rows leave both at 0.
+BASELINE_ACTION, BASELINE_WEIGHT = "baseline_action", "baseline_weight"
 _FOR_A_ROUND = (
     "The episodes of one round",
     "Lower train.collect_steps, or start anew with a lower env.num_envs or env.max_episode_steps.",
@@ -23,10 +25,12 @@ _FOR_A_ROUND = (
 
 
 def row_fields(spec: EnvSpec, limits: int = 0) -> Dict[str, Field]:
+    action = Field(spec.actions.agent_shape, spec.actions.agent_dtype)
     return {
+        **({BASELINE_ACTION: action, BASELINE_WEIGHT: Field((), np.float32)} if spec.has_baseline else {}),
         **{field.name: Field(field.shape, field.dtype) for field in spec.inputs},
         **{part.column: Field(part.shape, np.float64) for part in (spec.goals.info if spec.goals else ())},
-        "action": Field(spec.actions.agent_shape, spec.actions.agent_dtype),
+        "action": action,
         "reward": Field((), np.float32),
         **({COSTS: Field((limits,), np.float32)} if limits else {}),
         "age": Field((), np.int32),
@@ -75,7 +79,7 @@ class Store:
             start = (position + done) % self.length
             size = min(count - done, self.length - start)
             slot = stream * self.length + start
-            piece = {name: rows[name][done : done + size] for name in self.columns}
+            piece = {name: rows[name][done : done + size] for name in self.columns if name in rows}
             self._rows.write(slice(slot, slot + size), piece)
             done += size
         if self._states_kept and "state" in rows:

@@ -12,7 +12,7 @@ from rl_estimator.config.schema import AgentConfig, Config
 from rl_estimator.envs.goals import DESIRED
 from rl_estimator.memory.hindsight import Hindsight, NewGoals
 from rl_estimator.memory.multipliers import Multipliers
-from rl_estimator.memory.store import COSTS, Store
+from rl_estimator.memory.store import BASELINE_ACTION, BASELINE_WEIGHT, COSTS, Store
 from rl_estimator.specs import EnvSpec
 from rl_estimator.specs.arrays import Arrays
 from rl_estimator.storage.table import Field
@@ -124,10 +124,21 @@ class Transitions:
         # A row that begins no step counts as it ended.
         has_ended = (terminated & in_episode).any(axis=0) | columns["terminated"].take(slots[0])
         return {
+            **(self._advice(slots[0], new) if self._spec.has_baseline else {}),
             "action": columns["action"].take(slots[1], axis=0),
             "reward": (rewards * in_episode * self._discounts[:-1, None, None]).sum(axis=0),
             "discount": self._discounts.take(steps_ahead) * ~has_ended,
         }, steps_ahead
+
+    def _advice(self, slots: np.ndarray, new: Optional[NewGoals]) -> Arrays:
+        """The baseline's action was for the real goal."""
+        action, weight = (
+            self.store.columns[name].take(slots, 0) for name in (BASELINE_ACTION, BASELINE_WEIGHT)
+        )
+        return {
+            BASELINE_ACTION: action,
+            BASELINE_WEIGHT: weight * ~new.is_relabelled[:, None] if new else weight,
+        }
 
     def _observations(
         self, streams: np.ndarray, positions: np.ndarray, prefix: str, new: Optional[NewGoals]
@@ -201,6 +212,7 @@ def make_windows(
     """An empty store with the windows that this config learns from."""
     spec = spec if for_training else dataclasses.replace(spec, goals=None)
     limits = len(config.train.limits) if for_training else 0
+    spec = dataclasses.replace(spec, has_baseline=for_training and config.may_follow_baseline)
     if not config.has_memory:
         return Transitions(config, spec, Store(spec, capacity, streams, limits=limits))
     stride = length = config.replay.sequence_length

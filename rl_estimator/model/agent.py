@@ -4,8 +4,10 @@ from typing import Any, Callable, List, NamedTuple, Optional, Tuple
 
 from rl_estimator.config.schema import Config
 from rl_estimator.errors import UserError
+from rl_estimator.memory.store import BASELINE_ACTION, BASELINE_WEIGHT
 from rl_estimator.memory.windows import EARLIER_ACTIONS
-from rl_estimator.model.heads.base import Loss, Rows
+from rl_estimator.model.heads.base import Loss, Objective, Rows
+from rl_estimator.model.heads.guided import guided_objectives
 from rl_estimator.model.history import History
 from rl_estimator.model.network import Network, core_state_size
 from rl_estimator.model.networks.items import make_encoder
@@ -146,6 +148,9 @@ class Agent:
             features = network.trunk.seen(encoded, named=named)
         return features, states
 
+    def objectives(self) -> List[Objective]:
+        return guided_objectives(self.online.head, self.config, self.spec.actions)
+
     def prepared(self, batch: Tensors) -> Tensors:
         """The batch, with what the head works out for each row before it learns from any."""
         rows = self.rows(batch, training=False)
@@ -176,6 +181,9 @@ class Agent:
                 if name.startswith(_PREPARED)
             },
         )
+        if BASELINE_ACTION in batch:
+            action, weight = (_merge_time(batch[name]) for name in (BASELINE_ACTION, BASELINE_WEIGHT))
+            rows = rows._replace(baseline_action=action, baseline_weight=weight)
         if self.target is not None:
             now, following = map(tf.stop_gradient, self.features(self.target, batch))
             rows = rows._replace(target_features=now, target_next_features=following)
@@ -193,7 +201,7 @@ class Agent:
         # A rollout is judged by the very network that acted, so without dropout or a batch's own statistics.
         effects = SideEffects(training and not self.config.learns_rollouts)
         rows = self.rows(batch, training, effects)
-        by_row = self.online.head.objectives()[0].loss(rows, self.target and self.target.head)
+        by_row = self.objectives()[0].loss(rows, self.target and self.target.head)
         if not isinstance(by_row, Loss):
             raise UserError("A head's first objective must return rl_estimator.Loss(loss, error, value).")
         require_rows(*by_row, rows.reward)

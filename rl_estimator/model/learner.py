@@ -32,7 +32,7 @@ class Learner:
         # Such batches come from the weights, and gradients must not be traced along them out of the loop.
         self._is_prepared = agent.config.learns_rollouts
         self._settings = settings = agent.config.agent
-        self._objectives = first, *later = agent.online.head.objectives()
+        self._objectives = first, *later = agent.objectives()
         _require_sound(first, later)
         named = {variable.name for objective in later for variable in objective.variables}
         rest = [variable for variable in agent.online.weights.trainable if variable.name not in named]

@@ -14,7 +14,13 @@ from rl_estimator.storage.run_folder import RunFolder
 _OF_LEARNING = (
     *("env.", "data.", "agent.", "network.", "exploration.", "replay."),
     *("train.warmup_steps", "train.collect_steps", "train.updates", "train.batch_size"),
-    *("train.warm_start_from", "train.baseline", "eval.env_kwargs", "eval.max_episode_steps"),
+    *(
+        "train.warm_start_from",
+        "train.baseline",
+        "train.learn_from_baseline",
+        "eval.env_kwargs",
+        "eval.max_episode_steps",
+    ),
 )
 _EXCEPTIONS = (
     *("env.workers", "env.restarts", "env.timeout_seconds", "env.info_metrics"),

@@ -1,5 +1,7 @@
 """Steps the training environments, and gives back rows for the store."""
 
+import dataclasses
+import functools
 import time
 from typing import Any, Callable, Dict, Iterable, List, NamedTuple, Optional, Sequence, Tuple, Union
 
@@ -12,9 +14,13 @@ from rl_estimator.envs.groups import EnvGroup
 from rl_estimator.envs.info_metrics import EpisodeInfo
 from rl_estimator.envs.limits import limits_of
 from rl_estimator.envs.players import Actor
+from rl_estimator.envs.rules import Rule
+from rl_estimator.envs.simulators import Simulators
 from rl_estimator.errors import UserError
 from rl_estimator.memory.store import COSTS, row_fields
+from rl_estimator.run_spec import RunSpec
 from rl_estimator.sources.exploration import EXPLORERS
+from rl_estimator.sources.guide import Guide
 from rl_estimator.specs import ACTION_MASK, EnvSpec
 from rl_estimator.specs.arrays import Arrays
 from rl_estimator.specs.recorded import RecordedActions
@@ -78,13 +84,16 @@ class _Playing:
 class LocalCollector:
     """Each episode has a seed of its own, so that it can be rebuilt from that and its actions."""
 
-    def __init__(self, config: Config, spec: EnvSpec, envs: EnvGroup) -> None:
+    def __init__(self, config: Config, spec: EnvSpec, envs: EnvGroup, rule: Optional[Rule] = None) -> None:
+        """A `rule` plays warm-up, and gives its action for every row."""
         self._config = config
         self._spec = spec
         self._envs = envs
+        self._guide = Guide(envs, rule, spec.actions) if rule else None
+        self._stepped = self._guide or envs
         self._recorded = RecordedActions(spec.actions)
         self._limits = limits_of(config)
-        self._fields = row_fields(spec, len(self._limits))
+        self._fields = row_fields(dataclasses.replace(spec, has_baseline=True), len(self._limits))
         self._no_action = np.zeros(spec.actions.agent_shape, spec.actions.agent_dtype).tolist()
         random = randomness.generator(config.seed, "exploration")
         self._explorer = EXPLORERS[config.exploration.kind](config, spec, envs.count, random)
@@ -126,11 +135,13 @@ class LocalCollector:
         self._begin_missing(actor, request.env_steps)
         env_steps, until, limit, random_until, finish_episodes, interrupted = request
         # This loop runs for every step, so it looks things up beforehand and builds few lists.
-        playing, explorer, step = self._playing, self._explorer, self._envs.step
+        playing, explorer, step = self._playing, self._explorer, self._stepped.step
         batches, rest = self._batches, self._rest
         rebuild_limit, clock = self._config.checkpoint.rebuild_limit_steps, time.perf_counter
         episodes, acting, started = [], 0.0, clock()
         warm_up = explorer.follow_policy if self._config.train.warm_start_from else explorer.warm_up
+        if self._guide:
+            warm_up = functools.partial(explorer.follow_rule, self._config.baseline_noise)
         recorded = self._recorded if self._config.history_steps and actor.state_size else None
         while env_steps < until and not interrupted():
             if len(playing) < count:
@@ -238,7 +249,7 @@ class LocalCollector:
         """An environment that has just failed, or that waits for its vector, is left without an episode."""
         self._begun[env] += 1
         try:
-            observation = self._envs.reset(env, self._episode_seed(env))
+            observation = self._stepped.reset(env, self._episode_seed(env))
         except UserError as error:
             raise UserError(f"Training stopped after step {env_steps:,}. {error}") from None
         if observation is None:
@@ -313,13 +324,13 @@ class LocalCollector:
         if len(saved["actions"]) < saved["age"]:
             return "an episode in progress was longer than checkpoint.rebuild_limit_steps, and was cut"
         differs = "an episode in progress did not come out the same from its seed and actions, and was cut"
-        observation, episode = self._envs.reset(env, self._episode_seed(env)), _Playing()
+        observation, episode = self._stepped.reset(env, self._episode_seed(env)), _Playing()
         if observation is None:
             return differs
         for actions in saved["actions"][:, None]:
             if self._spec.mask and not self._spec.actions.allows(observation[ACTION_MASK], actions):
                 return differs
-            steps = self._envs.step([env], actions)
+            steps = self._stepped.step([env], actions)
             if not steps.envs or steps.terminated[0] or steps.truncated[0]:
                 return differs
             observation = steps.observations
@@ -334,3 +345,8 @@ class LocalCollector:
         self._playing[env] = episode
         self._show(slice(env, env + 1), observation, saved["state"][None])
         return None
+
+
+def local_collector(run: RunSpec, simulators: Simulators) -> LocalCollector:
+    rule = run.rule() if run.config.follows_baseline else None
+    return LocalCollector(run.config, run.spec, run.training_envs(simulators), rule)

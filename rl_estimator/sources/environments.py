@@ -12,11 +12,12 @@ from rl_estimator.offline.log_files import read_as_episodes
 from rl_estimator.run_spec import RunSpec
 from rl_estimator.run_state import RunState, State
 from rl_estimator.sources import warmup
-from rl_estimator.sources.collector import Collected, Collector, LocalCollector, Request
+from rl_estimator.sources.collector import Collected, Collector, Request, local_collector
 from rl_estimator.sources.contract import Collect, Source
 
 _MOST_STEPS_AT_ONCE = 1024  # Bounds the rows that wait outside replay.
 _MOST_RANDOM_RETURNS = 1000
+_STEPS_TO_COPY = 1000
 _SEES_HISTORY = (
     "In warm-up, earlier steps predicted what the present did not, so the policy sees them: "
     "network.history={}. It and its exports need their state: pass each call's next_state to the next. "
@@ -123,7 +124,8 @@ class Environments(Source):
 
     def _needs_a_probe(self) -> bool:
         run = self._run
-        has_choices_left = run.config.on_policy and warmup.probe_could_choose(run) and not self._is_settled
+        is_random = not (run.config.on_policy or run.config.follows_baseline)  # Of warm-up.
+        has_choices_left = not is_random and warmup.probe_could_choose(run) and not self._is_settled
         return has_choices_left or (run.old_run is not None and not run.config.train.warmup_steps)
 
     def _restore(self, saved: State) -> None:
@@ -183,13 +185,15 @@ class Environments(Source):
         if not (finishing and config.learns_whole_episodes):
             until = min(until, max(round_at, env_steps + 1))
         total = config.train.env_steps
-        return Request(env_steps, int(until), total, self._random_until, finishing, self._is_interrupted)
+        # A rule plays on while the first rounds copy it, since a fresh network's actions may be ruinous.
+        warm_until = self._random_until + _STEPS_TO_COPY * (config.follows_baseline and not config.on_policy)
+        return Request(env_steps, int(until), total, warm_until, finishing, self._is_interrupted)
 
     def _record(self, request: Request, collected: Collected) -> None:
         counters = self._counters
         for stream, rows in collected.rows:
             self._replay.append(stream, rows)
-        if not self._is_settled and request.env_steps < self._random_until and self._plays_the_baseline():
+        if not self._is_settled and request.env_steps < self._random_until and self._plays_at_random():
             counters.random_returns += [episode_return for episode_return, _, _ in collected.episodes]
             del counters.random_returns[_MOST_RANDOM_RETURNS:]
         counters.env_steps += collected.env_steps
@@ -199,15 +203,16 @@ class Environments(Source):
         counters.seconds["acting"] += collected.seconds_acting
         counters.seconds["environment"] += collected.seconds_environment
 
-    def _plays_the_baseline(self) -> bool:
+    def _plays_at_random(self) -> bool:
         """Whether warm-up's episodes are random ones, of the environment that the run is judged on."""
         config = self._run.config
-        return not config.train.warm_start_from and not (config.eval.env_kwargs and config.eval.every_steps)
+        is_random = not (config.train.warm_start_from or config.follows_baseline)
+        return is_random and not (config.eval.env_kwargs and config.eval.every_steps)
 
 
 def _collector(run: RunSpec, simulators: Simulators) -> Collector:
     if not run.config.distributed.actors:
-        return LocalCollector(run.config, run.spec, run.training_envs(simulators))
+        return local_collector(run, simulators)
     from rl_estimator.sources.ray_actors import RayCollector
 
     return RayCollector(run)

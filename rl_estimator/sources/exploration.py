@@ -10,9 +10,11 @@ from rl_estimator.config import schedules
 from rl_estimator.config.schema import Config, ExplorationConfig
 from rl_estimator.envs.batches import select
 from rl_estimator.envs.players import Actor, Decisions
+from rl_estimator.memory.store import BASELINE_ACTION
 from rl_estimator.specs import ACTION_MASK, EnvSpec
 from rl_estimator.specs.arrays import Arrays
 
+DISTURBED_SHARE = 0.2  # Of a baseline's choices, so many are replaced by random ones.
 _SUMMED_TERMS = 10_000
 
 
@@ -106,6 +108,21 @@ class Explorer:
     ) -> Decisions:
         """The warm-up of a run that starts from another's weights."""
         return actor.greedy(observations, states)
+
+    def follow_rule(
+        self, noise: List[float], actor: Actor, envs: Sequence[int], observations: Arrays, states: np.ndarray
+    ) -> Decisions:
+        """The warm-up of a run that learns from a baseline. Disturbing it shows what other actions earn."""
+        actions, choices = observations[BASELINE_ACTION].copy(), len(self._actions.factors)
+        by_row = actions.reshape(len(envs), -1)
+        for row, env in enumerate(envs if choices else ()):
+            if self._random.random() < DISTURBED_SHARE:
+                other = self._held_action(self._held_in_warmup, env, observations, row)
+                by_row[row, :choices] = np.ravel(other)[:choices]
+        if noise:
+            shifts = self._random.normal(0, noise, (len(envs), len(noise)))
+            by_row[:, choices:] = np.clip(by_row[:, choices:] + shifts, -1, 1)
+        return actions, _states_after(actor, observations, states)
 
     def metrics(self, env_steps: int) -> Dict[str, float]:
         return {}

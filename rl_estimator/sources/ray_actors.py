@@ -13,7 +13,7 @@ import numpy as np
 from rl_estimator.config.schema import Config
 from rl_estimator.errors import UserError
 from rl_estimator.run_spec import RunSpec
-from rl_estimator.sources.collector import Collected, LocalCollector, Request
+from rl_estimator.sources.collector import Collected, Request, local_collector
 from rl_estimator.system import randomness, ray_cluster
 from rl_estimator.system.process_setup import set_up_process
 
@@ -54,7 +54,7 @@ class RolloutWorker:
         set_up_process()
         if os.path.isdir(directory):
             os.chdir(directory)
-        self._collector = LocalCollector(run.config, run.spec, run.training_envs(run.simulators()))
+        self._collector = local_collector(run, run.simulators())
         self._build(run)
 
     def collect(

@@ -62,7 +62,9 @@ def probe_could_choose(run: RunSpec) -> bool:
 def probe(run: RunSpec) -> EpisodicContents:
     """What warm-up would show, for a run that has none. The steps are neither counted nor learned from."""
     steps = _probe_steps(run)
-    run = run.with_settings({"seed": randomness.derive_seed(run.config.seed, "probe steps")})
+    run = run.with_settings(
+        {"seed": randomness.derive_seed(run.config.seed, "probe steps"), "train.baseline": None}
+    )
     seen = run.new_replay(None)
     with contextlib.closing(run.simulators()) as simulators:
         collector = LocalCollector(run.config, run.spec, run.training_envs(simulators))

@@ -51,6 +51,8 @@ class EnvSpec:
     columns: Tuple[str, ...] = dataclasses.field(default=(), compare=False)  # Of the table that it came from.
     # Set in a run that relabels goals. It is no part of the spaces, so it is neither compared nor exported.
     goals: Optional[Goals] = dataclasses.field(default=None, compare=False, repr=False)
+    # Set for the replay of a run that may learn from a baseline.
+    has_baseline: bool = dataclasses.field(default=False, compare=False, repr=False)
     # Set where a policy over items plays on another number of rows than it was trained on.
     trained_on: Optional["EnvSpec"] = dataclasses.field(default=None, compare=False, repr=False)
     allowed: Tuple[str, ...] = dataclasses.field(default=(), compare=False)  # A table's columns for the mask.

@@ -36,7 +36,7 @@ def test_the_readmes_environment_is_learned_exported_served_and_loaded(
         return done
 
     train, evaluate, export = commands.splitlines()
-    assert "Trained for" in run(train).out
+    assert "the policy beats the baseline" in run(train).out
     assert "return 1 (" in run(evaluate).out
     run(export)
     assert "already at step" in run(train).err

@@ -149,7 +149,7 @@ def test_the_ray_pages_command_runs(tmp_path):
 def test_the_tutorials_policy_beats_the_rule_and_is_served(follow):
     reader = follow(DOCS / "tutorial.md")
     assert reader.names["level"] == reader.replies[0]["predictions"][0]["action"] == 3
-    scores = rle.Experiment(None, "runs/room").evaluate(baseline="heating:thermostat")
+    scores = rle.Experiment(None, "runs/room").evaluate()
     assert scores["gain_ci95"][0] > 0
     # The room is warmed before power gets dear, and then left to cool.
     before, during = (reader.names["policy"].act([20.5, 6, hour])[0] for hour in (15, 17))

@@ -32,6 +32,8 @@ class Rows(NamedTuple):
     training: bool = True
     continues: Tensor = None  # In `prepare`: 1 where the next row is the next step of the same episode.
     prepared: Tensors = {}  # What `Head.prepare` gave for these rows.
+    baseline_action: Tensor = None  # In a run that learns from a baseline: what that would have done.
+    baseline_weight: Tensor = None
 
 
 class Loss(NamedTuple):
@@ -93,6 +95,10 @@ class Head:
     ) -> Tensors:
         """`action` in the agent's units, greedy unless a `seed` is given; and the outputs for PREDICT."""
         raise NotImplementedError
+
+    def act_to_imitate(self, rows: Rows) -> Tensors:
+        """The outputs that are drawn towards a baseline's actions. By default they are those of `act`."""
+        return self.act(rows.features, rows.action_mask)
 
     def loss(self, rows: Rows, target: Any) -> Loss:
         """The loss, the error and the value of each row. `target` is the target network's head."""

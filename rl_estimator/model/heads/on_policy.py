@@ -1,5 +1,6 @@
 """REINFORCE and PPO, and the policy that they share."""
 
+import math
 from typing import Any, Optional, Tuple
 
 from rl_estimator.config.schema import Config
@@ -22,12 +23,14 @@ _LARGEST_LOG_RATIO = 20.0  # Keeps one very unlikely action from making the loss
 class StochasticPolicy:
     """Independent categorical and Gaussian dimensions. The latter are clipped only for the environment."""
 
-    def __init__(self, head: Head, actions: Actions, features: Features) -> None:
+    def __init__(self, head: Head, config: Config, actions: Actions, features: Features) -> None:
         self._actions = actions
         self._choices = Choices(actions, head.agent.factored)
         if actions.dimensions:
             self._rows = features.rows if isinstance(features, ItemFeatures) else 1  # They share a deviation.
             initial = [_INITIAL_LOG_DEVIATION] * (actions.dimensions // self._rows)
+            if config.baseline_noise:
+                initial = [min(usual, math.log(own)) for usual, own in zip(initial, config.baseline_noise)]
             self._own_log_deviation = head.variable("log_deviation", initial)
         self._network = head.actor_mlp("policy", features, self._choices.utilities + actions.dimensions)
 
@@ -77,7 +80,7 @@ class ReinforceHead(Head):
 
     def __init__(self, weights: Weights, config: Config, actions: Actions, features: Features) -> None:
         super().__init__(weights, config, actions, features)
-        self._policy = StochasticPolicy(self, actions, features)
+        self._policy = StochasticPolicy(self, config, actions, features)
         self._baseline = None
         if self.agent.baseline == "value":
             self._baseline = self.mlp("baseline", features, 1, output_gain=0.1)
@@ -121,7 +124,7 @@ class PpoHead(Head):
 
     def __init__(self, weights: Weights, config: Config, actions: Actions, features: Features) -> None:
         super().__init__(weights, config, actions, features)
-        self._policy = StochasticPolicy(self, actions, features)
+        self._policy = StochasticPolicy(self, config, actions, features)
         self._critic = self.mlp("critic", features, 1, output_gain=0.1)
 
     def act(

@@ -64,6 +64,15 @@ class SacHead(Head):
         value = self.critics.lowest(features, continuous, taken)
         return {"action": join_action(choices, continuous), "value": value, **outputs}
 
+    def act_to_imitate(self, rows: Rows) -> Tensors:
+        """With a draw's `noise`, so that exploration is held as near to the baseline as the mean is."""
+        outputs = self.act(rows.features, rows.action_mask)
+        if self._dimensions:
+            _, mean, log_deviation = self._policy(rows.features, rows.action_mask)
+            drawn, _ = squashed_gaussian_sample(mean, log_deviation, rows.noise["action"])
+            outputs["noise"] = drawn - tf.tanh(mean)
+        return outputs
+
     def loss(self, rows: Rows, target: "SacHead") -> Loss:
         draw = self._draw(rows.next_features, rows.next_action_mask, rows.noise.get("next_action"))
         next_value = self._value(target.critics, rows.target_next_features, draw, rows)
