@@ -111,6 +111,13 @@ def tables() -> Dict[str, str]:
             ["Log", "d3rlpy", *scores, "Its other, one seed"],
             (_peer(*item) for item in _results("logs_peer").items()),
         ),
+        "logs_predicting": markdown(
+            ["Policy", "Rows", "CPU seconds", "Peak of the process, MiB"],
+            (
+                [run["policy"], *(f"{run[key]:,}" for key in ("rows", "cpu_seconds", "peak_megabytes"))]
+                for run in json.loads((RESULTS / "logs_predicting.json").read_text())["runs"]
+            ),
+        ),
         "logs_loading": markdown(
             ["Rows", "CPU seconds", "Arrays, MiB", "Peak of the process, MiB"],
             (
