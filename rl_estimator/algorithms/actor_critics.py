@@ -91,6 +91,10 @@ _WIDE_NOISE = Layer(
         ),
     },
 )
+# Longer returns count the cost of that noise, and so drive the actor to a bound where nothing is at stake.
+_ONE_STEP = Layer(
+    "No core or images, and no logs", lambda run: run.is_dense and not run.on_logs, {"agent.n_step": 1}
+)
 
 
 def _search_space(settings: Settings) -> Space:
@@ -112,6 +116,7 @@ DDPG = Algorithm(
             {"agent.target_rate": 0.01, "agent.target_every_updates": 1, "agent.saturation_penalty": 0.01}
         ),
         _WIDE_NOISE,
+        _ONE_STEP,
         *_DENSE,
     ],
     search_space=lambda settings: {
@@ -134,6 +139,7 @@ TD3 = DDPG._replace(
             }
         ),
         _WIDE_NOISE,
+        _ONE_STEP,
         *_DENSE,
     ],
 )

@@ -10,6 +10,7 @@ DISCOUNTS = ("agent.discount", "agent.long_discount")
 FAR_EXPLORATION = ("exploration.hold_steps", "exploration.warmup_hold_steps", "train.warmup_steps")
 TEMPORAL_DIFFERENCE_SETTINGS = (
     "agent.n_step",
+    "agent.one_step_from",
     "agent.loss",
     "agent.target_rate",
     "agent.target_every_updates",

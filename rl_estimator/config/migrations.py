@@ -34,7 +34,8 @@ def implied_by_file(values: Mapping[str, Any]) -> Settings:
 def _before_it_was_a_setting(saved: Mapping[str, Any]) -> Settings:
     algorithm = ALGORITHMS.get(saved.get("agent.algo") or "")
     always_on = {key: True for key in ["agent.novelty_bonus"] if algorithm and key in algorithm.settings}
-    return {**_PLAIN_NETWORK, "exploration.narrowing": None, "replay.recency": 0.0, **always_on}
+    off = {key: BASE[key] for key in ("agent.one_step_from", "exploration.narrowing", "replay.recency")}
+    return {**_PLAIN_NETWORK, **off, **always_on}
 
 
 def completed(saved: Settings) -> Settings:

@@ -20,6 +20,11 @@ def learning_rate(agent: Any, step: Any, minimum: Any = min, cos: Any = math.cos
     return agent.learning_rate * (1 + (agent.final_learning_rate_fraction - 1) * progress)
 
 
+def n_step(agent: Any, step: int) -> int:
+    is_late = agent.one_step_from is not None and step >= agent.one_step_from * agent.schedule_steps
+    return 1 if is_late else agent.n_step
+
+
 def narrowing(config: Any, step: Any, minimum: Any = min, maximum: Any = max) -> Any:
     """The factor on the noise. It falls geometrically, so that each scale gets as many steps."""
     progress = (step / config.agent.schedule_steps - _NARROWING_BEGINS) / (

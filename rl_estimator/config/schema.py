@@ -148,6 +148,9 @@ class AgentConfig(Section):
         None, "A second discount, which the run tries for a while, and keeps if its episodes earn more."
     )
     n_step: Size = setting(3, "Rewards summed before a target bootstraps.")
+    one_step_from: Optional[Fraction] = setting(
+        None, "The share of `agent.schedule_steps` after which targets take one reward. `null` is never."
+    )
     learning_rate: Positive = setting(1e-3, "The optimiser's step size.")
     actor_learning_rate: Optional[Positive] = setting(None, "The actor's own step size (DDPG, TD3, SAC).")
     learning_rate_schedule: str = setting(

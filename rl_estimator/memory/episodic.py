@@ -6,6 +6,7 @@ from typing import Any, Callable, Dict, Iterable, Mapping, Optional, Sequence
 
 import numpy as np
 
+from rl_estimator.config import schedules
 from rl_estimator.config.schema import Config
 from rl_estimator.envs.batches import Episode
 from rl_estimator.envs.goals import ACHIEVED, DESIRED, RewardFunction
@@ -129,7 +130,9 @@ class EpisodicContents(Contents):
 
     def next_round(self, env_steps: int) -> Arrays:
         self.horizon.judge(env_steps)
-        self._windows.discount_by(self.horizon.discount(env_steps))
+        self._windows.look_ahead(
+            self.horizon.discount(env_steps), schedules.n_step(self._windows.agent, env_steps)
+        )
         if self.multipliers and self.multipliers.discount != self._windows.discount:
             self.multipliers.fit(self.store, self._windows.discount)
         arrays = {**self._sampler.sample(env_steps), "env_steps": np.int64(env_steps)}

@@ -48,9 +48,11 @@ class Transitions:
         """Takes a new discount and history."""
         self._frames, self._history, self._rows = config.frames, config.history_steps, config.window_rows
         self.agent = config.agent
-        self.discount_by(config.agent.discount)
+        self.look_ahead(config.agent.discount, config.agent.n_step)
 
-    def discount_by(self, discount: float) -> None:
+    def look_ahead(self, discount: float, n_step: int) -> None:
+        """`n_step` is at most `agent.n_step`, which gives batches their shapes."""
+        self._n_step = n_step
         self.discount, self._discounts = discount, (discount**self._ahead).astype(np.float32)
 
     def span(self) -> Tuple[np.ndarray, np.ndarray]:
@@ -116,6 +118,7 @@ class Transitions:
         slots = self.store.slots(streams, window)
         ages = columns["age"].take(slots)
         in_episode = (ages[1:] == ages[0] + ahead[1:]) & (window[1:] < self.store.written[streams])
+        in_episode[self._n_step :] = False
         rewards, terminated = self._outcomes(slots[1:], in_episode, new)
         if new:  # A new goal may end the episode sooner.
             in_episode[1:] &= ~np.logical_or.accumulate(terminated[:-1])

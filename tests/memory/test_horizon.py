@@ -1,4 +1,4 @@
-"""The trial of a longer horizon, and draws that favour recent steps."""
+"""What changes in batches as a run goes on: the discount, the steps summed, and which steps are drawn."""
 
 import json
 
@@ -50,6 +50,14 @@ def test_batches_have_the_discount_of_their_round_and_the_statistics_have_the_fi
     in_trial, after = replay.next_round(30), replay.next_round(60)
     assert (in_trial["discount"] == np.float32(LONG)).all() and in_trial["current_discount"] == LONG
     assert (in_trial["fresh_discount"] == SHORT).all() and (after["discount"] == SHORT).all()
+
+
+def test_targets_take_one_reward_late_in_the_schedule():
+    settings = {"agent.discount": 0.5, "agent.n_step": 3, "agent.one_step_from": 0.5}
+    replay = filled_replay([900], False, lambda _: np.ones(900), {**settings, "agent.schedule_steps": 100})
+    for env_steps, reward, discount in ((49, 1.75, 0.125), (50, 1, 0.5)):
+        batches = replay.next_round(env_steps)
+        assert (np.median(batches["reward"]), np.median(batches["discount"])) == (reward, discount)
 
 
 @pytest.mark.parametrize("capacity, first", [(2000, 0), (500, 500)])
