@@ -46,7 +46,7 @@ class Rollouts:
         self._count = min(count, envs.count)
         self._spec = spec
         self._cap = cap
-        self._discount = discount
+        self.discount = discount
         self.to_env: Callable[[np.ndarray], Any] = np.asarray  # For environments that take actions as given.
 
     def play(
@@ -97,7 +97,7 @@ class Rollouts:
                     on_observation(env, rollout.number)
                 if terminated or truncated or len(rollout.rewards) >= self._cap:
                     is_cut = not (terminated or truncated)
-                    outcome = rollout.outcome(terminated, is_cut, self._discount, self._spec.actions)
+                    outcome = rollout.outcome(terminated, is_cut, self.discount, self._spec.actions)
                     yield outcome._replace(info=info)
                     del playing[env]
                     if rollout.number + self._count < len(seeds):

@@ -41,7 +41,7 @@ class EvaluateHook(TimedHook):
         self._run = run
         self._counters, self._scores, self._checkpoints = state.counters, state.scores, state.checkpoints
         self._baseline = state.baseline
-        self._rollouts = rollouts
+        self._rollouts, self._horizon = rollouts, state.replay.horizon
         self._limits = limits
         self._log = log
         self._should_stop = should_stop
@@ -67,6 +67,7 @@ class EvaluateHook(TimedHook):
         self._actor.forget_weights()
         try:
             with self._rollouts() as rollouts:
+                rollouts.discount = self._horizon.discount(env_steps)  # That of the predicted values.
                 outcomes = self._play(rollouts, self._actor)
                 if not self._is_rescored:
                     self._rescore(rollouts)
