@@ -12,9 +12,15 @@ import numpy as np
 
 from rl_estimator.config.schema import AgentConfig
 
-# As shares of `agent.schedule_steps`. Values need time to look further, so only the trial's end is judged.
-_TRIAL_BEGINS, _JUDGED_FROM, _TRIAL_ENDS = 0.2, 0.45, 0.55
-_BLOCK = 0.05  # The later episodes are judged in blocks of at least this length.
+# As shares of `agent.schedule_steps`.
+_TRIAL_BEGINS, _TRIAL_ENDS = 0.2, 0.55
+_BLOCK = 0.05  # Episodes are judged in blocks of at least this length.
+_STAGES = {
+    "first": (0, _BLOCK),
+    "before_trial": (_TRIAL_BEGINS - _BLOCK, _TRIAL_BEGINS),
+    "trial": (_TRIAL_ENDS - 2 * _BLOCK, _TRIAL_ENDS),  # Only its end, since values need time to look further.
+    "block": (_TRIAL_ENDS, np.inf),
+}
 _STANDARD_ERRORS = 2.0
 _MOST_RETURNS = 1000  # Bounds the saved state.
 
@@ -24,11 +30,10 @@ logger = logging.getLogger(__name__)
 class Horizon:
     def __init__(self, agent: AgentConfig) -> None:
         self.agent = agent
-        self._since_round: List[float] = []
-        self._in_trial: List[float] = []
-        self._in_block: List[float] = []
-        self._block_began = _TRIAL_ENDS
         self.stays_long = False
+        self._since_round: List[float] = []
+        self._returns: Dict[str, List[float]] = {stage: [] for stage in _STAGES}
+        self._block_began = _TRIAL_ENDS
 
     def is_long(self, env_steps: int) -> bool:
         if self.agent.long_discount is None:
@@ -46,15 +51,19 @@ class Horizon:
 
     def judge(self, env_steps: int) -> None:
         """Before each round. Episodes are dated by it, since a stop can divide the steps between rounds."""
-        ended, self._since_round = self._since_round, []
-        if not ended or self._progress(env_steps) < _JUDGED_FROM:
+        if self.agent.long_discount is None or self.stays_long:
             return
-        judged = self._in_trial if self._progress(env_steps) <= _TRIAL_ENDS else self._in_block
-        judged[:] = [*judged, *ended][-_MOST_RETURNS:]
-        if len(self._in_block) < 2 or self._progress(env_steps) < self._block_began + _BLOCK:
-            return
-        self.stays_long = _is_clearly_above(self._in_trial, self._in_block)
-        self._in_block, self._block_began = [], self._progress(env_steps)
+        progress, ended, self._since_round = self._progress(env_steps), self._since_round, []
+        for stage, (begins, ends) in _STAGES.items():
+            if ended and begins < progress <= ends:
+                self._returns[stage] = [*self._returns[stage], *ended][-_MOST_RETURNS:]
+        if progress >= self._block_began + _BLOCK and len(self._returns["block"]) > 1:
+            self.stays_long = self._earned_more("trial", "block")
+            self._returns["block"], self._block_began = [], progress
+        elif progress >= _TRIAL_ENDS:  # A horizon under which learning lowered the return has lost already.
+            self.stays_long = self._earned_more("first", "before_trial") and self._earned_more(
+                "trial", "first"
+            )
         if self.stays_long:
             logger.info(
                 "Episodes earned more with the discount of %g than with %g, so the run goes on with it.",
@@ -65,24 +74,22 @@ class Horizon:
     def state(self) -> Dict[str, Any]:
         return {
             "since_round": self._since_round,
-            "in_trial": self._in_trial,
-            "in_block": self._in_block,
+            "returns": self._returns,
             "block_began": self._block_began,
             "stays_long": self.stays_long,
         }
 
     def restore(self, state: Dict[str, Any]) -> None:
-        self._since_round = list(state["since_round"])
-        self._in_trial, self._in_block = list(state["in_trial"]), list(state["in_block"])
+        self._since_round, self._returns = state["since_round"], state["returns"]
         self._block_began, self.stays_long = state["block_began"], state["stays_long"]
 
     def _progress(self, env_steps: int) -> float:
         assert self.agent.schedule_steps
         return env_steps / self.agent.schedule_steps
 
-
-def _is_clearly_above(returns: Sequence[float], others: Sequence[float]) -> bool:
-    if len(returns) < 2:
-        return False
-    error = np.sqrt(sum(np.var(sample, ddof=1) / len(sample) for sample in (returns, others)))
-    return bool(np.mean(returns) - np.mean(others) > _STANDARD_ERRORS * error)
+    def _earned_more(self, stage: str, other: str) -> bool:
+        samples = self._returns[stage], self._returns[other]
+        if min(map(len, samples)) < 2:
+            return False
+        error = np.sqrt(sum(np.var(sample, ddof=1) / len(sample) for sample in samples))
+        return bool(np.mean(samples[0]) - np.mean(samples[1]) > _STANDARD_ERRORS * error)

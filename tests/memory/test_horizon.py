@@ -44,6 +44,13 @@ def test_the_long_horizon_returns_for_good_only_if_it_earned_clearly_more(is_rel
         assert discounts(earn, is_reloaded) == tried + [SHORT] * 45
 
 
+@pytest.mark.parametrize("in_trial, is_kept", [(9.0, True), (4.0, False)])
+def test_a_short_horizon_that_lowered_the_return_gets_no_second_turn(in_trial, is_kept):
+    under_short = iter([5.0] * 6 + [1.0] * 99)
+    used = discounts(lambda discount: [in_trial if discount == LONG else next(under_short)])
+    assert (set(used[20:]) == {LONG}) == is_kept
+
+
 def test_batches_have_the_discount_of_their_round_and_the_statistics_have_the_first():
     settings = {**BOTH, "agent.n_step": 1, "agent.schedule_steps": 100, "agent.normalize_rewards": True}
     replay = filled_replay([50], terminated=False, settings=settings)
