@@ -3,12 +3,11 @@
 Parts:
   one_core   start-up, steps a second and peak memory on the same work, pinned to one core
   two_cores  the same on two cores, with one thread and with two
-  defaults   DQN with the default network and options, beside the peers' plain one
-  bare       whole runs that get only an environment and a number of steps
-  native     small SAC and TD3 beside RLtools, which is written in C++
+  compiled   steps a second with a C compiler and without, beside the closest peer
+  bare       whole runs that get only an environment and a number of steps, now and before compiled C
   solved     seconds from the start of the process to the aim, on six tasks of the suite
   replay     prioritised against uniform replay, and 1M stored steps against 100k
-  tricks     what each speed trick buys
+  tricks     what each speed trick buys without compiled C
   overlap    train.overlap on two cores, against collecting and learning in turn
   actions    the default agent on 20 action dimensions of 10 choices, against 2
   memory     the LSTM and GTrXL presets, against release 0.1.0 from this clone's history
@@ -18,6 +17,7 @@ Each finished row replaces its old figures in the results file. The others stay.
 """
 
 import argparse
+import contextlib
 import fcntl
 import json
 import os
@@ -105,23 +105,38 @@ def two_cores(options: Options) -> Rows:
         yield name, variants
 
 
-def defaults(options: Options) -> Rows:
-    _, plain = next(one_core(options))
-    yield "dqn_default", {**plain, "ours": ("ours", partial(_time_ours, options, work.DEFAULT_DQN, None))}
+@contextlib.contextmanager
+def _checked_out(commit: str) -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        subprocess.run([sys.executable, "-m", "compileall", "-q", f"{folder}/rl_estimator"], check=True)
+        yield folder
 
 
 def bare(options: Options) -> Rows:
-    def measure(settings: work.Settings, seed: int) -> Dict[str, Any]:
-        return whole_run(our_command({**settings, "seed": seed}), [options.core])
+    with _checked_out(work.BEFORE_COMPILING) as old, tempfile.TemporaryDirectory() as caches:
 
-    for name, settings in work.BARE_RUNS.items():
-        yield name, {"ours": ("ours", partial(measure, settings))}
+        def measure(name: str, program: str, seed: int) -> Dict[str, Any]:
+            settings, cache = {**work.BARE_RUNS[name], "seed": seed}, f"{caches}/{name}_{seed}"
+            return whole_run(
+                our_command(settings, None, [f"{program}/scripts/train.py"], cache), [options.core]
+            )
+
+        for name in work.BARE_RUNS:
+            # The second finds what the first has compiled.
+            programs = {"ours": ROOT, "cached": ROOT, "before": old}
+            yield name, {label: ("ours", partial(measure, name, x)) for label, x in programs.items()}
 
 
-def native(options: Options) -> Rows:
+def compiled(options: Options) -> Rows:
     compile_seconds: Dict[str, float] = {}
 
-    def measure(row: work.Row, seed: int) -> Dict[str, Any]:
+    def ours(settings: work.Settings, has_compiler: bool, seed: int) -> Dict[str, Any]:
+        command = our_command({**settings, "seed": seed}, has_compiler=has_compiler)
+        return steady_speed(command, [options.core], options.seconds)
+
+    def rltools(row: work.Row, seed: int) -> Dict[str, Any]:
         job = {**work.rltools_row(row), "seed": seed}
         command = peer_command(options.rltools_python, job, "native_peer")
         if row.algo not in compile_seconds:
@@ -129,16 +144,27 @@ def native(options: Options) -> Rows:
         figures = steady_speed(command, [options.core], options.seconds)
         return {**figures, "compile_seconds": compile_seconds[row.algo]}
 
-    for name, row in work.NATIVE_ROWS.items():
-        ours = partial(_time_row, options, "ours", row, [options.core], 1)
-        yield name, {"ours": ("ours", ours), "rltools": ("rltools", partial(measure, row))}
+    for name, (row, settings, peer) in work.COMPILED_ROWS.items():
+        settings = settings or work.our_row(row)
+        theirs = partial(_time_row, options, peer, row, [options.core], 1)
+        yield (
+            name,
+            {
+                "ours": ("ours", partial(ours, settings, True)),
+                "no compiler": ("ours", partial(ours, settings, False)),
+                peer: (peer, partial(rltools, row) if peer == "rltools" else theirs),
+            },
+        )
 
 
 def solved(options: Options) -> Rows:
+    earlier = load(options.results)["parts"].get("solved", {})
     for name in zoo.TASKS:
         variants: Variants = {"ours": ("ours", partial(solving.ours, name, [options.core]))}
         for side in PEERS:
-            variants[side] = side, solving.Peer(name, side, options.peers_python, [options.core])
+            before = earlier.get(name, {}).get(side) if options.keep_recipes else None
+            recipe = before and before["runs"][0]["recipe"]
+            variants[side] = side, solving.Peer(name, side, options.peers_python, [options.core], recipe)
         yield name, variants
 
 
@@ -157,7 +183,7 @@ def replay(options: Options) -> Rows:
 
 def tricks(options: Options) -> Rows:
     def measure(row: work.Row, switch: str, seed: int) -> Dict[str, Any]:
-        settings = {**work.our_row(row), "train.threads": 1, "seed": seed}
+        settings = {**work.our_row(row), "train.threads": 1, "train.native": False, "seed": seed}
         command = our_command(settings, None, ["-m", "benchmarks.speed.without", switch])
         return steady_speed(command, [options.core], options.seconds)
 
@@ -175,9 +201,7 @@ def actions(options: Options) -> Rows:
 
 
 def memory(options: Options) -> Rows:
-    with tempfile.TemporaryDirectory() as old:
-        archive = subprocess.check_output(["git", "archive", work.RELEASE_0_1_0], cwd=ROOT)
-        subprocess.run(["tar", "-x", "-C", old], input=archive, check=True)
+    with _checked_out(work.RELEASE_0_1_0) as old:
 
         def released(preset: str, seed: int) -> Dict[str, Any]:
             settings = {**work.MEMORY_SETTINGS, "train.threads": 1, "seed": seed}
@@ -198,7 +222,7 @@ def matmul(options: Options) -> Rows:
     yield "float32", {"machine": ("sb3", measure)}
 
 
-_BESIDE_PEERS = [one_core, two_cores, defaults, native, solved]
+_BESIDE_PEERS = [one_core, two_cores, compiled, solved]
 _OURS_ALONE = [bare, replay, tricks, overlap, actions, memory]
 PARTS = {part.__name__: part for part in (*_BESIDE_PEERS, *_OURS_ALONE, matmul)}
 
@@ -220,12 +244,17 @@ def _processor() -> str:
     return f"{found.group(1) if found else os.uname().machine}, {os.cpu_count()} cores"
 
 
+def _compiler() -> str:
+    return subprocess.check_output(["cc", "--version"], text=True).splitlines()[0]
+
+
 def measure_row(options: Options, part: str, name: str, variants: Variants) -> Dict[str, Any]:
     results: Dict[str, Any] = {
         label: {
             "started": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
             "processor": _processor(),
             "versions": _versions(_python(options, side), side),
+            "compiler": _compiler(),
             "runs": [],
         }
         for label, (side, _) in variants.items()
@@ -265,7 +294,7 @@ def merge(path: Path, part: str, name: str, results: Dict[str, Any]) -> None:
 
 def parse_options() -> Options:
     pairs = [*work.REPLAY_PAIRS, *work.TRICKS, *work.OVERLAP_PAIRS, *work.ACTION_PAIRS]
-    rows = [*work.ROWS, "dqn_default", *work.BARE_RUNS, *work.NATIVE_ROWS, *zoo.TASKS, *pairs]
+    rows = [*work.ROWS, *work.COMPILED_ROWS, *work.BARE_RUNS, *zoo.TASKS, *pairs]
     rows += [*work.MEMORY_PRESETS, "float32"]
     cores = sorted(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
@@ -284,6 +313,11 @@ def parse_options() -> Options:
     add("--repeats", type=int, default=3, help="runs of each measurement (default 3)")
     add("--seconds", type=float, default=3.0, help="steady training that a run is timed over (default 3)")
     add("--first_seed", type=int, default=11, help="default 11: earlier seeds had a part in tuning")
+    add(
+        "--keep_recipes",
+        action="store_true",
+        help="in solved, a peer skips its race and keeps its last winner",
+    )
     add("--peers_python", type=os.path.abspath, default=str(ROOT / ".venv-peers/bin/python"))
     add("--rltools_python", type=os.path.abspath, default=str(ROOT / ".venv-rltools/bin/python"))
     add("--results", type=Path, default=RESULTS / "speed.json")

@@ -19,11 +19,13 @@ def ours(name: str, cores: Sequence[int], seed: int) -> Figures:
 
 
 class Peer:
-    """Its recipes race on the first seed, and the winner runs the others."""
+    """Its recipes race on the first seed, and the winner runs the others. A known `winner` runs all."""
 
-    def __init__(self, name: str, side: str, python: str, cores: Sequence[int]) -> None:
+    def __init__(
+        self, name: str, side: str, python: str, cores: Sequence[int], winner: Optional[str]
+    ) -> None:
         self._name, self._side, self._python, self._cores = name, side, python, cores
-        self._winner: Optional[str] = None
+        self._winner = winner
 
     def __call__(self, seed: int) -> Figures:
         if self._winner:

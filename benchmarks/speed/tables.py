@@ -1,5 +1,6 @@
 """The results file as Markdown tables. A cell is a median, with the range of the runs in brackets."""
 
+from itertools import compress
 from math import exp, log
 from statistics import mean, median
 from typing import Any, Dict, Iterator, List, Optional
@@ -7,8 +8,8 @@ from typing import Any, Dict, Iterator, List, Optional
 from benchmarks.speed.work import (
     ACTION_PAIRS,
     BARE_RUNS,
+    COMPILED_ROWS,
     MEMORY_PRESETS,
-    NATIVE_ROWS,
     OVERLAP_PAIRS,
     OVERLAP_ROW,
     REPLAY_PAIRS,
@@ -47,7 +48,8 @@ def _ratio(top: Optional[float], bottom: Optional[float], style: str = ".2f") ->
 
 def _table(title: str, header: List[str], rows: List[List[str]]) -> str:
     rows = [row for row in rows if set(row[1:]) != {MISSING}]
-    lines = [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)]
+    filled = [any(cell != MISSING for cell in column) for column in zip(*rows)]
+    lines = [f"| {' | '.join(compress(row, filled))} |" for row in (header, ["---"] * len(header), *rows)]
     return "\n".join([f"### {title}", "", *lines]) if rows else ""
 
 
@@ -110,45 +112,38 @@ def _two_cores(parts: Parts) -> str:
     return _table(title, [WORK, *SIDES.values(), *RATIOS], rows)
 
 
-def _defaults(parts: Parts) -> str:
-    sides = parts.get("defaults", {}).get("dqn_default", {})
-    row = [_label("dqn_small"), *(_cell(sides.get(side), SPEED) for side in SIDES), *_speed_ratios(sides)]
-    title = "Steps a second of our default DQN beside the peers' plain one, one core"
-    return _table(title, [WORK, *SIDES.values(), *RATIOS], [row])
+def _compiled(parts: Parts) -> Iterator[str]:
+    speeds, waits = [], []
+    for name, (row, _, peer) in COMPILED_ROWS.items():
+        entries = [parts.get("compiled", {}).get(name, {}).get(x) for x in ("ours", "no compiler", peer)]
+        ours, plain, theirs = (_median(entry, SPEED) for entry in entries)
+        label = f"{_work(row)}, beside {({**SIDES, 'rltools': 'RLtools'})[peer]}"
+        speeds.append(
+            [label, *(_cell(x, SPEED) for x in entries), _ratio(ours, theirs), _ratio(plain, theirs)]
+        )
+        compiling = _ratio(_median(entries[2], "compile_seconds"), 1, ".1f") if peer == "rltools" else MISSING
+        waits.append([label, *(_cell(entry, "startup_seconds", 1) for entry in entries), compiling])
+    header = [WORK, "In C", "No compiler", "The peer"]
+    ratios = ["Times the peer, in C", "With no compiler"]
+    yield _table("Steps a second beside the closest peer, one core", [*header, *ratios], speeds)
+    yield _table("Their start-up, seconds", [*header, "The peer's compiling, beforehand"], waits)
 
 
-def _bare(parts: Parts) -> str:
+def _bare(parts: Parts) -> Iterator[str]:
     spent = ["acting", "environment", "sampling", "learning", "evaluating", "saving"]
-    rows = []
+    totals, shares = [], []
     for name, settings in BARE_RUNS.items():
-        entry = parts.get("bare", {}).get(name, {}).get("ours")
-        shares = [
-            _ratio(_median(entry, f"seconds_{part}"), _median(entry, "seconds"), ".0%") for part in spent
-        ]
+        entries = [parts.get("bare", {}).get(name, {}).get(x) for x in ("ours", "cached", "before")]
+        ours, cached, before = (_median(entry, "seconds") for entry in entries)
+        learning, _, under_xla = (_median(entry, "seconds_learning") for entry in entries)
         env, steps, *rest = settings.items()
         label = ", ".join([env[1], f"{steps[1]:,} steps", *(f"`{key}={value}`" for key, value in rest)])
-        rows.append([label, _cell(entry, "seconds", 1), *shares])
-    return _table("Whole runs on the defaults, one core", ["Run", "Seconds", *map(str.title, spent)], rows)
-
-
-def _native(parts: Parts) -> str:
-    rows = []
-    for name, row in NATIVE_ROWS.items():
-        ours, theirs = map(parts.get("native", {}).get(name, {}).get, ("ours", "rltools"))
-        ratio = _ratio(_median(ours, SPEED), _median(theirs, SPEED))
-        waits = [(ours, "startup_seconds"), (theirs, "startup_seconds"), (theirs, "compile_seconds")]
-        seconds = [_ratio(_median(*wait), 1, ".1f") for wait in waits]
-        rows.append([_work(row), _cell(ours, SPEED), _cell(theirs, SPEED), ratio, *seconds])
-    header = [
-        WORK,
-        SIDES["ours"],
-        "RLtools",
-        "Times RLtools",
-        "Our start-up",
-        "Its start-up",
-        "Its compiling",
-    ]
-    return _table("Steps a second beside RLtools, and seconds before them, one core", header, rows)
+        ratios = _ratio(before, ours), _ratio(before, cached), _ratio(under_xla, learning)
+        totals.append([label, *(_cell(entry, "seconds", 1) for entry in entries), *ratios])
+        shares.append([label, *(_ratio(_median(entries[0], f"seconds_{x}"), ours, ".1%") for x in spent)])
+    header = ["Run", "Empty cache", "Cached", "Before C", "Times as quick", "When cached", "Learning alone"]
+    yield _table("Seconds of whole runs on the defaults, one core", header, totals)
+    yield _table("Shares of those runs, with an empty cache", ["Run", *map(str.title, spent)], shares)
 
 
 def _seconds_by_seed(entry: Entry) -> str:
@@ -166,10 +161,9 @@ def _solved(parts: Parts) -> str:
         medians.append([_median(entry, "seconds") for entry in sides])
         ours, *peers = medians[-1]
         rows.append([name, *map(_seconds_by_seed, sides), *(_ratio(peer, ours, ".1f") for peer in peers)])
-    if all(map(all, medians)):
-        ours, *peers = means = [exp(mean(map(log, column))) for column in zip(*medians)]
-        ratios = [_ratio(peer, ours, ".1f") for peer in peers]
-        rows.append(["Geometric mean", *(f"**{seconds:.1f}**" for seconds in means), *ratios])
+    ours, *peers = means = [exp(mean(map(log, column))) if all(column) else None for column in zip(*medians)]
+    cells = [f"**{seconds:.1f}**" if seconds else MISSING for seconds in means]
+    rows.append(["Geometric mean", *cells, *(_ratio(peer, ours, ".1f") for peer in peers)])
     header = ["Task", *SIDES.values(), *(f"Sooner than {SIDES[peer]}" for peer in PEERS)]
     return _table("Seconds to the aim, one core", header, rows)
 
@@ -231,10 +225,33 @@ def _origins(parts: Parts) -> str:
         entries = [entry for variants in results.values() for entry in variants.values()]
         processors = {entry["processor"] for entry in entries}
         versions = {f"{name} {version}" for entry in entries for name, version in entry["versions"].items()}
+        versions.update(entry["compiler"] for entry in entries if "compiler" in entry)
         rows.append([part, "; ".join(sorted(processors)), ", ".join(sorted(versions))])
     return _table("Where the figures come from", ["Part", "Processor", "Software"], rows)
 
 
+def _made(parts: Parts) -> List[str]:
+    makers = [_two_cores, _replay, _tricks, _overlap, _actions, _memory]
+    return [
+        *_compiled(parts),
+        *_bare(parts),
+        _solved(parts),
+        *_one_core(parts),
+        *(make(parts) for make in makers),
+    ]
+
+
 def tables(parts: Parts) -> str:
-    makers = [_two_cores, _defaults, _bare, _native, _solved, _replay, _tricks, _overlap, _actions, _memory]
-    return "\n\n".join(filter(None, [*_one_core(parts), *(make(parts) for make in makers), _origins(parts)]))
+    """Figures that name no compiler were taken with release 0.2.0. They follow the others, and say so."""
+
+    def taken(in_c: bool) -> Parts:
+        return {
+            part: {
+                name: {label: entry for label, entry in row.items() if ("compiler" in entry) == in_c}
+                for name, row in rows.items()
+            }
+            for part, rows in parts.items()
+        }
+
+    older = [table.replace("### ", "### Release 0.2.0, on XLA. ", 1) for table in _made(taken(False))]
+    return "\n\n".join(filter(None, [*_made(taken(True)), *older, _origins(parts)]))

@@ -20,15 +20,11 @@ def _stock_callable(session: Any, feeds: Any, fetches: Any) -> Any:
 
 
 def switch_off(trick: str) -> None:
-    from rl_estimator.system.compat import tf
-
     plain = {
         "prebuilt_step": ("hooks.rounds", "prebuild_steps", lambda session: None),
         "prebuilt_acting": ("model.acting", "fast_callable", _stock_callable),
         "quick_compiling": ("model.sessions", "_quick_compiling", contextlib.nullcontext),
-        "old_weights": ("model.ops.loops", "_keep_old_values", lambda variables: tf.constant(0.0)),
         "transposes": ("model.networks.layers", "_LARGE", float("inf")),
-        "patches": ("model.networks.torsos", "convolve_input", lambda *given: tf.nn.conv2d(*given, "VALID")),
         "freed_memory": ("model.graphs", "keep_freed_memory", lambda: None),
         "xla": ("model.paths", "_UPDATES_THAT_REPAY_COMPILING", float("inf")),
     }

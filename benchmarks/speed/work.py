@@ -88,10 +88,18 @@ DEFAULT_DQN: Settings = {
     "eval.every_steps": 0,
 }
 
+# In C and without a compiler, each beside the peer that comes closest: its work, our settings and the peer.
+COMPILED_ROWS: Dict[str, Tuple[Row, Optional[Settings], str]] = {
+    "sac_small": (NATIVE_ROWS["sac_small"], None, "rltools"),
+    "td3_small": (NATIVE_ROWS["td3_small"], None, "rltools"),
+    "dqn_default": (ROWS["dqn_small"]._replace(title="Our default DQN, its plain one"), DEFAULT_DQN, "sb3"),
+    "sac": (ROWS["sac"], None, "sbx"),
+}
+
+BEFORE_COMPILING = "fd6389c"  # The last commit that learned through XLA, and acted in NumPy.
 # Whole runs, with evaluation and saving.
 BARE_RUNS: Dict[str, Settings] = {
     "discrete": {"env.id": "CartPole-v1", "train.env_steps": 50_000},
-    "batched": {"env.id": "CartPole-v1", "train.env_steps": 50_000, "eval.num_envs": 10},
     "continuous": {"env.id": "Pendulum-v1", "train.env_steps": 15_000},
     "recurrent": {"env.id": "CartPole-v1", "train.env_steps": 25_000, "network.core": "lstm"},
 }
@@ -113,14 +121,13 @@ class Trick(NamedTuple):
     row: str
 
 
+# They are timed with train.native=false.
 TRICKS = {
     "xla": Trick("XLA compiles the round", "xla", "dqn_small"),
     "prebuilt_step": Trick("The Estimator's step is prebuilt", "prebuilt_step", "dqn_single"),
     "prebuilt_acting": Trick("Acting is prebuilt", "prebuilt_acting", "dqn_wide"),
     "quick_compiling": Trick("LLVM's expensive passes are off", "quick_compiling", "td3"),
-    "old_weights": Trick("Old weights are kept alive", "old_weights", "dqn_wide"),
     "transposes": Trick("A gradient transposes the small side", "transposes", "cnn"),
-    "patches": Trick("The first convolution is a product of patches", "patches", "cnn"),
     "freed_memory": Trick("Freed memory is reused", "freed_memory", "cnn"),
 }
 

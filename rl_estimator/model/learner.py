@@ -44,15 +44,13 @@ class Learner:
 
     def round(self, batches: Tensors, learning_rate: Tensor, updates_done: Tensor, compiled: bool) -> Round:
         """`batches` are [updates, B, T, ...]."""
-        changing = [v for optimizer in self._optimizers for v in (*optimizer.variables, *optimizer.slots)]
-        changing += self._agent.target.weights.variables if self._agent.target else []
         means, priorities = repeat(
             self._update,
             batches,
             {"learning_rate": learning_rate, "updates_done": updates_done},
             len(self._names),
             batches["weight"].shape[1:] if "weight" in batches else None,
-            changing if compiled else None,
+            compiled,
         )
         return Round(dict(zip(self._names, means)), priorities)
 

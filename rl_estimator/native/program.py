@@ -108,6 +108,7 @@ class Builder:
         self.lanes = lanes
         self.guard: Optional[View] = None  # Of the steps that are added now.
         self._steps: List[Step] = []
+        self._panels: Dict[Buffer, Dict[Any, View]] = {}  # Copies of parts of a buffer, until that changes.
 
     def finish(self, feeds: List[Buffer], variables: List[Buffer], results: List[Buffer]) -> Program:
         """Without the steps whose results nothing reads."""
@@ -122,6 +123,7 @@ class Builder:
     def write(
         self, target: View, value: Value, combine: Optional[str] = None, shift: Optional[Value] = None
     ) -> None:
+        self._panels.pop(target.buffer, None)
         if all(target.shape):
             self._steps.append(Loop(target, self.broadcast(value, target.shape), combine, shift, self.guard))
 
@@ -227,13 +229,21 @@ class Builder:
         # Rows that lie far apart would compete for a few sets of the cache.
         is_spread = rows > 24 and any(view.strides[-2] * right.shape[-2] > 8192 for view in right.views)
         if not isinstance(right, View) or right.strides[-1] != 1 or is_spread:
-            right = self.filled(right.shape, right)
+            right = self._packed(right)
         shape = (*batch, rows, padded)
         target = self.zeros(shape, left.dtype) if blocks > 1 else Buffer(shape, left.dtype).whole()
         parts = cut(target, 1, panels), cut(left, 1, blocks).moved(lambda x: x.swapaxes(-3, -4)), right
         tiles, lefts, rights = (stretched(part, (*batch, blocks, panels, *part.shape[-2:])) for part in parts)
         self._steps.append(Product(tiles, lefts, rights, blocks > 1, self.guard))
         return along(target, -1, slice(columns))
+
+    def _packed(self, panels: Value) -> View:
+        """The steps of a recurrent core share one copy of its kernel."""
+        if not isinstance(panels, View):
+            return self.filled(panels.shape, panels)
+        known = self._panels.setdefault(panels.buffer, {})
+        key = panels.shape, panels.strides, panels.offset, self.guard and self.guard.buffer
+        return known.get(key) or known.setdefault(key, self.filled(panels.shape, panels))
 
 
 def _touched(step: Step) -> List[Buffer]:

@@ -2,8 +2,6 @@
 
 from typing import Any, Dict, List, Optional, Sequence, Tuple
 
-import numpy as np
-
 from rl_estimator.config.schema import NetworkConfig
 from rl_estimator.model.networks.weights import Weights, constant, uniform
 from rl_estimator.system.compat import Tensor, tf
@@ -172,21 +170,3 @@ def matmul(x: Tensor, kernel: Any) -> Tensor:
         return tf.matmul(x, kernel), gradients
 
     return product(x, tf.convert_to_tensor(kernel))
-
-
-def convolve_input(images: Tensor, kernel: Any, stride: int) -> Tensor:
-    """An unpadded convolution of images that need no gradient, as one product of their patches.
-
-    With few channels, as in a first layer, that learns several times faster than the stock op.
-    """
-    _, height, width, channels = images.shape.as_list()
-    size, _, _, filters = kernel.shape.as_list()
-    group = stride if width % stride == size % stride == 0 else 1  # Neighbouring pixels fetched as one piece.
-    tops, lefts = np.arange(0, height - size + 1, stride), np.arange(0, width - size + 1, stride)
-    corners = (tops[:, None] * width + lefts).reshape(-1, 1)
-    offsets = (np.arange(size)[:, None] * width + np.arange(0, size, group)).reshape(1, -1)
-    pieces = tf.reshape(images, [-1, height * width // group, group * channels])
-    patches = tf.gather(pieces, ((corners + offsets) // group).astype(np.int32).ravel(), axis=1)
-    depth = size * size * channels
-    outputs = matmul(tf.reshape(patches, [-1, depth]), tf.reshape(kernel, [depth, filters]))
-    return tf.reshape(outputs, [-1, len(tops), len(lefts), filters])

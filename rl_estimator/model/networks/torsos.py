@@ -6,7 +6,7 @@ import numpy as np
 
 from rl_estimator.config.schema import NetworkConfig
 from rl_estimator.errors import UserError
-from rl_estimator.model.networks.layers import Dense, Named, convolve_input
+from rl_estimator.model.networks.layers import Dense, Named
 from rl_estimator.model.networks.weights import Weights, uniform
 from rl_estimator.specs import EnvSpec
 from rl_estimator.system.compat import Tensor, Tensors, tf
@@ -63,9 +63,8 @@ class _Cnn:
         self.width = dense_width or height * width * channels
 
     def __call__(self, x: Tensor) -> Tensor:
-        for index, (kernel, bias, stride) in enumerate(self._layers):
-            x = tf.nn.conv2d(x, kernel, stride, "VALID") if index else convolve_input(x, kernel, stride)
-            x = tf.nn.relu(tf.nn.bias_add(x, bias))
+        for kernel, bias, stride in self._layers:
+            x = tf.nn.relu(tf.nn.bias_add(tf.nn.conv2d(x, kernel, stride, "VALID"), bias))
         return tf.nn.relu(self._dense(flatten(x))) if self._dense else x
 
 

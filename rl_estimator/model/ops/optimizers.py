@@ -21,10 +21,6 @@ class Sgd:
         self._fading = {variable.name for variable in tf.get_collection(FADING)}
         self._slots = {v.name: [self._slot(v, name) for name in self.SLOTS] for v in self.variables}
 
-    @property
-    def slots(self) -> List[Any]:
-        return [slot for slots in self._slots.values() for slot in slots]
-
     def minimize(
         self, loss: Tensor, rate: Tensor, step: Tensor, after: Sequence[Any] = (), in_branch: bool = False
     ) -> Any:

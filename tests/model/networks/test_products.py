@@ -24,13 +24,3 @@ def assert_same_with_gradients(ours, stock, *shapes):
 @pytest.mark.parametrize("rows, inputs, outputs", [(3, 4, 5), (8, 400, 300), (300, 400, 8), (320, 320, 320)])
 def test_matmul(rows, inputs, outputs):
     assert_same_with_gradients(layers.matmul, tf.matmul, (rows, inputs), (inputs, outputs))
-
-
-@pytest.mark.parametrize("height, width, size, stride", [(6, 8, 3, 1), (21, 16, 8, 4), (16, 19, 8, 4)])
-def test_convolve_input(height, width, size, stride):
-    assert_same_with_gradients(
-        lambda images, kernel: layers.convolve_input(images, kernel, stride),
-        lambda images, kernel: tf.nn.conv2d(images, kernel, stride, "VALID"),
-        (2, height, width, 3),
-        (size, size, 3, 4),
-    )
