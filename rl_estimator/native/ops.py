@@ -27,13 +27,16 @@ _CLAMPED = "{0} < 0 ? 0 : {0} > %d ? %d : {0}"
 # `$` is `f` for floats, and nothing for doubles. runtime.h has the functions that math.h lacks.
 ELEMENTWISE = {
     "Abs": "{0} < 0 ? -{0} : {0}",
+    "Acos": "acos$({0})",
     "Add": SUM,
     "AddV2": SUM,
+    "Asin": "asin$({0})",
     "Atan": "atan$({0})",
     "Atan2": "atan2$({0}, {1})",
     "Atanh": "atanh$({0})",
     "Ceil": "ceil$({0})",
     "Cos": "cos$({0})",
+    "Cosh": "cosh$({0})",
     "DivNoNan": "{1} == 0 ? 0 : {0} / {1}",
     "Elu": "{0} < 0 ? expm1$({0}) : {0}",
     "EluGrad": "{1} < 0 ? {0} * ({1} + 1) : {0}",
@@ -79,6 +82,7 @@ ELEMENTWISE = {
     "SigmoidGrad": "{1} * {0} * (1 - {0})",
     "Sign": "{0} > 0 ? 1 : {0} < 0 ? -1 : {0}",
     "Sin": "sin$({0})",
+    "Sinh": "sinh$({0})",
     "Softplus": "({0} > 0 ? {0} : 0) + log1p$(exp$(-fabs$({0})))",
     "SoftplusGrad": "{0} / (1 + exp$(-{1}))",
     "Softsign": "{0} / (1 + fabs$({0}))",
@@ -88,6 +92,7 @@ ELEMENTWISE = {
     "Square": "{0} * {0}",
     "SquaredDifference": "({0} - {1}) * ({0} - {1})",
     "Sub": _MINUS,
+    "Tan": "tan$({0})",
     "Tanh": "tanh$({0})",
     "TanhGrad": "{1} * (1 - {0} * {0})",
     "Xdivy": "{0} == 0 ? 0 : {0} / {1}",
@@ -144,6 +149,9 @@ class _Translation(Builder):
         if name not in self._piece.constants:
             self.refuse("with a shape or axis that varies")
         return self._piece.constants[name].tolist()
+
+    def is_read_past_its_first(self) -> bool:
+        return any(self._readers[name] for name in self.node.outputs[1:])
 
     def refuse(self, case: str) -> None:
         raise CannotCompile(f"the translator to C does not know the op {self.node.kind} {case}")
@@ -475,11 +483,25 @@ def _images_gradient(op: Op, _: Value, kernel: Value, upstream: Value) -> Value:
     return indexed(padded, *_box(before, op.shape))
 
 
-def _largest_in_windows(op: Op, images: Value) -> Value:
+def _pooled(op: Op, combine: str, images: Value, filling: float) -> Value:
     first, *window, last = op.attribute("ksize")
     if (first, last) != (1, 1):
         op.refuse("across images or channels")
-    return op.reduced(LARGEST, _windows_of(op, images, window, op.shape, -np.inf), [3, 4])
+    return op.reduced(combine, _windows_of(op, images, window, op.shape, filling), [3, 4])
+
+
+def _mean_in_windows(op: Op, images: Value) -> Value:
+    """Padding does not count."""
+    ones = constant(np.ones(images.shape), op.dtype)
+    return op.apply("{0} / {1}", _pooled(op, SUM, images, 0), _pooled(op, SUM, ones, 0))
+
+
+def _batch_normalized(op: Op, x: Value, gain: Value, offset: Value, mean: Value, variance: Value) -> Value:
+    _channels_last(op)
+    if op.attribute("is_training") or op.is_read_past_its_first():
+        op.refuse("in training")
+    factor = op.apply("{0} / sqrt$({1} + {2})", gain, variance, constant(op.attribute("epsilon"), op.dtype))
+    return op.apply("({0} - {1}) * {2} + {3}", x, mean, factor, offset)
 
 
 # Random numbers. They are those that TensorFlow draws on a CPU.
@@ -551,6 +573,7 @@ OPS: Dict[str, Callable[..., Any]] = {
     "AssignAddVariableOp": lambda op, variable, x: op.assign(variable, op.apply(SUM, variable, x)),
     "AssignSubVariableOp": lambda op, variable, x: op.assign(variable, op.apply(_MINUS, variable, x)),
     "AssignVariableOp": lambda op, variable, x: op.assign(variable, x),
+    "AvgPool": _mean_in_windows,
     "BatchMatMul": _product("adj_x", "adj_y"),
     "BatchMatMulV2": _product("adj_x", "adj_y"),
     "BiasAdd": _add_bias,
@@ -565,6 +588,7 @@ OPS: Dict[str, Callable[..., Any]] = {
     "Fill": lambda op, _, x: op.broadcast(x, op.shape),
     "FloorDiv": _floor_division("floor$({0} / {1})", "floor_quotient({0}, {1})"),
     "FloorMod": _floor_division("floor_remainder({0}, {1})", "{0} - floor_quotient({0}, {1}) * {1}"),
+    "FusedBatchNormV3": _batch_normalized,
     "GatherV2": lambda op, table, x, _: _gathered(op, table, x, op.fixed(2), op.attribute("batch_dims")),
     "IdentityN": lambda op, *inputs: list(inputs),
     "L2Loss": lambda op, x: op.apply(
@@ -574,7 +598,7 @@ OPS: Dict[str, Callable[..., Any]] = {
     "LeakyReluGrad": _leaky("{2} > 0 ? {1} : {0} * {1}"),
     "LogSoftmax": _log_softmax,
     "MatMul": _product("transpose_a", "transpose_b"),
-    "MaxPool": _largest_in_windows,
+    "MaxPool": lambda op, images: _pooled(op, LARGEST, images, -np.inf),
     "Mean": _mean,
     "OneHot": _one_hot,
     "Pack": _stacked,

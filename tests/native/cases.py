@@ -44,6 +44,7 @@ def smooth_functions(make):
     yield tf.atanh(tf.sin(x) / 2), tf.exp(20 * x), tf.tanh(20 * x), tf.tanh(x / 1000) * 1000
     odd = make.given(np.float32([0, -1, -2, np.inf, np.nan, 1, 1e-9, 1e-35, 1e35, 0.999, 1.414, 1.415] * 2))
     yield tf.log(odd), tf.log1p(odd), tf.log1p(x / 1e6) * 1e6, tf.log(tf.exp(8 * x))
+    yield tf.asin(tf.sin(x) / 2), tf.acos(tf.sin(x) / 2), tf.tan(tf.sin(x)), tf.sinh(x), tf.cosh(x)
     doubles = make.floats(*shape, dtype=np.float64)
     yield tf.exp(doubles), tf.tanh(doubles), tf.sqrt(tf.abs(doubles))
 
@@ -158,6 +159,9 @@ def images(make):
         x, kernel = make.floats(2, 7, 8, channels), make.floats(*window, channels, filters) / 4
         yield make.with_gradients(tf.nn.conv2d(x, kernel, [1, *steps, 1], padding), x, kernel)
         yield tf.nn.max_pool(x, [1, *window, 1], [1, *steps, 1], padding)
+        yield tf.nn.avg_pool(x, [1, *window, 1], [1, *steps, 1], padding)
+        gain, offset, mean, variance = (tf.abs(make.floats(channels)) for _ in range(4))
+        yield tf.nn.fused_batch_norm(x, gain, offset, mean, variance, is_training=False)[0]
 
 
 def draws(make):

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 from rl_estimator.model.sessions import session_config
+from rl_estimator.native.compiler import Compiler
 from rl_estimator.native.ops import OPS
 from rl_estimator.native.piece import CannotCompile
 from rl_estimator.native.runner import Compiled, Runner
 from rl_estimator.system.compat import IS_TF1, tf
 from tests.model.ops.tensors import new_session
-from tests.native.cases import GROUPS, built, draws, lookups
+from tests.native.cases import GROUPS, built, draws, images, lookups, products
 from tests.native.sanitizers import run_sanitized
 from tests.support import cases
 
@@ -50,6 +51,15 @@ def test_ops_and_their_gradients(group, seed):
         run_once(values, results), new_session().run(results, values), results
     ):
         assert_agree(found, np.asarray(expected), tensor)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("lanes", [4, 16])
+@pytest.mark.parametrize("group", [products, images])
+def test_the_vectors_of_other_processors(group, lanes, monkeypatch):
+    """The compiler makes up any width from the one that it has."""
+    monkeypatch.setattr(Compiler, "lanes", lanes)
+    test_ops_and_their_gradients(group, 5)
 
 
 @pytest.mark.long
