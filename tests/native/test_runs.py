@@ -15,7 +15,8 @@ from tests.algorithms.test_learning import CASES, write_log
 from tests.model.graphs import Rounds, plan, random_batch
 from tests.native.sanitizers import run_sanitized
 from tests.policies.shipped import RUNS, WORLDS
-from tests.runs.tables import brief
+from tests.runs.tables import brief, write
+from tests.runs.test_guided_start import pointer
 from tests.runs.walks import AfterRound, checkpoints, everything, experiment
 from tests.support import checkpoint_values, tiny
 
@@ -37,6 +38,9 @@ TWINS = {
     "history": (WORLDS + "Steering", "sac", {"network.history": 2}),
     "items": (ITEMS + "Cheapest", "dqn", {}),
     "ppo on items": (ITEMS + "Orders", "ppo", {}),
+    "guided dqn": (None, "dqn", {**pointer("largest", "masked"), "train.baseline_weight": 1}),
+    "guided sac": (None, "sac", {**pointer("both", "hybrid"), "train.baseline_weight": 1}),
+    "guided ppo": (None, "ppo", {**pointer("dial", "continuous"), "train.baseline_weight": 1}),
     "batch norm": (WORLDS + "Largest", "dqn", {"network.torso": "tests.model.test_rounds:batch_norm_torso"}),
 }
 ON_LOGS = [name for name, (_, _, settings) in CASES.items() if "data.updates" in settings]
@@ -89,6 +93,21 @@ def test_rounds_and_acting_stay_inside_their_memory(tmp_path, monkeypatch, name)
 def test_so_does_one_on_a_log(tmp_path, algo):
     log = write_log(tmp_path / "log.csv", CASES[algo][1], 0.5)
     assert_twins(tmp_path, lambda more: brief(log, **{"agent.algo": algo, **more}), IN_C)
+
+
+@pytest.mark.long
+def test_so_does_one_on_a_table_with_gaps_and_many_categories_and_it_exports(tmp_path):
+    random = np.random.default_rng(0)
+    rows = [
+        [f"town {n % 120}", random.normal() if n % 7 else "", random.integers(3), random.normal()]
+        for n in range(4800)
+    ]
+    path = write(tmp_path / "log.csv", ["town", "age", "offer", "reward"], rows)
+    log = {"data": {"files": [path], "observation": ["town", "age"], "action": ["offer"]}}
+    assert_twins(tmp_path, lambda more: brief(log, **more), IN_C)
+    run = rle.Experiment(None, tmp_path / "True")
+    assert any(field.is_embedded for field in run.policy().spec.inputs)
+    run.export(tmp_path / "c", format="c")  # It holds the C against the checkpoint.
 
 
 @pytest.mark.long
