@@ -23,6 +23,7 @@ CORE = [
     "pydantic>=2.5,<3",
     "PyYAML>=6",
     "scipy>=1.5",
+    "threadpoolctl>=3.1",
     "tqdm>=4.60",
     "typing-extensions>=4.6",
 ]

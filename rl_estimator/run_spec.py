@@ -27,6 +27,8 @@ from rl_estimator.model.networks.keras_torso import TorsoFn, require_factory
 from rl_estimator.model.paths import ACTING, Path, PathChoice
 from rl_estimator.model.sessions import session_config
 from rl_estimator.model.transfer.weights import OldRun
+from rl_estimator.offline.choosing.choice import unseen_part
+from rl_estimator.offline.choosing.folds import split
 from rl_estimator.offline.log import Log
 from rl_estimator.offline.log_files import read_again
 from rl_estimator.offline.replay import LoggedContents
@@ -47,21 +49,27 @@ logger = logging.getLogger(__name__)
 class LogRecord:
     """How a run on logs finds the same steps again. `is_bounded` says that an environment gave the spaces."""
 
-    def __init__(self, digest: str, is_bounded: bool, log: Optional[Log] = None, frame: Any = None) -> None:
+    def __init__(
+        self, digest: str, is_bounded: bool, log: Optional[Log] = None, frame: Any = None, folds: Any = ()
+    ) -> None:
         self.digest = digest
         self.frame = frame  # The user's table in memory, in place of files.
         self.is_bounded = is_bounded
+        self.folds = folds  # If cross-validation chose the settings: what it chose without each fold.
         self.unused = log  # As planning has read it, until replay takes it.
         self.file_rows = 0  # Known once the log is taken.
+        self.unseen: Optional[Log] = None  # So is this: the rows for the closing estimate.
 
     def to_json(self) -> Dict[str, Any]:
-        return {"digest": self.digest, "is_bounded": self.is_bounded}
+        stored = {"digest": self.digest, "is_bounded": self.is_bounded}
+        return {**stored, "folds": self.folds} if self.folds else stored
 
     def take(self, config: Config, spec: EnvSpec, time_limit: Optional[int]) -> Log:
         log, self.unused = self.unused, None
         log = log or read_again(config, spec, self.is_bounded, time_limit, self.digest, self.frame)
         self.file_rows = log.file_rows
-        return log
+        self.unseen = unseen_part(log, config, self.folds)
+        return split(log, config.data.holdout)[0] if config.data.holdout else log
 
 
 class RunSpec(NamedTuple):

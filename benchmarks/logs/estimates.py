@@ -1,90 +1,81 @@
-"""Sets `evaluate --estimate` beside the true value, for policies from poor to good.
+"""Holds the intervals of `evaluate --estimate` against true values, for policies from poor to good.
 
-python -m benchmarks.logs.estimates [TASK ...]  # writes benchmarks/results/logs_estimates/TASK.json
+python -m benchmarks.logs.estimates [LOG ...]  # writes benchmarks/results/logs_estimates/LOG.json
 
-The policies are the checkpoints of runs in the environment, which never saw the log, clones of base-stock
-rules, and some that are trained on the log. A true value is the mean discounted return of 200 episodes.
+No policy has seen the log. They are rules, and the checkpoints of runs in the environment. The estimator is
+called as the command calls it, but once for each log, since all policies share its models of that log.
 """
 
 import argparse
 import json
 import tempfile
 from pathlib import Path
-from typing import Any, Dict, Iterator, Tuple
+from typing import Any, Dict
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
-import rl_estimator as rle
 from benchmarks import RESULTS
-from benchmarks.logs.making import TASKS
-from benchmarks.logs.run import settings_for
+from benchmarks.logs import tasks
+from benchmarks.logs.policies import DISCOUNT, PLAYED, TABLES, Case, columns_of, played_case, table_case
+from rl_estimator.envs.rollouts import confidence_interval
+from rl_estimator.offline.estimates.estimate import estimator_for
+from rl_estimator.offline.log import Log
 
-FORMAT_VERSION = 2
-SEEDS, TUNING_SEED = (21, 22, 23), 101  # Each makes a log of its own, and the policies.
-DISCOUNT = 0.99
-# For each log: the steps of the run in the environment, and those between the checkpoints that are taken.
-ONLINE = {"inventory_1_noisy": (12_000, 3000), "cartpole": (6000, 600), "inventory_5_noisy": (0, 1)}
-DAYS_OF_COVER = {"inventory_1_noisy": [3, 3.6, 5, 7, 9, 11, 13, 15, 18, 21]}
-ON_THE_LOG = {"inventory_5_noisy": ["bc", "iql", "td3"]}
-
-
-def clone_of_rule(log: Path, days_of_cover: float, folder: Path) -> Dict[str, Any]:
-    """Settings that train on the log's states, with the rule's actions."""
-    table = np.genfromtxt(log, delimiter=",", names=True)
-    stock = sum(table[f"observation_{index}"] for index in range(3))
-    table["action_0"] = np.clip(np.rint((days_of_cover * table["observation_3"] - stock) / 4), 0, 9)
-    folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{days_of_cover}.csv"
-    np.savetxt(path, table, "%g", ",", header=",".join(table.dtype.names), comments="")
-    return {"agent.algo": "bc", "data.files": [path], "data.updates": 5000}
+FORMAT_VERSION = 3
+SEEDS, TUNING_SEED = (21, 22, 23), 101  # Each makes a log of its own.
+BARE = "_without_probabilities"
+LOGS = (*TABLES, "OffersCautious" + BARE, "OffersRule" + BARE, *PLAYED)
 
 
-def policies(name: str, folder: Path, seed: int) -> Iterator[Tuple[str, rle.Experiment, Any]]:
-    (total, every), common = ONLINE[name], {"seed": seed, "agent.discount": DISCOUNT, "eval.every_steps": 0}
-    if total:
-        saving = {"checkpoint.every_steps": every, "checkpoint.keep": 100, "checkpoint.save_replay": False}
-        settings = {"env": TASKS[name].env, "train.env_steps": total, **common, **saving}
-        run = rle.Experiment(settings, folder / "online")
-        run.train()
-        yield from ((f"online, step {step:,}", run, step) for step in range(every, total + 1, every))
-    on_log = settings_for(name, folder, seed)
-    others = {f"{algo} on the log": {"agent.algo": algo} for algo in ON_THE_LOG.get(name, [])}
-    for days in DAYS_OF_COVER.get(name, []):
-        others[f"{days} days of cover"] = clone_of_rule(on_log["data"]["files"][0], days, folder)
-    for label, settings in others.items():
-        run = rle.Experiment(rle.load_config(on_log, {**common, **settings}), folder / label)
-        run.train()
-        yield label, run, "latest"
+def ideal_width(task: Any, log: Log, actions: np.ndarray) -> float:
+    """Of the doubly robust interval with the true rewards and probabilities."""
+    columns, rows = columns_of(task, log), np.arange(log.steps)
+    means = tasks.Offers().conversion(columns)
+    if isinstance(task, tasks.OffersHidden):
+        means = sum(
+            share * task.conversion({**columns, "intent": np.full(log.steps, keen)})
+            for keen, share in [(True, 0.3), (False, 0.7)]
+        )
+    chances = task.logger(columns)[rows, log.actions] if log.probabilities is None else log.probabilities
+    ratios = (actions == log.actions) / np.maximum(chances, 1e-3)
+    return np.ptp(
+        confidence_interval(means[rows, actions] + ratios * (log.rewards - means[rows, log.actions]))
+    )
 
 
 def measure(name: str, seed: int) -> Dict[str, Any]:
+    table = name.replace(BARE, "")
     with tempfile.TemporaryDirectory() as folder:
-        data, rows = settings_for(name, Path(folder), seed)["data"], []
-        paths = data.pop("files")
-        for label, run, step in policies(name, Path(folder), seed):
-            found = run.evaluate(checkpoint=step, data=paths, overrides={"data": data}, estimate=True)
-            rows.append(
-                {
-                    "policy": label,
-                    "true": run.evaluate(200, step)["discounted_return"],
-                    "estimate": found["estimated_return"],
-                    "interval": found["estimated_return_ci95"],
-                    "outside_share": found["outside_share"],
-                    "is_flagged": bool(found["warnings"]),
-                }
-            )
-            print(name, json.dumps(rows[-1]), flush=True)
-    return {"seed": seed, "logged": found["logged_return"], "policies": rows}
+        is_table = table in TABLES
+        case: Case = (
+            table_case(table, Path(folder), seed, table == name)
+            if is_table
+            else played_case(name, Path(folder), seed)
+        )
+    estimator, rows = estimator_for(case.log, DISCOUNT, 0), []
+    for label, (actions, true) in case.policies.items():
+        found = estimator.value(actions)
+        row = {"policy": label, "true": true, "estimate": found.mean(), "interval": found.interval()}
+        row.update(
+            gain_interval=found.minus(estimator.logged()).interval(), reasons=[x[:40] for x in found.doubts]
+        )
+        if name.startswith("Offers"):
+            row["ideal_width"] = ideal_width(getattr(tasks, table)(), case.log, actions)
+        rows.append(row)
+        print(name, json.dumps(row), flush=True)
+    return {"seed": seed, "logger": case.logger_value, "policies": rows}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("tasks", nargs="*", metavar="TASK", help=" ".join(ONLINE))
+    parser.add_argument("logs", nargs="*", metavar="LOG", help=" ".join(LOGS))
     parser.add_argument("--tune", action="store_true", help="another seed; writes nothing")
     options = parser.parse_args()
-    for task in options.tasks or ONLINE:
-        runs = [measure(task, seed) for seed in ([TUNING_SEED] if options.tune else SEEDS)]
+    threadpool_limits(1)
+    for each in options.logs or LOGS:
+        runs = [measure(each, seed) for seed in ([TUNING_SEED] if options.tune else SEEDS)]
         if not options.tune:
-            path = RESULTS / "logs_estimates" / f"{task}.json"
+            path = RESULTS / "logs_estimates" / f"{each}.json"
             path.parent.mkdir(exist_ok=True)
             path.write_text(json.dumps({"format_version": FORMAT_VERSION, "runs": runs}) + "\n")

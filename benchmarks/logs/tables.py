@@ -1,11 +1,10 @@
-"""The results of run.py, peer.py and estimates.py as Markdown tables."""
+"""The results of run.py, peer.py, deciding.py and estimates.py as Markdown tables."""
 
 import json
 import statistics
-from typing import Any, Callable, Dict, List
+from typing import Any, Dict, List
 
 import numpy as np
-from scipy.stats import spearmanr
 
 from benchmarks import RESULTS
 from benchmarks.decisions.tables import markdown
@@ -41,63 +40,45 @@ def _peer(name: str, result: Result) -> List[str]:
     return [f"`{name}`", chosen, *scores, "; ".join(f"{key} {number(_median(x))}" for key, x in runs.items())]
 
 
-def _errors(policies: List[Result]) -> np.ndarray:
-    """As shares of the span of the true values."""
-    true, estimated = (np.array([policy[key] for policy in policies]) for key in ("true", "estimate"))
-    return np.abs(estimated - true) / np.ptp(true)
+def _deciding(name: str, result: Result) -> List[str]:
+    runs, unit = result["runs"], 100 if name.startswith("Offers") else 1
+
+    def values(key: str) -> str:
+        return f"**{unit * _median(runs, key):.4g}** ({', '.join(f'{unit * run[key]:.4g}' for run in runs)})"
+
+    def gain(run: Result) -> str:
+        interval = run["estimated_gain_ci95"]
+        return " to ".join(f"{unit * end:.2g}" for end in interval) if interval else "none"
+
+    gains, seconds = "; ".join(map(gain, runs)), f"{_median(runs, 'cpu_seconds'):.0f}"
+    return [f"`{name}`", f"{unit * result['logger']:.4g}", values("value"), values("linear"), gains, seconds]
 
 
-def _rank_correlation(policies: List[Result]) -> float:
-    return spearmanr(*([policy[key] for policy in policies] for key in ("true", "estimate")))[0]
+def _has_wrong_sign(policy: Result, logger: float) -> bool:
+    low, high = policy["gain_interval"]
+    return low > 0 > policy["true"] - logger or high < 0 < policy["true"] - logger
 
 
-def _accuracy(name: str, result: Result) -> List[str]:
-    def cell(measure: Callable[[List[Result]], float], style: str) -> str:
-        values = [measure(run["policies"]) for run in result["runs"]]
-        return f"**{statistics.median(values):{style}}** ({', '.join(format(x, style) for x in values)})"
-
-    def is_flagged(policies: List[Result]) -> np.ndarray:
-        return np.array([policy["is_flagged"] for policy in policies])
-
-    def trusted_correlation(policies: List[Result]) -> float:
-        return _rank_correlation([policy for policy in policies if not policy["is_flagged"]])
-
-    count = len(result["runs"][0]["policies"])
-    return [
-        f"`{name}`",
-        str(count),
-        cell(lambda policies: is_flagged(policies).sum(), ".0f"),
-        cell(lambda policies: _errors(policies).max(), ".0%"),
-        cell(lambda policies: _errors(policies)[~is_flagged(policies)].max(initial=0), ".0%"),
-        cell(_rank_correlation, ".2f") if count >= 10 else "",
-        cell(trusted_correlation, ".2f") if count >= 10 else "",
+def _intervals(name: str, runs: List[Result], has_widths: bool = True) -> List[str]:
+    printed = [(policy, run) for run in runs for policy in run["policies"] if policy["interval"]]
+    holding = sum(policy["interval"][0] <= policy["true"] <= policy["interval"][1] for policy, _ in printed)
+    wrong = sum(_has_wrong_sign(policy, run["logger"]) for policy, run in printed)
+    widths = [
+        np.ptp(policy["interval"])
+        / (policy.get("ideal_width") or np.ptp([x["true"] for x in run["policies"]]))
+        for policy, run in printed
     ]
-
-
-def _by_policy(name: str, result: Result) -> str:
-    run = result["runs"][0]
-    policies = sorted(run["policies"], key=lambda policy: policy["true"])
-    rows = (
-        [
-            policy["policy"],
-            number(policy["true"]),
-            number(policy["estimate"]),
-            " to ".join(map(number, policy["interval"])),
-            f"{error:.0%}",
-            "cannot be trusted" * policy["is_flagged"],
-        ]
-        for policy, error in zip(policies, _errors(policies))
-    )
-    table = markdown(["Policy", "True", "Estimate", "95% interval", "Error", "It says"], rows)
-    return f"On the first seed, `{name}` has a discounted return of {number(run['logged'])}.\n\n{table}"
+    width = f"{np.median(widths):.2f} ({max(widths):.2f})" if widths and has_widths else ""
+    return [name, *map(str, (sum(len(run["policies"]) for run in runs), len(printed), holding, wrong)), width]
 
 
 def _estimates() -> str:
-    results = _results("logs_estimates").items()
-    header = ["Log", "Policies", "Flagged"]
-    header += ["Largest error", "Of those not flagged", "Rank correlation", "Of those not flagged"]
-    summary = markdown(header, (_accuracy(*item) for item in results))
-    return "\n\n".join([summary, *(_by_policy(*item) for item in results)])
+    results = _results("logs_estimates")
+    rows = [_intervals(f"`{name}`", result["runs"]) for name, result in results.items()]
+    rows.append(_intervals("All", [run for result in results.values() for run in result["runs"]], False))
+    return markdown(
+        ["Log", "Estimates", "Printed", "Hold the truth", "Wrong sign", "Width: median (largest)"], rows
+    )
 
 
 def tables() -> Dict[str, str]:
@@ -124,6 +105,10 @@ def tables() -> Dict[str, str]:
                 [f"{run[key]:,}" for key in ("rows", "cpu_seconds", "array_megabytes", "peak_megabytes")]
                 for run in json.loads((RESULTS / "logs_loading.json").read_text())["runs"]
             ),
+        ),
+        "logs_deciding": markdown(
+            ["Log", "Logger", "Default", "Linear", "The run's own interval for its gain", "Seconds"],
+            (_deciding(*item) for item in _results("logs_deciding").items()),
         ),
         "estimates": _estimates(),
     }

@@ -3,7 +3,7 @@
 from typing import Any
 
 from rl_estimator.algorithms.actor_critics import DDPG, SAC, TD3
-from rl_estimator.algorithms.offline import BC, CQL, IQL, TD3_BC
+from rl_estimator.algorithms.offline import BC, CQL, FQI, IQL, TD3_BC
 from rl_estimator.algorithms.policy_gradients import PPO, REINFORCE
 from rl_estimator.algorithms.q_learning import DQN
 from rl_estimator.algorithms.record import Algorithm
@@ -11,7 +11,9 @@ from rl_estimator.errors import UserError
 from rl_estimator.specs import Actions
 from rl_estimator.system.importing import import_callable
 
-ALGORITHMS = {record.name: record for record in (DQN, DDPG, TD3, SAC, REINFORCE, PPO, BC, CQL, TD3_BC, IQL)}
+ALGORITHMS = {
+    record.name: record for record in (DQN, DDPG, TD3, SAC, REINFORCE, PPO, BC, CQL, TD3_BC, IQL, FQI)
+}
 # The keys that not every algorithm reads. A user's head may read any.
 OPTIONAL_SETTINGS = ("agent.head_kwargs", *sorted({key for a in ALGORITHMS.values() for key in a.settings}))
 

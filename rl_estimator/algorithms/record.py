@@ -151,6 +151,7 @@ class Algorithm(NamedTuple):
     refusals: Callable[[Settings, Actions], Iterable[str]] = lambda settings, actions: ()
     search_space: Callable[[Settings], Space] = lambda settings: {}  # Beside what every study searches.
     is_for_logs: bool = False
+    is_cross_validated: bool = False  # offline/choosing/ sets it up, from fits of its own.
     improved_by: Optional[str] = None  # If it only copies a log, and has no values: who can go on from it.
     head_defaults: Mapping[str, Any] = {}  # What a user's head asks for. It lies over every layer.
 

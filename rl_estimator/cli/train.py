@@ -12,6 +12,7 @@ from typing import Any, Dict, List, Optional
 
 from rl_estimator.cli.main import command_line
 from rl_estimator.errors import UserError, number
+from rl_estimator.runs.estimate_sentences import describe_estimate
 
 _KEY_BY_FLAG = {
     "env": "env.id",
@@ -123,12 +124,18 @@ def _print_summary(result: Dict[str, Any], config: Any, model_dir: str) -> None:
         print(f"Random actions return {number(result['random_return'])}.")
     if "gain_mean" in result:
         print(_gain(result))
+    if "estimated_return" in result:
+        print(*describe_estimate(result), sep="\n")
+    elif "log_rows" in result and not config.env.id:
+        print("No rows were kept from training, so only a later log can show what the policy gains.")
     loses = "gain_mean" in result and result["gain_ci95"][1] < 0 and not result.get("baseline_breaks")
+    loses = loses or (result.get("estimated_gain_ci95") or [0, 0])[1] < 0
     if result["learned"] is False or loses or (config.train.limits and not result["best"]):
         return
     export_dir = os.path.join("exports", os.path.basename(os.path.abspath(model_dir)))
     print("Next:")
-    print(" ", _evaluation(config, model_dir))
+    if config.env.id or "log_rows" not in result:
+        print(" ", _evaluation(config, model_dir))
     print(" ", command_line("export", f"--model_dir={model_dir}", f"--export_dir={export_dir}"))
 
 

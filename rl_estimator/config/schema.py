@@ -56,6 +56,12 @@ Parts = Annotated[Names, WrapValidator(_auto_or_names), PlainSerializer(lambda v
 class DataConfig(Section):
     files: Annotated[List[str], AS_LIST] = setting([], "Logs to learn from, and no environment: `--data`.")
     updates: Size = setting(20_000, "The length of a run on logs.")
+    holdout: Annotated[Fraction, Field(le=0.9)] = setting(
+        0.0,
+        "The share of the episodes that is kept from training, for the closing estimate. Unset: up to 0.2, "
+        "unless there are under 100 episodes, folds or an environment.",
+        fixed=True,
+    )
     observation: Names = setting([], "A table's columns of what was known before the action.", fixed=True)
     action: Names = setting([], "Its columns of actions.", fixed=True)
     allowed: Names = setting(
@@ -137,7 +143,7 @@ class AgentConfig(Section):
     algo: Optional[str] = setting(
         None,
         "Ours, or your head as `module:Class`. Unset: `dqn` for discrete actions and `sac` for all "
-        "others. On logs: `cql` and `iql`.",
+        "others. On logs: `fqi` or `cql` for discrete ones, as the log shows, and `iql` for all others.",
         choices=" ".join(ALGORITHMS),
         or_path=True,
         fixed=True,
@@ -211,6 +217,19 @@ class AgentConfig(Section):
     )
     advantage_weight: NonNegative = setting(
         3.0, "IQL: how strongly better actions are favoured, for each deviation of the advantages."
+    )
+    linear_penalty: NonNegative = setting(0.0, "FQI: weight of the squared slopes of each action's value.")
+    network_penalty: NonNegative = setting(0.0, "FQI: weight of the value network's squared weights.")
+    logger_penalty: NonNegative = setting(0.0, "FQI: the same for its model of the logging policy.")
+    support: Fraction = setting(
+        0.0, "FQI: it takes only actions that the logger gives this share of its likeliest's probability."
+    )
+    planning_discount: Optional[Fraction] = setting(
+        None,
+        "FQI: the discount that it learns under, where the log does not reach as far as `agent.discount`.",
+    )
+    value_summary: Annotated[List[Float], AS_LIST] = setting(
+        [], "FQI, from the log alone: the lowest, mean and highest value, and their deviation.", fixed=True
     )
     baseline: str = setting(
         "value", "REINFORCE: what is taken from returns.", choices="none standardize value", fixed=True

@@ -175,6 +175,7 @@ class Agent:
             valid=_merge_time(tf.cast(batch["valid"], tf.float32)) if "valid" in batch else None,
             noise=named_noise(self.online.head.noise_shapes(), batch) if "noise" in batch else {},
             training=training,
+            importance=_merge_time(batch["importance"]) if "importance" in batch else None,
             prepared={
                 name[len(_PREPARED) :]: _merge_time(x)
                 for name, x in batch.items()

@@ -5,17 +5,35 @@ from typing import Any, Dict, Optional
 
 import numpy as np
 
+from rl_estimator.algorithms import algorithm_named
 from rl_estimator.algorithms.record import Findings
 from rl_estimator.config.schema import Config
 from rl_estimator.errors import UserError
 from rl_estimator.memory.episodic import EpisodicContents
 from rl_estimator.memory.findings import findings
+from rl_estimator.memory.samplers import make_sampler
 from rl_estimator.memory.store import Store
+from rl_estimator.memory.windows import Transitions
+from rl_estimator.offline.choosing.values import importance_weights
 from rl_estimator.offline.log import Log
+from rl_estimator.specs.arrays import Arrays
+from rl_estimator.system import randomness
 
 _ROWS_AT_ONCE = 1 << 18
 _ROWS_FOR_STATISTICS = 200_000
 _ROWS_EXAMINED = 20_000
+
+
+class _Weighted(Transitions):
+    """With each step's weight, from the probability that its action had."""
+
+    def __init__(self, config: Config, log: Log, store: Store) -> None:
+        super().__init__(config, log.spec, store)
+        # The store has one more row than the log after each terminated episode.
+        self._weights = np.insert(importance_weights(log), log.bounds[1:][log.terminated], 0)
+
+    def gather(self, streams: np.ndarray, items: np.ndarray, may_relabel: bool = False) -> Arrays:
+        return {**super().gather(streams, items), "importance": self._weights[items[:, None]]}
 
 
 class LoggedContents(EpisodicContents):
@@ -23,6 +41,9 @@ class LoggedContents(EpisodicContents):
 
     def __init__(self, config: Config, log: Log, state_size: int) -> None:
         self._allocate(config, log.spec, state_size, log.steps + log.episodes, 1)
+        if algorithm_named(config.agent.algo or "").is_cross_validated and log.probabilities is not None:
+            self._windows = _Weighted(config, log, self.store)
+            self._sampler = make_sampler(self._windows, config, randomness.generator(config.seed, "sampling"))
         for piece in log.pieces(np.arange(log.episodes), _ROWS_AT_ONCE):
             self.store.write(0, piece.store_rows())
         if not self.is_ready():

@@ -17,6 +17,7 @@ from rl_estimator.model.inputs import array_input_fn
 from rl_estimator.model.networks.keras_torso import TorsoFn
 from rl_estimator.model.sessions import make_estimator
 from rl_estimator.offline.episode_files import write_episodes
+from rl_estimator.offline.estimates.estimate import Rival, closing_estimate
 from rl_estimator.policies import export as exporting
 from rl_estimator.policies.policy import Policy
 from rl_estimator.run_spec import RunSpec, for_evaluation, for_reading
@@ -113,6 +114,9 @@ class Experiment:
             if self.config.train.baseline and not interrupts.pending() and self._is_judged(result):
                 with interrupts.at_once():
                     result.update(self._against_baseline(result))
+            if self._run.log and result["updates"] and not interrupts.pending() and self._is_judged(result):
+                with interrupts.at_once():
+                    result.update(self._on_unseen_rows(result))
             for warning in result["warnings"]:
                 logger.warning("%s", warning)
             if interrupts.pending():
@@ -142,7 +146,7 @@ class Experiment:
         `baseline` plays the same episodes: "random", a rule or its `module:callable`, a Policy or its path.
         Unset, it is the run's `train.baseline`, which "none" leaves out.
         `overrides`, such as `{"env.kwargs.period": "test"}`, change the environment for this call alone.
-        With `data` they say how to read it, and `estimate` adds what the policy would earn there.
+        With `data` they say how to read it, and `estimate` adds what the policy and `baseline` would earn.
         `checkpoint` is "best", "latest" or a step count, and `seed` picks the list of episodes. `video` and
         `record` name a film and an episode file to write. It returns the scores as a dict.
         """
@@ -151,13 +155,14 @@ class Experiment:
         if data is not None and (video or record):
             raise UserError("With data, no episode is played, so there is nothing to film or record.")
         if data is not None:
-            if baseline is not None:
-                raise UserError("With data, no episode is played. Leave out the baseline.")
+            theirs = None if baseline in (None, NO_BASELINE) else Rival(rule_for(baseline or ""))
+            if theirs and not estimate:
+                raise UserError("With data, no episode is played. Add --estimate, or leave out the baseline.")
             paths = list(data) if isinstance(data, (list, tuple)) else [data]
             with self._checkpoints.borrow(checkpoint) as borrowed:
                 require_room_beside(borrowed, _SUMMARY_BYTES)
                 run = for_reading(self._run, overrides or {})
-                return evaluate_logged(run, borrowed, paths, seed if estimate else None)
+                return evaluate_logged(run, borrowed, paths, seed if estimate else None, theirs)
         if estimate:
             raise UserError("An estimate is made from a log. Name one with --data.")
         run = for_evaluation(self._run, overrides, any_rows=True)
@@ -300,6 +305,14 @@ class Experiment:
             "gain_episodes": found["episodes"],
             "warnings": result["warnings"] + [describe_gain(found)] * (found["gain_ci95"][1] < 0),
         }
+
+    def _on_unseen_rows(self, result: Dict[str, Any]) -> Dict[str, Any]:
+        """What the closing estimate of a run on logs adds to the result of `train`."""
+        with self._checkpoints.borrow("best" if result["best"] else "latest") as borrowed:
+            found = closing_estimate(self._run, borrowed)
+        loses = (found.get("estimated_gain_ci95") or [0, 0])[1] < 0
+        own = found.get("warnings", []) + ["The policy is estimated to earn less than the log did."] * loses
+        return {**found, "warnings": result["warnings"] + own}
 
 
 def _own_baseline(run: RunSpec) -> Baseline:

@@ -15,6 +15,7 @@ from rl_estimator.envs.factory import EnvFn, fitted_to, on_trial, require_resuma
 from rl_estimator.errors import UserError, number
 from rl_estimator.memory.hindsight import with_hindsight
 from rl_estimator.model.networks.keras_torso import TorsoFn, require_factory
+from rl_estimator.offline.choosing.choice import choose_for
 from rl_estimator.offline.frames import is_frame
 from rl_estimator.offline.log import summary
 from rl_estimator.offline.log_files import as_files, logs_of, read_log
@@ -37,6 +38,7 @@ _NOT_WORTH_SAYING = (
     "train.env_steps",
     "network.history",
     "network.items",
+    "agent.value_summary",
 )
 
 logger = logging.getLogger(__name__)
@@ -165,17 +167,29 @@ def plan_new(
             None if old or "agent.discount" in requested.choices() else findings_in_log(steps, time_limit)
         )
     assert spec is not None
-    if old and old_spec:
-        config = warm_start.resolve_after(requested, spec, old, old_spec)
+
+    def resolve(more: Settings) -> Config:
+        asked = load_config(requested, more) if more else requested
+        if old and old_spec:
+            return warm_start.resolve_after(asked, spec, old, old_spec)
+        return resolving.resolve(asked.choices(), spec, findings)
+
+    if log:
+        given = [
+            key for key, value in requested.choices().items() if value is not None or key != "agent.algo"
+        ]
+        given += ["network.hidden"] if old else []  # The old weights have to fit.
+        config, log.folds = choose_for(steps, resolve, given, has_environment, bool(torso_fn))
     else:
-        config = resolving.resolve(requested.choices(), spec, findings)
+        config = resolve({})
     if config.network.items and torso_fn:
         raise UserError("network.items cannot go with a torso of your own. Leave out one of them.")
     run = RunSpec(config, spec, time_limit, env_fn, torso_fn, resolving.undecided_in(config), preset, log=log)
     run.torso()
     if config.train.baseline and not has_environment:
         raise UserError(
-            "train.baseline needs an environment to play in. Give one with --env, or leave it out."
+            "train.baseline needs an environment to play in. Give one with --env, or leave it out. To hold "
+            "the policy against it on a log, give it to evaluate --data --estimate as --baseline."
         )
     return run._replace(open_rule=rule_for)
 

@@ -12,7 +12,8 @@ from rl_estimator.envs.rollouts import Outcome, summarize, with_states
 from rl_estimator.envs.rules import Rule, compare
 from rl_estimator.hooks.episodes import EpisodeSource, episodes_input
 from rl_estimator.model.sessions import make_estimator
-from rl_estimator.offline.estimates.estimate import MOST_ROWS, estimate
+from rl_estimator.offline.choosing.settings import MOST_ROWS
+from rl_estimator.offline.estimates.estimate import Rival, estimate
 from rl_estimator.offline.log_files import are_episode_files, read_as_episodes, read_log
 from rl_estimator.run_spec import RunSpec
 from rl_estimator.storage.checkpoints import Checkpoint
@@ -103,7 +104,11 @@ def _compare(run: RunSpec, ours: Sequence[Outcome], theirs: Sequence[Outcome]) -
 
 
 def evaluate_logged(
-    run: RunSpec, checkpoint: Checkpoint, paths: Sequence[Any], estimate_seed: Optional[int]
+    run: RunSpec,
+    checkpoint: Checkpoint,
+    paths: Sequence[Any],
+    estimate_seed: Optional[int],
+    baseline: Optional[Rival] = None,
 ) -> Dict[str, Any]:
     """With a seed, it also estimates the policy's return."""
     extras: Dict[str, Any] = {}
@@ -113,7 +118,10 @@ def evaluate_logged(
     else:
         log = read_log(paths, run.config, run.spec, run.has_own_bounds, run.time_limit)
         if estimate_seed is not None:
-            extras, log = estimate(run, checkpoint.weights, log, estimate_seed), log.spread_sample(MOST_ROWS)
+            extras, log = (
+                estimate(run, checkpoint, log, estimate_seed, baseline),
+                log.spread_sample(MOST_ROWS),
+            )
         episodes, returns = log.each_episode(), log.stated_returns
     outcomes: List[Outcome] = []
 

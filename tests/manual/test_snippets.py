@@ -15,6 +15,7 @@ from rl_estimator.envs.registries import import_gym
 from rl_estimator.system.compat import IS_TF1
 from tests.manual.pages import DOCS, FENCED, MANUAL, blocks
 from tests.policies.serving.clients import server_process
+from tests.runs import tables
 from tests.support import ROOT, run_script, script_command, tiny
 
 pytestmark = pytest.mark.long
@@ -67,6 +68,7 @@ def prepare(page, folder):
     if page.name in ("estimates.md", "predict.md"):
         columns = {"observation": ["stock", "forecast"], "action": "order", "reward": "profit"}
         rle.Experiment({"data": {"files": ["log.csv"], "updates": 100, **columns}}, "runs/a").train()
+    tables.offers(folder / "offers.csv")
     (folder / "my_module.py").write_text(BUSIER_SHOP)
 
 

@@ -23,7 +23,7 @@ def test_a_table_of_words_is_learned_and_shipped_in_those_words(tmp_path, comman
     assert done.error is None
     assert "900 episodes and 900 steps" in done.err and "one of boots, coat, hat" in done.err
     run = rle.Experiment(None, tmp_path / "run")
-    assert run.config.agent.algo == "cql"
+    assert run.config.agent.algo == "fqi"
     path.unlink()  # An export needs no log.
     exports = [run.export(tmp_path / form, format=form) for form in ("saved_model", "onnx")]
     for policy in (run.policy(), *map(rle.load_policy, exports)):
@@ -53,6 +53,8 @@ def test_random_pushes_teach_the_way_to_the_middle(tmp_path, algo):
         ("td3_bc", tables.at_random, {"replay.prioritized": True}),
         ("cql", tables.by_whole_steps, {"network.core": "gru", "replay.sequence_length": 4}),
         ("iql", tables.by_whole_steps, {"env.frame_stack": 2}),
+        ("fqi", tables.by_whole_steps, {}),
+        ("cql", tables.by_whole_steps, {"data.holdout": 0.3}),
         ("bc", tables.at_random, {"network.core": "gtrxl", "replay.sequence_length": 4}),
     ],
 )
@@ -120,6 +122,8 @@ def test_iql_looks_far_ahead_where_long_episodes_end_early(tmp_path):
 
     usual, far = view([30, 40]), view([400, 600])
     assert far[0] > usual[0] and far[1] > usual[1]
+    views = [view([steps - 50, steps + 50]) for steps in (150, 250, 340, 360, 500)]
+    assert views == [(0.9933, 2), (0.996, 4), (0.9971, 6), (0.9972, 6), far] and far == (0.998, 10)
     assert view([400, 600], terminated=False) == usual
     assert view([600, 600]) == usual  # A clock ended both.
     assert view([400, 600], n_step=2) == (far[0], 2)

@@ -34,6 +34,7 @@ class Rows(NamedTuple):
     prepared: Tensors = {}  # What `Head.prepare` gave for these rows.
     baseline_action: Tensor = None  # In a run that learns from a baseline: what that would have done.
     baseline_weight: Tensor = None
+    importance: Tensor = None  # From `data.probability`, in fitted Q iteration.
 
 
 class Loss(NamedTuple):

@@ -52,52 +52,47 @@ class Comparison(NamedTuple):
         return tuple(np.split(np.hstack([*ones, ranks, both[:, self.choices :]]).astype(np.float32), 2))
 
 
-class Coverage(NamedTuple):
-    """For each row: whether its state is rare, or else no state like it had such an action."""
+class Neighbours:
+    """For each row, the logged steps of other episodes whose states are the most like its own."""
 
-    own_is_outside: np.ndarray
-    logged_is_outside: np.ndarray  # By the same measure, which shows how much of that is chance.
+    def __init__(self, log: Log, states: np.ndarray, seed: int) -> None:
+        self._is_step = is_step = log.is_step()
+        references = np.random.default_rng(seed).permutation(np.flatnonzero(is_step))[:_REFERENCES]
+        known, count = states[references], max(1, min(_NEIGHBOURS, len(references) - 1))
+        episodes = np.repeat(np.arange(log.episodes), np.diff(log.bounds))
+        radii, self._nearest = np.square(states).sum(axis=1), np.empty((len(states), count), np.int32)
+        for start in range(0, len(states), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            squares = np.square(known).sum(axis=1) - 2 * states[rows] @ known.T
+            squares[(episodes[rows, None] == episodes[references]) & (log.episodes > 1)] = 1e12
+            nearest = np.argpartition(squares, count - 1, axis=1)[:, :count]
+            radii[rows] += np.take_along_axis(squares, nearest, 1).mean(axis=1)
+            self._nearest[rows] = references[nearest]
+        self._is_rare = radii > np.quantile(radii[is_step], _RARE_STATES) + 1e-3
 
+    def is_outside(self, actions: Comparison, taken: np.ndarray) -> np.ndarray:
+        """For each row: whether its state is rare, or else no state like it had such an action."""
+        usual_gap = _TOLERANCE
+        if not (actions.is_discrete and actions.choices == 1):
+            usual_gap = max(
+                usual_gap, np.quantile(self._gaps(actions, actions.logged)[self._is_step], _RARE_ACTIONS)
+            )
+        return self._is_rare | (self._gaps(actions, taken) > usual_gap)
 
-def coverage(log: Log, states: np.ndarray, actions: Comparison, seed: int) -> Coverage:
-    random, is_step = np.random.default_rng(seed), log.is_step()
-    references = random.permutation(np.flatnonzero(is_step))[:_REFERENCES]
-    known, count = states[references], max(1, min(_NEIGHBOURS, len(references) - 1))
-    episodes = np.repeat(np.arange(log.episodes), np.diff(log.bounds))
-    radii, own_gaps, logged_gaps = np.empty((3, len(states)), np.float32)
-    for start in range(0, len(states), _ROWS_AT_ONCE):
-        rows = slice(start, start + _ROWS_AT_ONCE)
-        squares = np.square(known).sum(axis=1) - 2 * states[rows] @ known.T
-        # A row's own episode is no witness for it.
-        squares[(episodes[rows, None] == episodes[references]) & (log.episodes > 1)] = 1e12
-        nearest = np.argpartition(squares, count - 1, axis=1)[:, :count]
-        radii[rows] = np.take_along_axis(squares, nearest, 1).mean(axis=1) + np.square(states[rows]).sum(
-            axis=1
-        )
-        tried = actions.logged[references[nearest]]
-        own_gaps[rows] = actions.distance(tried, actions.own[rows, None]).min(axis=1)
-        logged_gaps[rows] = actions.distance(tried, actions.logged[rows, None]).min(axis=1)
-    is_rare = radii > np.quantile(radii[is_step], _RARE_STATES) + 1e-3
-    is_one_choice = actions.is_discrete and actions.choices == 1
-    usual_gap = (
-        _TOLERANCE if is_one_choice else max(_TOLERANCE, np.quantile(logged_gaps[is_step], _RARE_ACTIONS))
-    )
-    return Coverage(is_rare | (own_gaps > usual_gap), is_rare | (logged_gaps > usual_gap))
+    def _gaps(self, actions: Comparison, taken: np.ndarray) -> np.ndarray:
+        return np.min([actions.distance(actions.logged[each], taken) for each in self._nearest.T], axis=0)
 
 
-class Points(NamedTuple):
-    """Each row's state, standardised."""
+def points_of(log: Log, seed: int) -> Tuple[np.ndarray, np.ndarray]:
+    """Each row's state, standardised; and the same beside its ranks.
 
-    values: np.ndarray
-    ranks: np.ndarray  # As log odds, which sets rare values apart. A policy may live among those.
-
-    @classmethod
-    def of(cls, log: Log, seed: int) -> "Points":
-        random, values, ranks = np.random.default_rng(seed), [], []
-        for field in log.spec.observations:
-            values.append(_standardised(field, field.filled(log.observations[field.name]), random))
-            ranks.append(values[-1] if field.sizes else np.apply_along_axis(_log_odds, 0, values[-1]))
-        return cls(np.hstack(values), np.hstack(ranks))
+    Those are log odds, which set rare values apart. A policy may live among them.
+    """
+    random, values, ranks = np.random.default_rng(seed), [], []
+    for field in log.spec.observations:
+        values.append(_standardised(field, field.filled(log.observations[field.name]), random))
+        ranks += [] if field.sizes else [np.apply_along_axis(_log_odds, 0, values[-1])]
+    return np.hstack(values), np.hstack([*values, *ranks])
 
 
 def _log_odds(column: np.ndarray) -> np.ndarray:

@@ -7,7 +7,14 @@ import numpy as np
 from rl_estimator.envs.limits import worst
 from rl_estimator.envs.rollouts import confidence_interval
 
-_ESTIMATES = ("estimated_return", "logged_return", "estimated_gain", "doubly_robust_return")
+_ESTIMATES = (
+    "estimated_return",
+    "logged_return",
+    "estimated_gain",
+    "doubly_robust_return",
+    "baseline_estimated_return",
+)
+_OF_THE_LOG = ("discount", "horizon", "mean_horizon", "is_training_log", "estimated_on", "estimated_episodes")
 
 
 def interquartile_mean(values: Any) -> np.ndarray:
@@ -52,12 +59,15 @@ def across_seeds(results: Sequence[Dict[str, Any]]) -> Dict[str, Any]:
     if "gain_mean" in extras:
         extras["gain_ci95"] = confidence_interval(each("gain_mean"))
     if "estimated_return" in results[0]:
-        extras.update({name: results[0][name] for name in ("discount", "horizon", "is_training_log")})
+        extras.update({name: results[0][name] for name in _OF_THE_LOG})
         extras["warnings"] = list(dict.fromkeys(warning for own in each("warnings") for warning in own))
-        for name in (name for name in _ESTIMATES if name in results[0]):
-            # All seeds saw one sample of episodes, so together they are no surer of it than one is.
-            lows, highs = zip(*each(f"{name}_ci95"))
-            extras.update({name: float(np.mean(each(name))), f"{name}_ci95": [min(lows), max(highs)]})
+        names = [(name, f"{name}_ci95") for name in _ESTIMATES] + [("gain_mean", "gain_ci95")]
+        for name, interval in (pair for pair in names if pair[0] in results[0]):
+            extras[name] = extras[interval] = None
+            if None not in each(name):
+                # All seeds saw one sample of episodes, so together they are no surer of it than one is.
+                lows, highs = zip(*each(interval))
+                extras.update({name: float(np.mean(each(name))), interval: [min(lows), max(highs)]})
     return {
         "seeds": each("seed"),
         "env_steps": max(each("env_steps")),

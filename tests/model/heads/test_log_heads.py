@@ -1,14 +1,15 @@
-"""The losses of BC, CQL, TD3+BC and IQL, by hand."""
+"""The losses of BC, CQL, FQI, TD3+BC and IQL, by hand."""
 
 from math import atanh, exp, log, sqrt
 
 import numpy as np
 import pytest
 
-from tests.model.heads.linear import CONTINUOUS, LinearHeads, discrete, rows
+from tests.model.heads.linear import CONTINUOUS, LinearHeads, discrete, floats, rows
 from tests.model.ops.tensors import assert_close
 
 STILL = {"features": [[0], [0]], "next_features": [[0], [0]], "target_next_features": [[0], [0]]}
+STILL_ONE = {"features": [[0]], "next_features": [[0]]}
 
 
 def test_cloning_is_cross_entropy_on_choices_and_squared_distance_on_numbers():
@@ -28,6 +29,22 @@ def test_cql_adds_a_soft_maximum_less_the_logged_actions_value():
     heads = LinearHeads("cql", settings, discrete(2), 1, {"q/output/bias": [0, 0.1 * log(3)]})
     found = heads.loss(action=[0, 1], reward=[1, 0.1 * log(3)], discount=[0, 0], **STILL)
     assert_close(found.loss, [0.5 + 2 * 0.1 * log(4), 2 * 0.1 * log(4 / 3)])
+
+
+@pytest.mark.parametrize("support, action, best", [(0.3, 1, 0.75), (0.4, 0, 0.5)])
+def test_fqi_takes_and_looks_ahead_to_the_best_action_that_the_logger_covers(support, action, best):
+    """Values lie between 0 and 1, with a slope of 1 in the logit. They are 0.5 and 0.75."""
+    settings = {"agent.value_summary": [0, 0.5, 1, 0.25], "agent.support": support, "data.files": ["log.csv"]}
+    settings.update({"agent.discount": 0.8, "agent.planning_discount": 0.4, "agent.linear_penalty": 2})
+    weights = {"q/linear/output/bias": [log(3) / 2, 0, log(3)], "logger/linear/output/bias": [log(3), 0]}
+    heads = LinearHeads("fqi", settings, discrete(2), 1, weights)
+    acted = heads.run(heads.online.act(floats([[0]]), None))
+    assert acted["action"] == [action]
+    assert_close(acted["q_values"], [[0.5, 0.75]])
+    found = heads.loss(action=[1], reward=[0.1], discount=[0.8], importance=[3], **STILL_ONE)
+    wanted, penalty = 0.1 + 0.4 * best, 0.04 * 2 * (1.25 * log(3) ** 2) / 2
+    entropy = -wanted * log(0.75) - (1 - wanted) * log(0.25)
+    assert_close(found.loss, [3 * 4 * entropy + log(4) + penalty])
 
 
 def test_td3_bc_aims_beside_the_logged_action_however_steep_the_critic_is():

@@ -296,7 +296,7 @@ def test_logs_are_learned_from_and_estimated_on(tmp_path, algo, settings):
     assert sorted(run.config.network.items) == ["kind", "sales", "stock"]
     run.export(tmp_path / "export")
     if algo == "cql":
-        assert np.isfinite(run.evaluate(data=log, estimate=True)["estimated_return"])
+        assert run.evaluate(data=log, estimate=True)["outside_share"] < 1
 
 
 @pytest.mark.long

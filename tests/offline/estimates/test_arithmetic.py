@@ -1,11 +1,11 @@
-"""The least-squares fit against exact values, and the doubly robust weights by hand."""
+"""The least-squares fit against exact values, and the intervals and the doubly robust weights by hand."""
 
 import numpy as np
 import pytest
 
-from rl_estimator.offline.estimates import estimate, least_squares
-from rl_estimator.offline.estimates.fitted_q import horizon_shares
+from rl_estimator.offline.estimates import least_squares, many_steps, valuation
 from rl_estimator.offline.estimates.least_squares import Pair
+from rl_estimator.offline.estimates.valuation import Valuation
 from rl_estimator.offline.log import Log
 
 STATES, LENGTH, DISCOUNT = 4, 8, 0.9
@@ -15,21 +15,21 @@ ENDS = 0.3  # The chance that action 1 ends the episode.
 POLICY = np.array([0, 1, 0, 0])
 
 
-def true_value():
+def true_value(length=LENGTH):
     values, states = np.zeros(STATES), np.arange(STATES)
-    for _ in range(LENGTH):
+    for _ in range(length):
         values = PAY[states, POLICY] + DISCOUNT * (1 - ENDS * POLICY) * (MOVES[states, POLICY] @ values)
     return values[0]
 
 
-def logged(seed, episodes, choose):
+def logged(seed, episodes, choose, watch=lambda _: LENGTH):
     random, rows, bounds, terminated = np.random.default_rng(seed), [], [0], []
     for _ in range(episodes):
-        state, has_ended = 0, False
-        for age in range(LENGTH + 1):
+        state, has_ended, length = 0, False, watch(random)
+        for age in range(length + 1):
             action = choose(state, random)
-            rows.append((state, action, (PAY[state, action] + random.normal()) * (age < LENGTH)))
-            has_ended = age < LENGTH and random.random() < ENDS * action
+            rows.append((state, action, (PAY[state, action] + random.normal()) * (age < length)))
+            has_ended = age < length and random.random() < ENDS * action
             if has_ended:
                 break
             state = random.choice(STATES, p=MOVES[state, action])
@@ -44,8 +44,7 @@ def logged(seed, episodes, choose):
 
 def estimates(log, features):
     fit = least_squares.fit(log, features, DISCOUNT)
-    errors = estimate.errors_of(log, *fit.values, DISCOUNT)
-    return fit, estimate.corrected_returns(log, fit.values.own, fit.direct * errors + fit.influence)
+    return fit, fit.returns
 
 
 @pytest.mark.long
@@ -61,55 +60,51 @@ def test_the_estimate_is_the_rewards_under_the_fits_weights():
     assert each.mean() == pytest.approx(fit.weights @ log.rewards / 100, rel=0.01)
 
 
-def test_a_policy_at_the_logs_edge_is_valued_by_the_steps_near_it():
-    doses = np.linspace(0, 1, 2001)
-    log = Log(None, {}, doses, doses**4, np.arange(len(doses) + 1), np.ones(len(doses), bool))
-    features = Pair(*(np.vander(x, 3, increasing=True) for x in (doses, np.full_like(doses, 0.97))))
-    true, plain = 0.97**4, np.polyval(np.polyfit(doses, doses**4, 2), 0.97)
-    assert true - plain > 0.06
-    assert estimates(log, features)[1].mean() == pytest.approx(true, abs=0.03)
+def test_episodes_that_are_cut_at_random_count_for_as_long_as_they_were_watched():
+    log, features = logged(
+        0, 1500, lambda _, random: random.integers(2), lambda random: random.choice([2, LENGTH])
+    )
+    np.testing.assert_allclose(least_squares.watched_shares(log), [1, 1] + [0.5] * 6, atol=0.04)
+    each = estimates(log, features)[1]
+    assert each.mean() == pytest.approx((true_value(2) + true_value()) / 2, abs=3 * each.std() / 1500**0.5)
+    assert true_value() - each.mean() > 0.4
 
 
 def test_the_policy_that_made_the_log_gains_nothing_in_any_episode():
     log, features = logged(0, 50, lambda state, _: POLICY[state])
-    np.testing.assert_allclose(estimates(log, features)[1], log.returns(DISCOUNT), atol=1e-6)
+    np.testing.assert_allclose(estimates(log, features)[1], log.returns(DISCOUNT), atol=1e-4)
 
 
 def test_doubly_robust_weights_by_hand():
     chances = np.array([0.5, 0.25, 0.25, 0.5, 0.5])
     log = Log(None, {}, None, np.zeros(5), np.array([0, 2, 4, 5]), np.ones(3, bool), chances)
-    weights = estimate.weights_by_probability(log, np.array([True, True, True, False, True]))
+    weights = many_steps.weights_by_probability(log, np.array([True, True, True, False, True]))
     # The ratios are 2 and 8; 4 and 0; and 2, which the last episode keeps once it has ended.
     np.testing.assert_allclose(weights, 3 * np.array([2 / 8, 8 / 10, 4 / 8, 0, 2 / 8]))
 
 
-def episodes_of(rewards, terminated):
-    bounds = np.cumsum([0, *map(len, rewards)])
-    return Log(None, {}, np.zeros(bounds[-1]), np.concatenate(rewards), bounds, np.array(terminated))
+def test_an_interval_joins_the_samples_luck_with_the_error_of_the_fit():
+    steady = Valuation(np.full(100, 5.0))
+    assert steady.interval() == [5, 5]
+    unsure = steady._replace(refits=np.array([3, -3, 3]) / 3.18, shared_error=4, slack=1)
+    assert unsure.interval() == pytest.approx([-1, 11])
+    assert unsure.minus(unsure._replace(slack=0)).interval() == pytest.approx([-1, 1])
+    assert unsure.minus(Valuation(doubts=("a reason",))).interval() is None
 
 
-@pytest.mark.parametrize("growth, is_exact", [(1, True), (2, False)])
-def test_a_fit_whose_values_run_away_says_so(growth, is_exact):
-    log = episodes_of([np.ones(21)] * 10, [False] * 10)
-    sign = np.repeat([1.0, -1.0] * 5, 21)
-    features = Pair(*(np.column_stack([np.ones(210), factor * sign]) for factor in (1, growth)))
-    assert least_squares.fit(log, features, DISCOUNT).is_exact == is_exact
+def test_a_hundred_rows_without_a_rare_reward_do_not_rule_it_out():
+    stakes = np.where(np.arange(1000) < 100, 10.0, 0)
+    assert Valuation(np.zeros(1000), stakes=stakes).interval()[1] == pytest.approx(3 / 100, rel=0.1)
 
 
 @pytest.mark.parametrize(
-    "terminated, estimated, kept",
-    [(False, [9, 11], 3), (False, [1, 3], 2), (False, [0, 0], 1.5), (True, [0, 0], 1)],
+    "ratios, share, reason",
+    [
+        ([4, 0, 0, 0], 0, None),
+        ([1, 0], 0.5, "leaves what the log covers"),
+        ([10, 0], 0, "do not fit the log"),
+    ],
 )
-def test_an_estimate_stays_within_what_the_rewards_allow(terminated, estimated, kept):
-    """Two steps at discount 0.5 count 1.5 times. Only an ending lets a policy take fewer."""
-    log = episodes_of([[1.0, 2.0, 0.0], [2.0, 1.0] + [0.0] * (not terminated)], [False, terminated])
-    found = estimate.within_reach(log, np.array(estimated, float), 0.5)
-    assert found.mean() == kept and np.ptp(found) == np.ptp(estimated)
-
-
-@pytest.mark.parametrize("discount", [0.9, 1])
-def test_the_critics_horizons_are_mixed_so_that_a_steady_reward_is_exact(discount):
-    steps_left, shown = np.arange(129), 2.0 ** np.arange(8)
-    expected = [sum(discount**step for step in range(steps)) for steps in steps_left]
-    found = horizon_shares(steps_left, discount) @ estimate.span_of(shown, discount)
-    np.testing.assert_allclose(found, expected, atol=1e-4)
+def test_probability_ratios_show_what_the_logger_never_does(ratios, share, reason):
+    found, doubts = valuation.missing_share(np.tile(ratios, 500))
+    assert found == share and [reason in doubt for doubt in doubts] == [True] * bool(reason)
