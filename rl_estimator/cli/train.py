@@ -137,6 +137,13 @@ def _print_summary(result: Dict[str, Any], config: Any, model_dir: str) -> None:
     if config.env.id or "log_rows" not in result:
         print(" ", _evaluation(config, model_dir))
     print(" ", command_line("export", f"--model_dir={model_dir}", f"--export_dir={export_dir}"))
+    if config.data.observation and "log_rows" in result and not config.env.id:
+        print(
+            " ",
+            command_line(
+                "predict", f"--export_dir={export_dir}", "--data=NEW_ROWS.csv", "--out=decisions.csv"
+            ),
+        )
 
 
 def _evaluation(config: Any, model_dir: str) -> str:

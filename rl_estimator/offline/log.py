@@ -37,6 +37,7 @@ class Log(NamedTuple):
     file_rows: int = 0  # How many the files hold. An episode file's or Minari's rows are its steps.
     # Each episode's sum in the files, where they hold rewards in rows that are no steps.
     stated_returns: Optional[np.ndarray] = None
+    others: Arrays = {}  # By input, if asked for: the table's own text in each row that is "other".
 
     @property
     def episodes(self) -> int:
@@ -86,6 +87,7 @@ class Log(NamedTuple):
             self.terminated[episodes],
             None if self.probabilities is None else self.probabilities[rows],
             stated_returns=None if self.stated_returns is None else self.stated_returns[episodes],
+            others={name: column[rows] for name, column in self.others.items()},
         )
 
     def pieces(self, episodes: np.ndarray, rows: int) -> Iterator["Log"]:
@@ -130,6 +132,7 @@ class Log(NamedTuple):
             np.array([0, rows]),
             np.array([False]),
             None if log.probabilities is None else log.probabilities[:rows],
+            others={name: column[:rows] for name, column in log.others.items()},
         )
 
     def digest(self) -> str:
@@ -210,6 +213,10 @@ def joined(logs: Sequence[Log]) -> Log:
         column("probabilities") if all(log.probabilities is not None for log in logs) else None,
         sum(log.file_rows for log in logs),
         np.concatenate([log.whole_returns() for log in logs]),
+        {
+            name: np.concatenate([log.others.get(name, np.full(len(log.rewards), None)) for log in logs])
+            for name in logs[0].others
+        },
     )
 
 

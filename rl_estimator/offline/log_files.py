@@ -36,6 +36,7 @@ def read_log(
     is_bounded: bool = True,
     time_limit: Optional[int] = None,
     is_new_run: bool = False,
+    keeps_others: bool = False,
 ) -> Log:
     """Without `spec`, the spaces come from the data. `is_bounded` refuses actions beyond a spec's bounds.
 
@@ -52,7 +53,7 @@ def read_log(
         spec = _spec_of(recorded, own, config)
     if config.data.allowed and not tables and spec and not spec.allowed:
         raise UserError("data.allowed names columns of a table, and this log is none. Leave it out.")
-    logs = [read_tables(tables, config.data, spec, is_bounded, is_new_run)] if tables else []
+    logs = [read_tables(tables, config.data, spec, is_bounded, is_new_run, keeps_others)] if tables else []
     for file in list(recorded):
         assert spec is not None
         with _refusing(file):

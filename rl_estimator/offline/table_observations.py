@@ -82,6 +82,15 @@ def columns_of_text(spec: EnvSpec, data: DataConfig) -> Dict[str, str]:
     return found
 
 
+def texts_of_others(columns: Columns, spec: EnvSpec) -> Arrays:
+    """By input that has "other": each row's own text, which a user's rule may tell apart."""
+    found, names = {}, columns_of_text(spec, columns.cells.data)
+    for field in (field for field in spec.inputs if field.other):
+        codes, count = columns.cells.codes(names[field.name], as_ids=True)
+        found[field.name] = np.array([*columns.cells.texts(count), ""], object)[columns.ordered(codes)]
+    return found
+
+
 def _with_shares(field: Input, codes: np.ndarray) -> Input:
     """With each label's share of these rows, if too few of them are "other" to learn what that means."""
     *counts, others = np.bincount(codes, minlength=field.sizes[0])

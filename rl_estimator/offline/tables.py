@@ -18,6 +18,7 @@ from rl_estimator.offline.table_observations import (
     known_observations,
     new_observations,
     require_fit,
+    texts_of_others,
     warn_of_the_unknown,
 )
 from rl_estimator.specs import ACTION_MASK, Actions, EnvSpec, NestedActions
@@ -33,6 +34,7 @@ def read_tables(
     spec: Optional[EnvSpec],
     is_bounded: bool,
     is_new_run: bool = False,
+    keeps_others: bool = False,
 ) -> Log:
     """Without `spec`, the spaces come from the columns. `is_bounded` refuses actions beyond its bounds."""
     settings = _settings_by_column(data)
@@ -72,8 +74,11 @@ def read_tables(
             allowed = spec.actions.allows(observations[spec.mask.name], actions) | ~is_step
             source = "columns of data.allowed forbid" if spec.allowed else "action_mask forbids"
             columns.require(allowed, data.action[0], f"The row's {source} that action.")
+        others = texts_of_others(columns, spec) if keeps_others else {}
     rows, observations = cells.starts[-1], {field.name: observations[field.name] for field in spec.inputs}
-    return Log(spec, observations, actions, rewards, bounds, terminated, probabilities, rows, stated_returns)
+    return Log(
+        spec, observations, actions, rewards, bounds, terminated, probabilities, rows, stated_returns, others
+    )
 
 
 def spelled_columns(data: DataConfig, spec: Optional[EnvSpec]) -> List[str]:

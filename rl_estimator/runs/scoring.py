@@ -116,7 +116,9 @@ def evaluate_logged(
     if estimate_seed is None and are_episode_files(paths):
         episodes = read_as_episodes(paths, run.config, run.spec, run.has_own_bounds, run.time_limit)
     else:
-        log = read_log(paths, run.config, run.spec, run.has_own_bounds, run.time_limit)
+        log = read_log(
+            paths, run.config, run.spec, run.has_own_bounds, run.time_limit, keeps_others=baseline is not None
+        )
         if estimate_seed is not None:
             extras, log = (
                 estimate(run, checkpoint, log, estimate_seed, baseline),

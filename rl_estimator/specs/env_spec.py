@@ -126,13 +126,14 @@ class EnvSpec:
         words = [other.path[0] for other in self.inputs if other.labels and other.path]
         return tuple(name for name in self.columns if name not in words)
 
-    def as_columns(self, observations: Arrays) -> Arrays:
-        """A batch by the table's columns, in its words. A missing number is NaN, and "other" is None."""
+    def as_columns(self, observations: Arrays, others: Arrays) -> Arrays:
+        """A batch by the table's columns, in its words. `others` has those of the rows that are "other"."""
         columns: Arrays = {}
         for field in self.inputs:
             values = observations[field.name]
             if field.labels:
-                values = np.array([*field.labels, None], object)[values]
+                known = np.array([*field.labels, None], object)[values]
+                values = np.where(values < len(field.labels), known, others.get(field.name, known))
             columns.update(zip(self.columns_of(field), values.reshape(len(values), -1).T))
         return columns
 

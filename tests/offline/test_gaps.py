@@ -8,6 +8,7 @@ import pytest
 
 import rl_estimator as rle
 from rl_estimator.model.networks.encoder import Encoder
+from rl_estimator.offline.estimates.logged_actions import of_rule
 from rl_estimator.offline.log import summary
 from rl_estimator.offline.log_files import read_log
 from rl_estimator.specs import EnvSpec, Input
@@ -38,8 +39,8 @@ def test_a_worked_table_with_gaps(read):
     assert (numbers.fill, numbers.gaps, sky.labels) == ((3, 0, 2), (0, 1), ("sun", ""))
     filled = [[1, 1, 2, 0, 0], [3, 0, 2, 1, 0], [3, 0, 2, 0, 1], [3, 0, 2, 1, 0], [8, 0, 2, 0, 0]]
     assert numbers.filled(log.observations["observation"]).tolist() == filled
-    np.testing.assert_equal(log.spec.as_columns(log.observations)["x"], [1, NAN, 3, NAN, 8])
-    assert log.spec.as_columns(log.observations)["sky"].tolist() == ["sun", "", "sun", "", "sun"]
+    np.testing.assert_equal(log.spec.as_columns(log.observations, {})["x"], [1, NAN, 3, NAN, 8])
+    assert log.spec.as_columns(log.observations, {})["sky"].tolist() == ["sun", "", "sun", "", "sun"]
     assert summary(log, rle.load_config({"data.observation": names}).data)[1] == (
         "  Observation: observation is x, member, full; x is missing in 2 rows (40%); member is missing in "
         "1 row (20%); sky is one of sun, (empty)."
@@ -82,6 +83,15 @@ def test_what_is_rare_is_other_and_too_few_gaps_get_no_flag(read, caplog):
     assert not caplog.text
     read(table(x=["", 1], town=["Hull", "Hull", "York"]), log.spec, observation=["x", "town"])
     assert "2 of 3 rows have no number in x" in caplog.text and "is new in city" in caplog.text
+
+
+def test_a_rule_sees_the_labels_that_are_other_to_the_policy(read, tmp_path):
+    spec = read(table(x=["Leeds", "York"])).spec
+    (tmp_path / "later.csv").write_text(table(x=["Ely", "YORK", "", "007"]))
+    log = read_log([tmp_path / "later.csv"], rle.load_config({"data": COLUMNS}), spec, keeps_others=True)
+    seen = []
+    of_rule(lambda row: seen.append(row["x"]) or 0, log.take(np.array([3, 0, 1, 2])), 0)
+    assert seen == ["007", "Ely", "York", ""]
 
 
 def test_ids_keep_their_spelling_and_may_be_many(read):
