@@ -51,6 +51,21 @@ def returns_of(act: Callable[[Any], Any], env: Any, seeds: List[int]) -> np.ndar
     return returns
 
 
+def as_rule(policy: rle.Policy) -> Callable[[Any], Any]:
+    """A policy without state is asked once for each array, which saves minutes where those are few."""
+    rule, answers = PolicyRule(policy), {}
+
+    def remembering(observation: Any) -> Any:
+        if not isinstance(observation, np.ndarray):
+            return rule(observation)
+        key = observation.tobytes()
+        if key not in answers:
+            answers[key] = rule(observation)
+        return answers[key]
+
+    return rule if policy.state_size else remembering
+
+
 def score_row(name: str, seeds: range, tune: bool, overrides: Dict[str, Any]) -> Optional[str]:
     """Writes the row's result file after each seed, unless it tunes. Returns what it falls short of."""
     row = ROWS[name]
@@ -65,7 +80,7 @@ def score_row(name: str, seeds: range, tune: bool, overrides: Dict[str, Any]) ->
 
     def score_export(run: rle.Experiment) -> Dict[str, Any]:
         with tempfile.TemporaryDirectory() as folder:
-            ours = returns_of(PolicyRule(rle.load_policy(run.export(folder))), env, episodes)
+            ours = returns_of(as_rule(rle.load_policy(run.export(folder))), env, episodes)
         return {"exported": ours.mean(), "gain_ci95": confidence_interval(ours - by_rule)}
 
     by_rule, by_chance = returns_of(row.rule, env, episodes), returns_of(at_random, env, episodes)
