@@ -27,6 +27,7 @@ from rl_estimator.system.ram import require_ram
 FRESH = "fresh_"  # Prefixes what was collected since the round before.
 CURRENT_DISCOUNT = "current_discount"
 _RECENT_ROWS = 32
+_GOLDEN_RATIO = (1 + 5**0.5) / 2  # The fractions of its multiples spread evenly.
 
 logger = logging.getLogger(__name__)
 
@@ -57,6 +58,7 @@ class EpisodicContents(Contents):
         self.horizon = Horizon(config.agent)
         self._spec = spec
         self._normalized = config.normalized_inputs(spec)
+        self._steadies_statistics = bool(config.baseline_noise)
         self._counted = np.zeros(streams, np.int64)  # Rows that the running statistics have taken in.
 
     def __len__(self) -> int:
@@ -94,6 +96,7 @@ class EpisodicContents(Contents):
 
     def reconfigure(self, config: Config) -> None:
         self._windows.reconfigure(config)
+        self._steadies_statistics = bool(config.baseline_noise)
         self.horizon.agent = config.agent
 
     def append(self, stream: int, rows: Arrays) -> None:
@@ -147,7 +150,8 @@ class EpisodicContents(Contents):
         """What the running statistics have yet to take in, as batches will show it."""
         agent, columns = self._windows.agent, self.store.columns
         slots = self._uncounted_slots()
-        fresh = {field.name: columns[field.name][slots] for field in self._normalized}
+        seen = self._scattered_slots() if self._steadies_statistics else slots
+        fresh = {field.name: columns[field.name][seen] for field in self._normalized}
         if self.relabels and ACHIEVED in fresh and DESIRED in fresh:
             both = np.concatenate([fresh[ACHIEVED], fresh[DESIRED]])
             fresh.update({name: both.astype(fresh[name].dtype) for name in (ACHIEVED, DESIRED)})
@@ -163,6 +167,18 @@ class EpisodicContents(Contents):
 
     def _uncounted_slots(self) -> np.ndarray:
         return self.store.slots_since(self._counted)
+
+    def _scattered_slots(self) -> np.ndarray:
+        """As many as are uncounted, from all over replay.
+
+        An episode's steps are alike, so the newest drag the statistics to and fro. That shifts a continuous
+        action a little, and a controller that adds to its last action sums those shifts up.
+        """
+        store = self.store
+        held = store.written - store.oldest
+        streams = np.repeat(np.arange(store.streams), np.minimum(store.written - self._counted, held))
+        shares = (self._counted.sum() + np.arange(len(streams))) * _GOLDEN_RATIO % 1
+        return store.slots(streams, store.oldest[streams] + (shares * held[streams]).astype(np.int64))
 
     def read(self, index: Any) -> Arrays:
         first, end = self._windows.span()

@@ -150,6 +150,7 @@ class Environments(Source):
         history = {"network.history": self._history()} if self._run.config.network.history == "auto" else {}
         self._is_settled = True
         if not changes and not history:
+            self._replay.reconfigure(self._run.config)  # The baseline's episodes may have changed it.
             return
         before, self._run = (
             self._run.config.train.warmup_steps,

@@ -13,11 +13,12 @@ from rl_estimator import guidance, selection
 from rl_estimator.envs.rollouts import Outcome
 from rl_estimator.errors import UserError
 from rl_estimator.run_state import Scores
+from rl_estimator.runs.planning import plan_new
 from rl_estimator.system.compat import tf
 from tests.runs import ruled
 from tests.runs.walk import SignalAt
 from tests.runs.walks import everything, experiment, metrics
-from tests.support import cases, checkpoint_values, saved_store, tiny_settings
+from tests.support import cases, checkpoint_values, saved_store, tiny, tiny_settings
 
 RULE_BY_KIND = {"discrete": "largest", "masked": "largest", "continuous": "dial", "hybrid": "both"}
 
@@ -95,6 +96,19 @@ def test_continuous_actions_are_disturbed_on_the_rules_own_scale(tmp_path):
     assert run.config.exploration.noise_scale == run.config.agent.target_noise == 0.003
     with pytest.raises(UserError, match="baseline_spread has 2 numbers, and the action 1"):
         rle.Experiment(short("dial", "continuous", {"train.baseline_spread": [1, 1]}), tmp_path / "b").train()
+
+
+@pytest.mark.parametrize("spread, mean", [([], 950), ([0.1], 500)])
+def test_under_a_continuous_rule_statistics_follow_all_of_replay(spread, mean):
+    settings = {"train.baseline": "a:b", "train.baseline_spread": spread, "train.env_steps": 2000}
+    run = plan_new(tiny("Pendulum-v1", "td3", settings), None, None)
+    replay, counts = run.new_replay(None), np.arange(1000)
+    rows = {name: np.zeros((1000, *x.shape[1:]), x.dtype) for name, x in replay.store.columns.items()}
+    rows["observation"][:, 0] = rows["age"][:] = counts
+    for part in (counts[:900], counts[900:]):
+        replay.append(0, {name: column[part] for name, column in rows.items()})
+        fresh = replay.next_round(part[-1])["fresh_observation"][:, 0]
+    assert len(fresh) == 100 and fresh.mean() == pytest.approx(mean, abs=10)
 
 
 def test_a_rule_that_fails_in_training_is_named_with_both_steps(tmp_path):
