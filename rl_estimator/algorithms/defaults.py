@@ -135,6 +135,8 @@ def discount_for(found: Findings) -> Settings:
 
 def long_discount_for(found: Findings) -> Settings:
     """One that sees a whole episode, unless `discount_for` does so already."""
+    if found.ends_early:  # Near a discount of 1, putting off the end is free, so the policy dawdles.
+        return {}
     if found.episode_steps is None or found.episode_steps * (1 - discount_for(found)["agent.discount"]) <= 1:
         return {}
     horizon = min(_EPISODES_A_LONG_HORIZON * found.episode_steps, _LONGEST_TRIED_HORIZON)

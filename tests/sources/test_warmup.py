@@ -45,7 +45,7 @@ def test_the_view_is_longer_for_longer_episodes_a_payoff_at_the_end_or_early_end
     assert usual == {"agent.discount": 0.975, "agent.long_discount": 0.9975}
     assert chosen([100] * 3, steady, limit=100)["agent.discount"] < usual["agent.discount"]
     assert chosen([200] * 3, final)["agent.discount"] > usual["agent.discount"]
-    assert chosen([20, 30] * 9, steady, terminated=True)["agent.discount"] > usual["agent.discount"]
+    assert chosen([20, 30] * 9, steady, terminated=True) == {"agent.discount": 0.99}
     assert chosen([200] * 3, steady, terminated=True, limit=None) == usual  # It keeps its own clock.
 
 
