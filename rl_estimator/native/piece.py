@@ -61,11 +61,11 @@ def describe(
     `guards` give some ops a condition. Variables that `weights` has a value for become constants.
     """
     guards, weights, fed = guards or {}, weights or {}, {feed.op for feed in feeds}
-    roots = [fetch.op for fetch in fetches]
+    graph, roots = fetches[0].graph, [fetch.op for fetch in fetches]
     effects = [op for op in _ancestors(roots, fed, True) if _is_stateful(op) and op.type not in _READS]
     needed = _ancestors([*roots, *effects, *(guard.op for guard in guards.values())], fed, False)
     # The order in which ops were made respects every dependency, so it is one that TensorFlow might take.
-    ops = [op for op in fetches[0].graph.get_operations() if op in needed and op not in fed]
+    ops = [op for op in graph.get_operations() if op in needed and op not in fed]
     inputs = {op: [tensor.name for tensor in op.inputs] for op in ops}
     handles = [op.outputs[0].name for op in ops if op.type == "VarHandleOp"]
     variables = [name for name in handles if name not in weights]
@@ -91,7 +91,12 @@ def describe(
     if unknown:
         raise CannotCompile(f"the translator to C does not know the op {', '.join(sorted(unknown))}")
     names = sorted({*read, *variables, *(name for node in live for name in node.outputs)})
-    values = _run_once(ops, feeds, weights, varying, names, session_config)
+    values = _evident([*map(graph.get_tensor_by_name, names)], varying)
+    names = [name for name in names if name not in values]
+    needed = _ancestors([graph.get_tensor_by_name(name).op for name in names], fed, False)
+    values.update(
+        _run_once([op for op in ops if op in needed], feeds, weights, varying, names, session_config)
+    )
     values = {name: x.astype(np.float32) if x.dtype == np.float16 else x for name, x in values.items()}
     return Piece(
         [feed.name for feed in feeds],
@@ -117,6 +122,18 @@ def _ancestors(roots: Iterable[Any], fed: Set[Any], with_control: bool) -> Set[A
                 waiting += [tensor.op for tensor in op.inputs]
                 waiting += op.control_inputs if with_control else []
     return found
+
+
+def _evident(tensors: List[Tensor], varying: Set[str]) -> Dict[str, np.ndarray]:
+    """What needs no run, whose cost grows with the square of its fetches. Zeros stand for what varies."""
+    values = {}
+    for tensor in tensors:
+        if tensor.op.type == "Const":
+            values[tensor.name] = tf.make_ndarray(tensor.op.get_attr("value"))
+        elif tensor.name in varying and tensor.dtype != tf.resource and tensor.shape.is_fully_defined():
+            zero = np.zeros((), tensor.dtype.as_numpy_dtype)
+            values[tensor.name] = np.broadcast_to(zero, tensor.shape.as_list())
+    return values
 
 
 def _run_once(
@@ -167,6 +184,8 @@ def _run_once(
             if "_class" in node.attr:
                 del node.attr["_class"]
     names = [name for name in names if name not in given]
+    if not names:
+        return given
     try:
         with tf.Graph().as_default() as graph, tf.Session(config=session_config) as session:
             tf.import_graph_def(copy, name="")
