@@ -92,7 +92,7 @@ DEFAULT_DQN: Settings = {
 COMPILED_ROWS: Dict[str, Tuple[Row, Optional[Settings], str]] = {
     "sac_small": (NATIVE_ROWS["sac_small"], None, "rltools"),
     "td3_small": (NATIVE_ROWS["td3_small"], None, "rltools"),
-    "dqn_default": (ROWS["dqn_small"]._replace(title="Our default DQN, its plain one"), DEFAULT_DQN, "sb3"),
+    "dqn_default": (ROWS["dqn_small"]._replace(title="Our default DQN 64x64"), DEFAULT_DQN, "sb3"),
     "sac": (ROWS["sac"], None, "sbx"),
 }
 

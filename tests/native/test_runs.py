@@ -11,7 +11,7 @@ from rl_estimator.algorithms import ALGORITHMS
 from rl_estimator.model import paths
 from rl_estimator.native import runner
 from rl_estimator.system.compat import tf
-from tests.algorithms.test_learning import CASES, write_log
+from tests.algorithms.test_learning import write_log
 from tests.model.graphs import Rounds, plan, random_batch
 from tests.native.sanitizers import run_sanitized
 from tests.policies.shipped import RUNS, WORLDS
@@ -43,7 +43,7 @@ TWINS = {
     "guided ppo": (None, "ppo", {**pointer("dial", "continuous"), "train.baseline_weight": 1}),
     "batch norm": (WORLDS + "Largest", "dqn", {"network.torso": "tests.model.test_rounds:batch_norm_torso"}),
 }
-ON_LOGS = [name for name, (_, _, settings) in CASES.items() if "data.updates" in settings]
+ON_LOGS = [name for name, algorithm in ALGORITHMS.items() if algorithm.is_for_logs]
 
 
 def path_of(folder):
@@ -91,7 +91,7 @@ def test_rounds_and_acting_stay_inside_their_memory(tmp_path, monkeypatch, name)
 @pytest.mark.long
 @pytest.mark.parametrize("algo", ON_LOGS)
 def test_so_does_one_on_a_log(tmp_path, algo):
-    log = write_log(tmp_path / "log.csv", CASES[algo][1], 0.5)
+    log = write_log(tmp_path / "log.csv", "discrete" not in ALGORITHMS[algo].actions, 0.5)
     assert_twins(tmp_path, lambda more: brief(log, **{"agent.algo": algo, **more}), IN_C)
 
 
