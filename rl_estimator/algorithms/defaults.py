@@ -152,10 +152,13 @@ def discount_for_goals(episode_steps: int) -> Settings:
 def exploration_for(found: Findings, warmup_steps: int, budget: int) -> Settings:
     """The less that warm-up shows, the further the reward lies from where single random steps lead."""
     share = found.shows_nothing
+    hold_steps = round((_LONGEST_HOLD / 2) ** share)
     return {
         "train.warmup_steps": max(warmup_steps, int(share * _SHARE_SPENT_SEARCHING * budget)),
         "exploration.warmup_hold_steps": round(_LONGEST_HOLD**share),
-        "exploration.hold_steps": round((_LONGEST_HOLD / 2) ** share),
+        "exploration.hold_steps": hold_steps,
+        # A longer return charges an action with the held ones after it, so it serves only to spread values.
+        "agent.one_step_from": 0.5 if hold_steps > 1 else None,
     }
 
 

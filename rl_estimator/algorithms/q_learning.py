@@ -114,11 +114,6 @@ DQN = Algorithm(
             lambda run: run.is_dense and run.has_goals,
             {"network.hidden": [128, 128], "train.updates": 192},
         ),
-        Layer(
-            "No core or images, no logs, and no `agent.n_step` of yours",
-            lambda run: run.is_dense and not run.on_logs and not run.sets("agent.n_step"),
-            {"agent.one_step_from": 0.5},
-        ),
         # Like items differ by little, which the luck of further steps' rewards would drown.
         Layer("A choice among `network.items`", lambda run: run.chooses_an_item, {"agent.n_step": 1}),
         FACTORED,

@@ -54,19 +54,21 @@ def resolve(chosen: Settings, spec: EnvSpec, findings: Optional[Findings] = None
         settings["eval.min_steps"] = 0 if "eval.episodes" in chosen else _USUAL_EVAL_STEPS
     if settings["network.history"] == "auto":
         settings["network.history"] = history_before_warmup(run)
-    left = _left_to_warmup(settings, chosen, run.replays)
+    left = _left_to_warmup(settings, chosen, run)
     left |= set(_LEFT_TO_BASELINE).difference(chosen) if settings["train.baseline"] else set()
     config = make_config(settings, set(KEYS) - left)
     require_sound(config, spec.actions)
     return config
 
 
-def _left_to_warmup(settings: Settings, chosen: Settings, replays: bool) -> Set[str]:
+def _left_to_warmup(settings: Settings, chosen: Settings, run: Situation) -> Set[str]:
     history = {"network.history"} if settings["network.history"] == "auto" else set()
     # An older run has chosen already, and a log has been looked at.
     if settings["data.files"] or settings["train.warm_start_from"]:
         return history
-    keys = {*DISCOUNTS, *(FAR_EXPLORATION if replays else ())}
+    keys = {*DISCOUNTS, *(FAR_EXPLORATION if run.replays else ())}
+    if run.is_dense and settings["agent.n_step"] > 1 and "agent.n_step" not in chosen:
+        keys.add("agent.one_step_from")
     # A discount of the user's stays as it is.
     return history | keys.difference(chosen, DISCOUNTS if "agent.discount" in chosen else ())
 

@@ -36,7 +36,7 @@ def chosen(lengths, pay, terminated=False, limit=200):
     ]
     assert found[0] == pytest.approx(found[1], abs=1e-4)
     searching = exploration_for(found[0], warmup_steps=1000, budget=100_000)
-    changed = {key: value for key, value in searching.items() if value not in (1, 1000)}
+    changed = {key: value for key, value in searching.items() if value not in (1, 1000, None)}
     return {**discount_for(found[0]), **long_discount_for(found[0]), **changed}
 
 
@@ -77,6 +77,7 @@ def test_the_search_shortens_as_rewards_say_more_of_the_state():
 def test_a_reward_that_follows_from_the_action_alone_leads_to_a_longer_search(pay):
     settings = chosen([200] * 3, pay)
     assert settings["train.warmup_steps"] > 1000 and settings["exploration.warmup_hold_steps"] > 1
+    assert settings["agent.one_step_from"] == 0.5
 
 
 def test_too_few_steps_or_no_known_length_choose_nothing():
