@@ -27,6 +27,8 @@ def train_and_score(
         run = rle.Experiment(config, folder)
         started, started_cpu = time.perf_counter(), time.process_time()
         trained = run.train()
+        if not trained["best"]:  # It met no limits.
+            raise rle.UserError(" ".join(trained["warnings"]))
         result = {
             "seed": config.seed,
             "env_steps": trained["env_steps"],

@@ -19,11 +19,13 @@ class Row(NamedTuple):
     episodes: int = EPISODES
     baseline: Optional[Callable[..., Any]] = None  # What training starts from.
     on_every_seed: bool = False  # Otherwise the median is held to the aim.
+    limits: Dict[str, float] = {}  # On sums of `info`. The aim includes that every seed keeps them.
 
     def settings(self) -> Dict[str, Any]:
-        env = {"id": f"{self.env.__module__}:{self.env.__name__}", "kwargs": self.kwargs}
+        env: Dict[str, Any] = {"id": f"{self.env.__module__}:{self.env.__name__}", "kwargs": self.kwargs}
         baseline = self.baseline and f"{self.baseline.__module__}:{self.baseline.__name__}"
-        train = {"env_steps": self.env_steps, "baseline": baseline}
+        train = {"env_steps": self.env_steps, "baseline": baseline, "limits": self.limits}
+        env["info_metrics"] = dict.fromkeys(self.limits, "sum")
         return {"env": env, "train": train, "agent.algo": self.algo}
 
 
@@ -78,4 +80,10 @@ FROM_A_RULE = {
     **{f"{name}_from_rule": row._replace(env_steps=100_000, within=0) for name, row in _PASSED.items()},
     "advertising_from_never": TUNED_ON["advertising"]._replace(baseline=tasks.never_advertise),
 }
-ROWS = {**TUNED_ON, **HELD_OUT, **FROM_A_RULE}
+_LIMITED = _STARTS["reactor"]._replace(env_steps=100_000)
+UNDER_LIMITS = {
+    # Fewer episodes could not show a rate under 1%.
+    "reactor_safe": _LIMITED._replace(limits={"trip": 0.01, "travel": 200}, within=0, episodes=400),
+    "reactor_calm": _LIMITED._replace(limits={"travel": 50}, within=0.1),
+}
+ROWS = {**TUNED_ON, **HELD_OUT, **FROM_A_RULE, **UNDER_LIMITS}

@@ -11,7 +11,7 @@ import multiprocessing
 import os
 import sys
 import tempfile
-from typing import Any, Callable, Dict, List, Optional
+from typing import Any, Callable, Collection, Dict, List, Optional
 
 import numpy as np
 
@@ -38,17 +38,20 @@ from rl_estimator.system.randomness import derive_seed  # noqa: E402
 FORMAT_VERSION = 1
 
 
-def returns_of(act: Callable[[Any], Any], env: Any, seeds: List[int]) -> np.ndarray:
-    returns = np.zeros(len(seeds))
+def totals_of(
+    act: Callable[[Any], Any], env: Any, seeds: List[int], keys: Collection[str] = ()
+) -> np.ndarray:
+    """A row of the episodes' returns, and then one for the sums of each of these keys of `info`."""
+    totals = np.zeros((1 + len(keys), len(seeds)))
     for episode, seed in enumerate(seeds):
         if hasattr(act, "reset"):
             act.reset()
         (observation, _), is_over = env.reset(seed=seed), False
         while not is_over:
-            observation, reward, terminated, truncated, _ = env.step(act(observation))
-            returns[episode] += reward
+            observation, reward, terminated, truncated, info = env.step(act(observation))
+            totals[:, episode] += [reward, *(info[key] for key in keys)]
             is_over = terminated or truncated
-    return returns
+    return totals
 
 
 def as_rule(policy: rle.Policy) -> Callable[[Any], Any]:
@@ -80,14 +83,19 @@ def score_row(name: str, seeds: range, tune: bool, overrides: Dict[str, Any]) ->
 
     def score_export(run: rle.Experiment) -> Dict[str, Any]:
         with tempfile.TemporaryDirectory() as folder:
-            ours = returns_of(as_rule(rle.load_policy(run.export(folder))), env, episodes)
-        return {"exported": ours.mean(), "gain_ci95": confidence_interval(ours - by_rule)}
+            ours, *sums = totals_of(as_rule(rle.load_policy(run.export(folder))), env, episodes, row.limits)
+        return {"exported": ours.mean(), "gain_ci95": confidence_interval(ours - by_rule), **means(sums)}
 
-    by_rule, by_chance = returns_of(row.rule, env, episodes), returns_of(at_random, env, episodes)
+    def means(sums: List[np.ndarray]) -> Dict[str, Any]:
+        return {"info": {key: own.mean() for key, own in zip(row.limits, sums)}} if sums else {}
+
+    by_rule, *rule_sums = totals_of(row.rule, env, episodes, row.limits)
+    (by_chance,) = totals_of(at_random, env, episodes)
     result = {
         "format_version": FORMAT_VERSION,
         "random": by_chance.mean(),
         "rule": by_rule.mean(),
+        **means(rule_sums),
         "runs": [],
     }
     for seed in seeds:
@@ -97,7 +105,9 @@ def score_row(name: str, seeds: range, tune: bool, overrides: Dict[str, Any]) ->
         except rle.UserError as error:  # The other rows go on.
             return f"{name}: {error}"
         result["runs"].append(run)
-        print(f"{progress_line(name, run)} | over the rule: {tables.gain(run)}", flush=True)
+        print(
+            f"{progress_line(name, run)} | over the rule: {tables.gain(run)}", run.get("info", ""), flush=True
+        )
         if not tune:
             tables.RESULTS.mkdir(parents=True, exist_ok=True)
             (tables.RESULTS / f"{name}.json").write_text(json.dumps(result) + "\n")

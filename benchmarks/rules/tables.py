@@ -5,7 +5,7 @@ import statistics
 from typing import Any, Dict
 
 import benchmarks
-from benchmarks.rules.rows import FROM_A_RULE, HELD_OUT, TUNED_ON, Row
+from benchmarks.rules.rows import FROM_A_RULE, HELD_OUT, TUNED_ON, UNDER_LIMITS, Row
 from rl_estimator.errors import number
 
 RESULTS = benchmarks.RESULTS / "rules"
@@ -22,6 +22,8 @@ def median(result: Result, key: str = "exported") -> float:
 
 
 def is_missed(row: Row, result: Result) -> bool:
+    if any(run["info"][key] > bound for run in result["runs"] for key, bound in row.limits.items()):
+        return True
     worst = min(run["exported"] for run in result["runs"])
     return (worst if row.on_every_seed else median(result)) < aim(row, result)
 
@@ -51,10 +53,26 @@ def _table(rows: Dict[str, Row]) -> str:
     return "\n".join([head, "|---" * 8 + "|", *lines]) if lines else ""
 
 
+def _limits_table() -> str:
+    lines = []
+    for name, row in UNDER_LIMITS.items():
+        path = RESULTS / f"{name}.json"
+        if path.exists():
+            result = json.loads(path.read_text())
+            for key, bound in row.limits.items():
+                own = "; ".join(number(run["info"][key]) for run in result["runs"])
+                lines.append(
+                    f"| `{name}` | `{key}` | {number(bound)} | {number(result['info'][key])} | {own} |"
+                )
+    head = "| Task | Metric | Limit | Rule | Export, by seed |"
+    return "\n".join([_table(UNDER_LIMITS), "", head, "|---" * 5 + "|", *lines]) if lines else ""
+
+
 def tables() -> Dict[str, str]:
     found = {
         "rules": _table(TUNED_ON),
         "rules_held_out": _table(HELD_OUT),
         "from_a_rule": _table(FROM_A_RULE),
+        "under_limits": _limits_table(),
     }
     return {name: table for name, table in found.items() if table}
