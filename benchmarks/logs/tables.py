@@ -81,6 +81,19 @@ def _estimates() -> str:
     )
 
 
+def _gaps(name: str, result: Result) -> List[str]:
+    logger, (best, best_with_gaps) = result["logger"], result["best"]
+    kept = (np.array(result["with_gaps"]) - logger) / (np.array(result["whole"]) - logger)
+    values = (
+        "; ".join(f"{100 * x:.2f}" for x in own) for own in ([logger], result["whole"], result["with_gaps"])
+    )
+    shares = (
+        "; ".join(f"{x:.0%}" for x in own)
+        for own in (kept, [np.median(kept)], [(best_with_gaps - logger) / (best - logger)])
+    )
+    return [f"`{name}`", *values, *shares]
+
+
 def tables() -> Dict[str, str]:
     scores = ["Median", "By seed", "Seconds"]
     return {
@@ -91,6 +104,10 @@ def tables() -> Dict[str, str]:
         "logs_peer": markdown(
             ["Log", "d3rlpy", *scores, "Its other, one seed"],
             (_peer(*item) for item in _results("logs_peer").items()),
+        ),
+        "logs_gaps": markdown(
+            ["Log", "Logger", "Whole, by seed", "With gaps", "Gain kept", "Median", "The true model keeps"],
+            (_gaps(*item) for item in json.loads((RESULTS / "logs_gaps.json").read_text())["tasks"].items()),
         ),
         "logs_predicting": markdown(
             ["Policy", "Rows", "CPU seconds", "Peak of the process, MiB"],
