@@ -316,7 +316,9 @@ class ReplayConfig(Section):
         fixed=True,
     )
     recency: NonNegative = setting(
-        0.0, "A step is drawn, and counts in running statistics, as its place in the run to this power."
+        0.0,
+        "A step counts in running statistics as its place in the run to this power. It is drawn so too, as far "
+        "as old rewards dwarf the new.",
     )
     prioritized: Flag = setting(False, "Sample in proportion to TD error.", fixed=True)
     priority_exponent: NonNegative = setting(0.6, "Power that errors are raised to.")

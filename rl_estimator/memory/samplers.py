@@ -7,6 +7,7 @@ import numpy as np
 
 from rl_estimator.config import schedules
 from rl_estimator.config.schema import Config
+from rl_estimator.memory import recency
 from rl_estimator.memory.priorities import Priorities
 from rl_estimator.memory.windows import Transitions, training_rewards
 from rl_estimator.specs.arrays import Arrays
@@ -41,7 +42,9 @@ class UniformSampler:
     def sample(self, env_steps: int) -> Arrays:
         first, end = self._windows.span()
         ends = (end - first).cumsum()
-        return self._gather(*self._draw(self._shape[0] * self._shape[1], ends, end - ends))
+        most = self._config.replay.recency
+        power = most and most * recency.need_to_forget(self._windows.store)
+        return self._gather(*self._draw(self._shape[0] * self._shape[1], ends, end - ends, power))
 
     def oldest_needed(self, stream: int) -> Optional[int]:
         """The first position that must not be overwritten, if there is one."""
@@ -56,27 +59,20 @@ class UniformSampler:
     def _item_fields(self) -> Dict[str, Field]:
         return self._windows.fields()
 
-    def _draw(self, count: int, ends: np.ndarray, shifts: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
+    def _draw(
+        self, count: int, ends: np.ndarray, shifts: np.ndarray, power: float
+    ) -> Tuple[np.ndarray, np.ndarray]:
         """Streams and items. `ends` counts the items up to each stream's last; `shifts` makes ids of them."""
         draws = (self._random.random(count) * float(ends[-1])).astype(np.int64)
         streams = ends.searchsorted(draws, "right")
         items = draws + shifts.take(streams)
-        if self._config.replay.recency:
-            items = self._made_recent(streams, items)
+        if power:
+            first, end = (edge.take(streams) for edge in self._windows.span())
+            items = recency.made_recent(items + self._random.random(count), first, end, power)
         (unusable,) = (~self._windows.usable(streams, items)).nonzero()
         if len(unusable):
-            streams[unusable], items[unusable] = self._draw(len(unusable), ends, shifts)
+            streams[unusable], items[unusable] = self._draw(len(unusable), ends, shifts, power)
         return streams, items
-
-    def _made_recent(self, streams: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """Moves uniform draws so that an item's chance grows as its number to the power `replay.recency`."""
-        first, end = (edge.take(streams) for edge in self._windows.span())
-        power, share = (
-            self._config.replay.recency + 1,
-            (items - first + self._random.random(len(items))) / (end - first),
-        )
-        lowest = (first / end) ** power
-        return (end * (lowest + share * (1 - lowest)) ** (1 / power)).astype(np.int64).clip(first, end - 1)
 
     def _gather(self, streams: np.ndarray, items: np.ndarray) -> Arrays:
         batch = self._windows.gather(streams, items, may_relabel=True)

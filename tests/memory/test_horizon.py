@@ -8,6 +8,7 @@ import pytest
 import rl_estimator as rle
 from rl_estimator.errors import UserError
 from rl_estimator.memory.horizon import Horizon
+from rl_estimator.memory.recency import made_recent
 from tests.envs.fakes import gym, spaces
 from tests.memory.filled import filled_replay
 from tests.runs.walks import everything, metrics
@@ -67,18 +68,20 @@ def test_targets_take_one_reward_late_in_the_schedule():
         assert (np.median(batches["reward"]), np.median(batches["discount"])) == (reward, discount)
 
 
-@pytest.mark.parametrize("capacity, first", [(2000, 0), (500, 500)])
-def test_a_step_is_drawn_as_its_place_to_the_power_of_recency(capacity, first):
-    settings = {"replay.recency": 3, "agent.n_step": 1, "train.batch_size": 10_000}
-    replay = filled_replay([], settings={**settings, "replay.capacity": capacity})
-    whole = filled_replay([1000], pay=lambda actions: np.arange(1000.0)).store
-    for rows in np.array_split(np.arange(1001), 7):
-        replay.append(0, {name: column[rows] for name, column in whole.columns.items()})
-    places = replay.next_round(0)["reward"]
-    assert places.min() >= first and places.max() == 999
+@pytest.mark.parametrize("first", [0, 500])
+def test_a_step_is_drawn_as_its_place_to_the_power(first):
+    items = made_recent(np.arange(first, 1000, 0.01), first, 1000, 3)
+    assert items.min() == first and items.max() == 999
     for place in (600, 800, 950):
-        expected = (place**4 - first**4) / (1000**4 - first**4)
-        assert np.mean(places < place) == pytest.approx(expected, abs=0.012)
+        assert np.mean(items < place) == pytest.approx((place**4 - first**4) / (1000**4 - first**4), abs=1e-3)
+
+
+@pytest.mark.parametrize("old_size, share", [(5, 1 / 2), (8 * 3 ** (1 / 3), 1 / 4), (30, 1 / 16)])
+def test_old_steps_are_drawn_less_only_as_far_as_their_rewards_dwarf_the_new(old_size, share):
+    rewards = np.repeat([old_size, 1], 1000) * np.tile([1, -1], 1000)
+    settings = {"replay.recency": 3, "replay.capacity": 3000, "train.batch_size": 10_000}
+    drawn = filled_replay([2000], pay=lambda _: rewards, settings=settings).next_round(0)["reward"]
+    assert np.mean(np.abs(drawn) > 2) == pytest.approx(share, abs=0.012)
 
 
 class Orchard(gym.Env):
