@@ -11,7 +11,7 @@ def test_a_row_is_scored_against_its_rule_and_only_rows_with_results_are_shown(t
     monkeypatch.setattr(tables, "RESULTS", tmp_path)
     assert tables.tables() == {}
     monkeypatch.setitem(ROWS, "investment", ROWS["investment"]._replace(env_steps=300, episodes=8))
-    run.score_row("investment", range(101, 102), tune=False, overrides={})
+    run.score_row("investment", 1, tune=False, overrides={})
     result = json.loads((tmp_path / "investment.json").read_text())
     (seed,) = result["runs"]
     assert result["rule"] == pytest.approx(15, abs=0.02)

@@ -19,6 +19,7 @@ class Row(NamedTuple):
     episodes: int = EPISODES
     baseline: Optional[Callable[..., Any]] = None  # What training starts from.
     on_every_seed: bool = False  # Otherwise the median is held to the aim.
+    first_seed: int = 1  # Moved on when the defaults are changed in the light of its reported seeds.
     limits: Dict[str, float] = {}  # On sums of `info`. The aim includes that every seed keeps them.
 
     def settings(self) -> Dict[str, Any]:
@@ -42,11 +43,11 @@ TUNED_ON = {
     "inventory_5": Row(applied.Inventory, applied.base_stock, kwargs={"products": 5}),
     "cluster_12": _CLUSTER,
     "cluster_12_on_24": _CLUSTER._replace(scored_on={"slots": 24}),
-    "reactor": Row(tasks.Reactor, tasks.PiController(), within=0.05),
+    "reactor": Row(tasks.Reactor, tasks.PiController(), within=0.05, first_seed=4),
     "warehouse_sac": _WAREHOUSE._replace(algo="sac"),
     "warehouse_td3": _WAREHOUSE._replace(algo="td3"),
     "maintenance": Row(tasks.Maintenance, tasks.best_maintenance, 100_000, within=0.06, episodes=2000),
-    "battery": Row(applied.Battery, applied.by_the_clock, 30_000, aim=19_000),
+    "battery": Row(applied.Battery, applied.by_the_clock, 30_000, aim=19_000, first_seed=4),
 }
 HELD_OUT = {
     "fishery": Row(held_out.Fishery, held_out.keep_half_the_stock),

@@ -69,7 +69,7 @@ def as_rule(policy: rle.Policy) -> Callable[[Any], Any]:
     return rule if policy.state_size else remembering
 
 
-def score_row(name: str, seeds: range, tune: bool, overrides: Dict[str, Any]) -> Optional[str]:
+def score_row(name: str, runs: int, tune: bool, overrides: Dict[str, Any]) -> Optional[str]:
     """Writes the row's result file after each seed, unless it tunes. Returns what it falls short of."""
     row = ROWS[name]
     env = row.env(**{**row.kwargs, **row.scored_on})
@@ -98,7 +98,8 @@ def score_row(name: str, seeds: range, tune: bool, overrides: Dict[str, Any]) ->
         **means(rule_sums),
         "runs": [],
     }
-    for seed in seeds:
+    first_seed = FIRST_TUNING_SEED if tune else row.first_seed
+    for seed in range(first_seed, first_seed + runs):
         config = rle.load_config(row.settings(), {**overrides, "seed": seed})
         try:
             run = train_and_score(config, tune, measure=score_export)
@@ -133,10 +134,9 @@ def main() -> None:
             parser.error(f"{name} is not a row; choose from {', '.join(ROWS)}")
         if options.tune and name in HELD_OUT:
             parser.error(f"{name} is held out, and nothing may be tuned on it")
-    first, count = (FIRST_TUNING_SEED, options.count) if options.tune else (1, SEEDS)
     work = functools.partial(
         score_row,
-        seeds=range(first, first + count),
+        runs=options.count if options.tune else SEEDS,
         tune=options.tune,
         overrides=parse_assignments(options.set),
     )
