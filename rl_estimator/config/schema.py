@@ -317,8 +317,8 @@ class ReplayConfig(Section):
     )
     recency: NonNegative = setting(
         0.0,
-        "A step counts in running statistics as its place in the run to this power. It is drawn so too, as far "
-        "as old rewards dwarf the new.",
+        "A step counts in running statistics as its place in the run to this power. It is drawn so too, "
+        "as far as old rewards dwarf the new.",
     )
     prioritized: Flag = setting(False, "Sample in proportion to TD error.", fixed=True)
     priority_exponent: NonNegative = setting(0.6, "Power that errors are raised to.")
