@@ -110,6 +110,7 @@ class SignalAfter:
         ("Offers", "dqn", {"agent.n_step": 3, "replay.prioritized": True}),
         ("Offers", "dqn", {"network.core": "gru", "env.num_envs": 2}),
         ("Offers", "ppo", {}),
+        ("Offers", "dqn", {"train.baseline": f"{__name__}:takes_all"}),
         ("Throttle", "sac", {}),
         ("Throttle", "td3", {"train.overlap": True}),
     ],
@@ -152,6 +153,16 @@ def test_seeds_and_workers_learn_under_limits(command, tmp_path):
     assert one["limits"] == other["limits"] == both["limits"] == "met"
     low, high = both["info/taken_ci95"]
     assert (low + high) / 2 == pytest.approx((one["info/taken"] + other["info/taken"]) / 2)
+
+
+@pytest.mark.long
+def test_ray_actors_bring_their_costs(tmp_path):
+    pytest.importorskip("ray")
+    run = rle.Experiment(short("Offers", 1.5, more={"distributed.actors": 1}), tmp_path)
+    assert run.train()["best"]["limits"] == "met"
+    store = saved_store(run)
+    rows = {name: column[store.slots_since(store.oldest)] for name, column in store.columns.items()}
+    assert np.array_equal(rows[COSTS][:, 0], np.where(rows["age"] > 0, rows["action"] - 1.5, 0))
 
 
 @pytest.mark.long
