@@ -7,10 +7,11 @@ called as the command calls it, but once for each log, since all policies share 
 """
 
 import argparse
+import itertools
 import json
 import tempfile
 from pathlib import Path
-from typing import Any, Dict
+from typing import Any, Dict, List
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -73,9 +74,11 @@ if __name__ == "__main__":
     parser.add_argument("--tune", action="store_true", help="another seed; writes nothing")
     options = parser.parse_args()
     threadpool_limits(1)
-    for each in options.logs or LOGS:
-        runs = [measure(each, seed) for seed in ([TUNING_SEED] if options.tune else SEEDS)]
+    runs: Dict[str, List[Any]] = {each: [] for each in options.logs or LOGS}
+    # Seed by seed, so that a study that is stopped early has every kind of log.
+    for number, each in itertools.product([TUNING_SEED] if options.tune else SEEDS, runs):
+        runs[each].append(measure(each, number))
         if not options.tune:
             path = RESULTS / "logs_estimates" / f"{each}.json"
             path.parent.mkdir(exist_ok=True)
-            path.write_text(json.dumps({"format_version": FORMAT_VERSION, "runs": runs}) + "\n")
+            path.write_text(json.dumps({"format_version": FORMAT_VERSION, "runs": runs[each]}) + "\n")

@@ -45,14 +45,29 @@ def _constant(action: int) -> Act:
     return lambda x: np.full(len(x["region"]), action)
 
 
+def _by_quartile(name: str, bounds: Tuple[float, ...]) -> Act:
+    return lambda x: np.searchsorted(bounds, x[name])
+
+
+_QUARTILES = {
+    "recency": (17.5, 41.5, 83.5),
+    "spend": (49.005, 90.005, 165.005),
+    "visits": (1.5, 2.5, 4.5),
+    "tenure": (30.5, 60.5, 90.5),
+    "opens": (0.1615, 0.2645, 0.3895),
+}
 _OFFERS: Dict[str, Act] = {
     "the best": lambda x: tasks.Offers().conversion(x).argmax(1),
     "the worst": lambda x: tasks.Offers().conversion(x).argmin(1),
     "the rule": lambda x: tasks.OffersRule().logger(x).argmax(1),
     "always a discount": _constant(1),
+    "always a bundle": _constant(0),
+    "always free shipping": _constant(2),
     "never": _constant(3),
+    "by channel": lambda x: x["channel"],
     "by region": lambda x: x["region"],
     "by age": lambda x: np.where(x["age"] < 45, 1, 0),
+    **{f"by {name}": _by_quartile(name, bounds) for name, bounds in _QUARTILES.items()},
 }
 _RETENTION: Dict[str, Act] = {
     "the rule": tasks.Retention().rule,
