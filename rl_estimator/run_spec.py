@@ -57,6 +57,7 @@ class LogRecord:
         self.is_bounded = is_bounded
         self.folds = folds  # If cross-validation chose the settings: what it chose without each fold.
         self.unused = log  # As planning has read it, until replay takes it.
+        self.is_described = False
         self.file_rows = 0  # Known once the log is taken.
         self.unseen: Optional[Log] = None  # So is this: the rows for the closing estimate.
 

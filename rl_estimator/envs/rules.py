@@ -42,11 +42,15 @@ class RulePlayer:
 
     def decide(self, observations: Arrays, row: int, age: int) -> np.ndarray:
         """The agent's action for that row, as a batch of one. `age` counts its episode's steps so far."""
-        mask = observations[ACTION_MASK][row] if ACTION_MASK in observations else None
         try:
-            return self._converted(self._ask(observations[AS_GIVEN][row], mask, is_first=not age), mask)
+            return self.answer(observations, row, is_first=not age)
         except UserError as error:
             raise UserError(f"At step {age + 1:,} of an episode, {error}") from None
+
+    def answer(self, observations: Arrays, row: int, is_first: bool) -> np.ndarray:
+        """As `decide`, but the caller says where an error arose."""
+        mask = observations[ACTION_MASK][row] if ACTION_MASK in observations else None
+        return self._converted(self._ask(observations[AS_GIVEN][row], mask, is_first), mask)
 
     @waits_for("the baseline")
     def _ask(self, observation: Any, mask: Optional[np.ndarray], is_first: bool) -> Any:

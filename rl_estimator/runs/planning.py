@@ -1,6 +1,7 @@
 """Lays a command over what a folder already holds: a look at the task, and then its settings."""
 
 import dataclasses
+import functools
 import logging
 import os
 import sys
@@ -80,7 +81,7 @@ class Planner:
             if run.has_own_bounds:
                 require_resumable(run.config.env, self._env_fn, run.spec)
         if run.log and run.log.unused:
-            print(*summary(run.log.unused, run.config.data), sep="\n", file=sys.stderr, flush=True)
+            _describe(run.log, run.config)
             _warn_if_unguarded(run.config)
         run, state = resumed(self.folder, run, run.config.checkpoint.keep if prunes else None)
         if run.config.train.warm_start_from and state.weights is None:
@@ -179,7 +180,8 @@ def plan_new(
             key for key, value in requested.choices().items() if value is not None or key != "agent.algo"
         ]
         given += ["network.hidden"] if old else []  # The old weights have to fit.
-        config, log.folds = choose_for(steps, resolve, given, has_environment, bool(torso_fn))
+        describe = functools.partial(_describe, log, requested)
+        config, log.folds = choose_for(steps, resolve, given, has_environment, bool(torso_fn), describe)
     else:
         config = resolve({})
     if config.network.items and torso_fn:
@@ -192,6 +194,12 @@ def plan_new(
             "the policy against it on a log, give it to evaluate --data --estimate as --baseline."
         )
     return run._replace(open_rule=rule_for)
+
+
+def _describe(log: LogRecord, config: Config) -> None:
+    if log.unused and not log.is_described:
+        print(*summary(log.unused, config.data), sep="\n", file=sys.stderr, flush=True)
+        log.is_described = True
 
 
 def _fixed_network(requested: Config, old: Optional[Config], torso_fn: Optional[TorsoFn]) -> Settings:
@@ -231,6 +239,8 @@ def say_what_was_chosen(planner: Planner, state: RunState) -> None:
         for key, value in config.flat().items()
         if value != BASE[key] and own.get(key) is None and key not in _NOT_WORTH_SAYING
     }
+    if config.agent.planning_discount == 0:  # Single decisions, to which no discount matters.
+        chosen = {key: value for key, value in chosen.items() if not key.endswith("discount")}
     is_new = not (state.earlier_settings or config.train.warm_start_from)
     if chosen and is_new:
         print(f"Chosen for this task: {as_assignments(chosen)}.", file=sys.stderr, flush=True)

@@ -37,10 +37,12 @@ def choose_for(
     given: Collection[str],
     has_environment: bool,
     has_torso: bool,
+    describe: Callable[[], None],
 ) -> Tuple[Config, List[Any]]:
     """The settings, and the `folds` of the run's record.
 
     `resolve` adds its argument to the user's choices. Keys that are `given` are not chosen.
+    `describe` shows the log before any long wait, so that a misread one is seen at once.
     """
     config = resolve({})
     is_asked_for = algorithm_named(config.agent.algo or "").is_cross_validated
@@ -54,6 +56,7 @@ def choose_for(
         )
     # With an environment the run may go on there, which this algorithm cannot.
     if is_asked_for or (suits and not has_environment and not _is_set_up_for_another(config, given)):
+        describe()
         logger.info("Choosing a model on rows that it is not fitted to.")
         algo = {"agent.algo": FQI.name}
         with threadpool_limits(1):  # Sums are then taken in one order, and no idle thread spins.

@@ -39,12 +39,18 @@ def of_rule(rule: Optional[Rule], log: Log, seed: int) -> np.ndarray:
         return actions
     player, ages = RulePlayer(rule, spec.actions), log.ages()
     given: Any = {**log.observations, AS_GIVEN: _table_rows(log) if spec.columns else _observations(log)}
-    try:
-        for row in rows:
-            actions[row] = player.decide(given, row, ages[row])[0]
-    except UserError as error:
-        form = f"a dict of the columns {', '.join(given[AS_GIVEN][0])}" if spec.columns else "an observation"
-        raise UserError(f"{error}\nOn this log, a rule gets {form}.") from None
+    for row in rows:
+        try:
+            actions[row] = player.answer(given, row, is_first=not ages[row])[0]
+        except UserError as error:
+            seen = given[AS_GIVEN][row]
+            if not spec.columns:
+                raise UserError(f"At step {ages[row] + 1:,} of a logged episode, {error}") from None
+            allowed = f" Its {', '.join(spec.allowed)} say what is allowed." if spec.allowed else ""
+            raise UserError(
+                f"In the row {seen!r:.300}, {error}\n"
+                f"On this log, a rule gets a dict of the columns {', '.join(seen)}.{allowed}"
+            ) from None
     return actions
 
 

@@ -23,10 +23,11 @@ def paying(path, pay, count=3000):
     return {"data": {"files": [path], "observation": "x", "action": "action"}}
 
 
-def test_the_users_settings_stay_and_one_of_another_algorithm_keeps_that(tmp_path):
+def test_the_users_settings_stay_and_one_of_another_algorithm_keeps_that(tmp_path, capsys):
     log = {**tables.offers(tmp_path / "log.csv", 200), "data.updates": 10}
     config = planned({**log, "network.hidden": [3], "agent.support": 0.1}).config
     assert (config.agent.algo, config.network.hidden, config.data.updates) == ("fqi", [3], 10)
+    assert "200 episodes" in capsys.readouterr().err  # Before the wait, and not only as training begins.
     assert (config.agent.support, config.data.holdout) == (0.1, 0)
     run = planned({**log, "agent.conservatism": 1})
     assert (run.config.agent.algo, run.read_log().episodes, run.log.unseen.episodes) == ("cql", 160, 40)

@@ -59,7 +59,9 @@ def test_a_run_on_one_step_logs_ends_with_its_gains_and_is_held_against_a_rule(t
     random = run.evaluate(data=tmp_path / "later.csv", estimate=True, baseline="random")
     assert random["baseline_estimated_return"] == pytest.approx(10 / 3, abs=0.8)
     assert run.evaluate(data=tmp_path / "later.csv", estimate=True, baseline=run.policy())["gain_mean"] == 0
-    with pytest.raises(rle.UserError, match="(?s)KeyError.*a dict of the columns age, region"):
+    with pytest.raises(
+        rle.UserError, match="(?s)In the row .'age': .*KeyError.*a dict of the columns age, region"
+    ):
         run.evaluate(data=path, estimate=True, baseline=lambda row: row["income"])
     assert "Add --estimate" in command("evaluate", folder, f"--data={path}", "--baseline=random").error
     plain = command("evaluate", folder, f"--data={path}").out
