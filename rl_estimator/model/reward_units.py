@@ -114,7 +114,7 @@ class RewardUnits:
         self._agent, self._recency = config.agent, config.replay.recency
         self.normalizer = RewardNormalizer() if config.agent.normalize_rewards else None
 
-    def update(self, fresh: Tensors, current_discount: Optional[Tensor]) -> List[Any]:
+    def update(self, fresh: Tensors, current_discount: Optional[Tensor] = None) -> List[Any]:
         """The ops that take new steps into the statistics. Those steps come with `agent.discount`."""
         if self.normalizer is None:
             return []

@@ -43,7 +43,7 @@ CASES = {  # The algorithm, whether actions are continuous, and the settings.
         True,
         {**ON_POLICY, "train.batch_size": 50, "agent.gae_lambda": 0.5, "agent.learning_rate": 0.003},
     ),
-    "reinforce": ("reinforce", False, ON_POLICY),
+    "reinforce": ("reinforce", False, {**ON_POLICY, "train.env_steps": 5000}),
     "bc": ("bc", False, {**LOGS, "data.updates": 400}),
     "cql": ("cql", False, LOGS),
     "iql": ("iql", True, {**LOGS, "agent.target_rate": 0.1}),

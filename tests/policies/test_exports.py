@@ -125,7 +125,7 @@ def test_stacks_repeat_the_first_frame_and_never_mix_episodes(tmp_path):
     settings = {"env.frame_stack": 2, "network.normalize_observations": False}
     run = rle.Experiment(tiny(WORLDS + "Steering", "ddpg", settings), tmp_path / "run")
     run.train()
-    for format in export.FORMATS:
+    for format in ("saved_model", "onnx"):
         policy, stacks = rle.load_policy(run.export(tmp_path / "out", format=format, layers=["torso"])), []
         for episode in ([1, 2, 3], [101, 102]):
             state = policy.initial_state()

@@ -19,7 +19,7 @@ FIELDS = {"value": Field((), np.int64)}
 def commit(folder, table, step, keep=1, best=None):
     saves = Checkpoints(folder)
     parts = table.save(saves.parts_folder)
-    facts = {"parts": parts, "best": best and {"env_steps": best}}
+    facts = {"parts": parts, "best": best and {"env_steps": best}, "config": {"train": {}}}
     saves.commit(
         step, lambda path: save_state(path / "state.npz", {"step": step}), facts, keep, has_weights=True
     )

@@ -56,8 +56,9 @@ def test_steps_that_are_all_alike_do_not_move_the_policy(last_discount, moves):
     assert heads.run(heads.online.prepare(given))["advantage"].any() == moves
 
 
-def test_steps_that_all_cost_alike_lead_towards_unusual_observations():
-    heads = LinearHeads("ppo", {"agent.gae_lambda": 0.5}, discrete(2), 1, {"critic/output/kernel": 0.25})
+def test_steps_that_all_cost_alike_lead_towards_unusual_observations_with_the_novelty_bonus():
+    settings = {"agent.gae_lambda": 0.5, "agent.novelty_bonus": True}
+    heads = LinearHeads("ppo", settings, discrete(2), 1, {"critic/output/kernel": 0.25})
     seen = {"features": [[2], [3], [4]], "next_features": [[3], [4], [1]], "continues": [1, 1, 0]}
     given = rows([0] * 3, reward=[-1] * 3, discount=[0.5] * 3, **seen)
     # The squared distances from 3 grow by -1, 1 and 3.
