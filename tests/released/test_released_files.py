@@ -18,6 +18,8 @@ HERE = Path(__file__).parent
 DELETED_KEYS = {"defaults_version"}
 # 0.2.0 left a cut episode's last reward out of a table's return, and two of its losses were wrong.
 _MENDED_LOSSES = ("sac_discrete", "td3_bc_episode_file")
+# Its small networks drew their actions with NumPy's random numbers, and now draw with TensorFlow's.
+_OTHER_DRAWS = ("reinforce", "sac_in_warmup", "ppo_before_a_round")
 _MENDED_SCORES = {
     "cql_episodes": ("return_", "discounted_return"),
     "iql_paid_at_the_end": ("return_", "discounted_return"),
@@ -97,7 +99,7 @@ def test_a_run_opens_evaluates_and_exports(unpack, name):
 def test_the_command_that_started_a_run_takes_it_where_its_release_did(unpack, command, name):
     case = unpack("0.2.0")[name]
     assert command(*case["command"], *case["further"]).error is None
-    if name in _MENDED_LOSSES:
+    if name in _MENDED_LOSSES + _OTHER_DRAWS:
         assert_settings(f"{name}/run", case["resumed"]["settings"])
     else:
         assert_standing(f"{name}/run", case["resumed"], case["observation"])
@@ -131,10 +133,10 @@ def test_a_folder_of_seeds_resumes_and_takes_another_seed(unpack, command):
     assert command("evaluate", "--model_dir=seeds", "--episodes=2").error is None
     assert command("train", "--model_dir=seeds", *case["flags"]).error is None
     for seed, expected in case["resumed"].items():
-        assert_standing(f"seeds/{seed}", expected)
-    assert_outputs(
-        rle.load_policy(rle.Experiment(None, "seeds/seed_2").export("new", "latest")), expected["outputs"]
-    )
+        assert expected["settings"]["exploration.kind"] == "policy"  # So it goes on with other draws.
+        assert_settings(f"seeds/{seed}", expected["settings"])
+    run = rle.Experiment(None, "seeds/seed_2")
+    assert_outputs(rle.load_policy(run.export("new", "latest")), outputs(run.policy("latest"), None))
 
     assert command("train", "--model_dir=seeds", "--seeds=3").error is None
     assert_settings("seeds/seed_3", {**expected["settings"], "seed": 3})
