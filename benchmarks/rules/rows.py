@@ -43,7 +43,7 @@ TUNED_ON = {
     "inventory_5": Row(applied.Inventory, applied.base_stock, kwargs={"products": 5}),
     "cluster_12": _CLUSTER,
     "cluster_12_on_24": _CLUSTER._replace(scored_on={"slots": 24}),
-    "reactor": Row(tasks.Reactor, tasks.PiController(), within=0.05, first_seed=4),
+    "reactor": Row(tasks.Reactor, tasks.PiController(), within=0.05, first_seed=7),
     "warehouse_sac": _WAREHOUSE._replace(algo="sac"),
     "warehouse_td3": _WAREHOUSE._replace(algo="td3"),
     "maintenance": Row(tasks.Maintenance, tasks.best_maintenance, 100_000, within=0.06, episodes=2000),

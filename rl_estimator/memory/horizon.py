@@ -34,24 +34,30 @@ class Horizon:
         self._since_round: List[float] = []
         self._returns: Dict[str, List[float]] = {stage: [] for stage in _STAGES}
         self._block_began = _TRIAL_ENDS
+        self._lengths: List[int] = []  # The first two different ones.
 
     def is_long(self, env_steps: int) -> bool:
         if self.agent.long_discount is None:
             return False
-        return self.stays_long or _TRIAL_BEGINS <= self._progress(env_steps) < _TRIAL_ENDS
+        is_tried = not self._ends_early() and _TRIAL_BEGINS <= self._progress(env_steps) < _TRIAL_ENDS
+        return self.stays_long or is_tried
 
     def discount(self, env_steps: int) -> float:
         long = self.agent.long_discount
         return long if long is not None and self.is_long(env_steps) else self.agent.discount
 
-    def take_in(self, returns: Sequence[float]) -> None:
+    def take_in(self, returns: Sequence[float], lengths: Sequence[int]) -> None:
         """Those of the training episodes that have just ended."""
-        if self.agent.long_discount is not None and not self.stays_long:
+        if self._is_open():
             self._since_round += returns
+            self._lengths = list(dict.fromkeys([*self._lengths, *lengths]))[:2]
+            if self._ends_early():
+                self._since_round = []
+                logger.info("Episodes differ in length, so the run does without agent.long_discount.")
 
     def judge(self, env_steps: int) -> None:
         """Before each round. Episodes are dated by it, since a stop can divide the steps between rounds."""
-        if self.agent.long_discount is None or self.stays_long:
+        if not self._is_open():
             return
         progress, ended, self._since_round = self._progress(env_steps), self._since_round, []
         for stage, (begins, ends) in _STAGES.items():
@@ -76,12 +82,21 @@ class Horizon:
             "since_round": self._since_round,
             "returns": self._returns,
             "block_began": self._block_began,
+            "lengths": self._lengths,
             "stays_long": self.stays_long,
         }
 
     def restore(self, state: Dict[str, Any]) -> None:
         self._since_round, self._returns = state["since_round"], state["returns"]
         self._block_began, self.stays_long = state["block_began"], state["stays_long"]
+        self._lengths = state["lengths"]
+
+    def _is_open(self) -> bool:
+        return self.agent.long_discount is not None and not (self.stays_long or self._ends_early())
+
+    def _ends_early(self) -> bool:
+        """Under a discount near 1, one such ending outweighs all that the other steps could teach."""
+        return len(self._lengths) > 1
 
     def _progress(self, env_steps: int) -> float:
         assert self.agent.schedule_steps

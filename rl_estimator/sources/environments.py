@@ -200,7 +200,8 @@ class Environments(Source):
         counters.env_steps += collected.env_steps
         for episode in collected.episodes:
             counters.add_episode(*episode)
-        self._replay.horizon.take_in([episode[0] for episode in collected.episodes])
+        ended = collected.episodes
+        self._replay.horizon.take_in([total for total, _, _ in ended], [length for _, length, _ in ended])
         counters.seconds["acting"] += collected.seconds_acting
         counters.seconds["environment"] += collected.seconds_environment
 

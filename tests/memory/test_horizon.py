@@ -18,14 +18,14 @@ SHORT, LONG = 0.5, 0.99
 BOTH = {"agent.discount": SHORT, "agent.long_discount": LONG}
 
 
-def discounts(earn, is_reloaded=False):
+def discounts(earn, is_reloaded=False, short_episode_at=None):
     """Of each of 100 rounds. `earn` gives the returns of a round's episodes from its discount."""
     agent = tiny(None, "dqn", {**BOTH, "agent.schedule_steps": 100}).agent
     horizon, used = Horizon(agent), []
     for step in range(100):
         horizon.judge(step)
         used.append(horizon.discount(step))
-        horizon.take_in(earn(used[-1]))
+        horizon.take_in(earn(used[-1]), [3 if step == short_episode_at else 9])
         if is_reloaded:
             saved, horizon = json.dumps(horizon.state()), Horizon(agent)
             horizon.restore(json.loads(saved))
@@ -50,6 +50,12 @@ def test_a_short_horizon_that_lowered_the_return_gets_no_second_turn(in_trial, i
     under_short = iter([5.0] * 6 + [1.0] * 99)
     used = discounts(lambda discount: [in_trial if discount == LONG else next(under_short)])
     assert (set(used[20:]) == {LONG}) == is_kept
+
+
+@pytest.mark.parametrize("step, long_rounds", [(10, 0), (29, 10)])
+def test_an_episode_that_ends_early_ends_the_trial(step, long_rounds):
+    used = discounts(lambda discount: [discount], is_reloaded=True, short_episode_at=step)
+    assert used == [SHORT] * 20 + [LONG] * long_rounds + [SHORT] * (80 - long_rounds)
 
 
 def test_batches_have_the_discount_of_their_round_and_the_statistics_have_the_first():
