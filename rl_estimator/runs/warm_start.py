@@ -107,6 +107,8 @@ def resolve_after(requested: Config, spec: EnvSpec, old: Config, old_spec: EnvSp
     algo = requested.agent.algo or ""
     _require_same_policy(old, algo, spec.actions, requested.learns_from_logs)
     carried = _carried_settings(old, algo, actions.has_new_choices or actions.has_new_range)
+    if requested.learns_from_logs:  # It plays no episodes to judge a second discount by.
+        del carried["agent.long_discount"]
     try:
         return resolve(laid_over(carried, requested.choices()), spec)
     except UserError as error:

@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import rl_estimator as rle
 from rl_estimator.config.resolving import resolve
 from rl_estimator.errors import UserError
 from rl_estimator.model.agent import Agent
 from rl_estimator.model.heads.actions import env_actions
 from rl_estimator.model.networks.weights import assign_values
 from rl_estimator.model.transfer.weights import OldRun, transferred
+from rl_estimator.runs.warm_start import resolve_after
 from rl_estimator.specs import BoxActions, DiscreteActions, EnvSpec, Input, NestedActions
 from rl_estimator.system.compat import tf
 from tests.model.ops.tensors import new_session
@@ -228,3 +230,13 @@ def test_a_torso_of_the_users_cannot_follow_other_categories():
     old = run_of("dqn", EnvSpec((town("hull", "york"),), THREE), torso_fn=torso)
     with pytest.raises(UserError, match="observation_town has other categories"):
         carried(old, EnvSpec((town("york", "hull"),), THREE), torso_fn=torso)
+
+
+def test_a_run_on_logs_does_not_inherit_the_trial_of_a_longer_horizon(tmp_path):
+    discounts = {"agent.discount": 0.9, "agent.long_discount": 0.99}
+    run = rle.Experiment(tiny("CartPole-v1", "dqn", {**discounts, "train.env_steps": 64}), tmp_path)
+    run.train()
+    spec = EnvSpec((READINGS,), THREE)
+    requested = tiny(None, "cql", {"data.files": ["log.csv"], "train.warm_start_from": str(tmp_path)})
+    agent = resolve_after(requested, spec, run.config, spec).agent
+    assert (agent.discount, agent.long_discount) == (0.9, None)
