@@ -25,7 +25,7 @@ def pages() -> Dict[Path, str]:
     tables = {"speed": speed_tables.tables(speed)}
     for source in (scores_tables, suite_tables, rules_tables, decision_tables, logs_tables):
         tables.update(source.tables())
-    paths = [ROOT / "docs" / "measurements" / name for name in ("results.md", "speed.md")]
+    paths = [ROOT / "docs" / "measurements" / name for name in ("results.md", "logs.md", "speed.md")]
     texts = {
         path: _MARKED.sub(lambda found: f"{found[1]}\n{tables.pop(found[2])}\n\n{found[3]}", path.read_text())
         for path in paths
