@@ -1,5 +1,5 @@
 #!/bin/sh
-# From an environment to a decision and an export. docs/guides/decisions.md explains each step.
+# From an environment to a decision and an export. docs/guides/experiments.md explains each step.
 # usage: sh examples/inventory.sh [FOLDER [ENV_STEPS]]
 set -e
 out=${1:-runs/inventory}

@@ -5,7 +5,7 @@ import ast
 from tests.support import ROOT
 
 PACKAGE = ROOT / "rl_estimator"
-# A module imports from its own entry and earlier ones. The list is the one in docs/reference/architecture.md.
+# A module imports from its own entry and earlier ones. The list is the one in docs/development.md.
 LAYERS = """
     errors system native specs algorithms config storage envs memory model offline run_spec run_state
     selection guidance sources hooks trainer policies offline.estimates runs cli

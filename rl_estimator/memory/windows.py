@@ -1,6 +1,6 @@
 """Batches cut from the store: earlier frames and actions, n-step transitions and sequences.
 
-Every batch is one flat dict of arrays shaped [batch, time, ...]. docs/reference/features.md lists its keys.
+Every batch is one flat dict of arrays shaped [batch, time, ...]. docs/guides/estimator.md lists its keys.
 """
 
 import dataclasses

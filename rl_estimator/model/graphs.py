@@ -1,4 +1,4 @@
-"""What the `model_fn` builds in each mode. docs/reference/features.md lists its features."""
+"""What the `model_fn` builds in each mode. docs/guides/estimator.md lists its features."""
 
 import json
 import logging

@@ -204,6 +204,6 @@ def _with_own_model_fn(run: RunSpec, requested: Config) -> RunSpec:
     for setting in (setting for setting, is_used in needs_our_network.items() if is_used):
         raise UserError(
             f"{setting} works only with our model_fn. Leave it out (for continuous actions, set "
-            "agent.algo=ddpg), or write a head instead: see docs/guides/heads.md."
+            "agent.algo=ddpg), or write a head instead: see docs/guides/networks.md."
         )
     return (run.with_settings({"network.items": []}) if run.items else run)._replace(has_own_model_fn=True)

@@ -35,7 +35,8 @@ def test_relative_links_resolve(page):
 
 def test_the_index_lists_every_page():
     index = DOCS / "README.md"
-    assert {(DOCS / link).resolve() for link in links(index)} == {CHANGELOG, *MANUAL} - {index}
+    listed = {(DOCS / link).resolve() for link in links(index) if "#" not in link}
+    assert listed == {CHANGELOG, *MANUAL} - {index}
 
 
 def test_the_pages_that_the_source_names_exist():
@@ -44,15 +45,14 @@ def test_the_pages_that_the_source_names_exist():
     assert named and not [name for name in named if not (ROOT / name).exists()]
 
 
-@pytest.mark.parametrize("name", ["reference/architecture.md", "guides/contributing.md"])
-def test_the_modules_that_a_page_names_exist(name):
-    named = re.findall(r"`([\w/]+(?:\.py|/))`", prose(DOCS / name))
+def test_the_modules_that_the_development_page_names_exist():
+    named = re.findall(r"`([\w/]+(?:\.py|/))`", prose(DOCS / "development.md"))
     missing = [path for path in named if not ((ROOT / path).exists() or (PACKAGE / path).exists())]
     assert named and not missing
 
 
 def test_the_architectures_layers_are_those_that_are_held():
-    section = prose(DOCS / "reference" / "architecture.md").partition("## Layers")[2].partition("\n## ")[0]
+    section = prose(DOCS / "development.md").partition("## Layers")[2].partition("\n## ")[0]
     layers = re.findall(r"^\| `([\w/]+?)(?:\.py|/)` \|", section, re.MULTILINE)
     assert [layer.replace("/", ".") for layer in layers] == LAYERS
 
@@ -61,7 +61,8 @@ def test_the_references_are_those_of_the_source():
     tool = runpy.run_path(str(ROOT / "tools" / "write_references.py"))
     for page, text in tool["pages"]().items():
         assert page.read_text("utf-8") == text, "Run tools/write_references.py."
-    headings = re.findall(r"^## (.+)", prose(DOCS / "reference" / "api.md"), re.MULTILINE)
+    generated = prose(DOCS / "reference" / "api.md").partition(tool["MARK"])[2]
+    headings = re.findall(r"^## (.+)", generated, re.MULTILINE)
     assert sorted(headings) == rle.__all__
     assert all(f"| `{key}` |" in prose(DOCS / "reference" / "config.md") for key in rle.Config().flat())
 

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.long
 
 LEFT_TO = {
     "environments.md": "tests/envs/test_other_peoples.py",
-    "c-export.md": "tests/policies/test_c_export.py",
+    "exports.md": "tests/policies/test_c_export.py",
     "experience-memory.md": "tests/examples/test_building_blocks.py",
     "stochastic-nodes.md": "tests/examples/test_building_blocks.py",
     "install.md": "tests/test_packaging.py",
@@ -133,16 +133,18 @@ def follow(command, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if page.name not in ("tutorial.md", "ray.md")], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if page.name not in ("tutorial.md", "simulators.md")],
+    ids=lambda page: page.name,
 )
 def test_a_pages_snippets_run(page, follow):
     reader = follow(page)
     assert reader.printed or reader.names
 
 
-def test_the_ray_pages_command_runs(tmp_path):
+def test_the_command_for_ray_runs(tmp_path):
     """In a process of its own, since starting Ray here breaks pytest's captured output."""
-    (line,) = blocks(DOCS / "guides/ray.md", "sh")
+    (line,) = blocks(DOCS / "guides/simulators.md", "sh")
     program, *arguments = shlex.split(line)
     done = run_script(*arguments, *SHORT, cwd=tmp_path)
     assert (program, done.returncode) == ("rl-estimator", 0) and "Trained for" in done.stdout, done.stderr
@@ -185,7 +187,7 @@ def test_the_callback_reaches_a_local_mlflow_store(tmp_path):
 run_id = mlflow.last_active_run().info.run_id
 print([point.step for point in mlflow.MlflowClient().get_metric_history(run_id, "train/return_mean")])
 """
-    program = blocks(DOCS / "guides/decisions.md", "python")[0] + reading
+    program = next(code for code in blocks(DOCS / "reference/api.md", "python") if "mlflow" in code) + reading
     environment = {**os.environ, "PYTHONPATH": str(ROOT), "MLFLOW_DISABLE_TELEMETRY": "true"}
     done = subprocess.run(
         [python, "-c", program], cwd=tmp_path, env=environment, capture_output=True, text=True

@@ -143,7 +143,7 @@ def test_a_tables_words_are_only_data_and_its_gaps_are_filled(tmp_path):
 
 @pytest.mark.long
 def test_the_manuals_program_prints_the_policys_action(cartpole_run, tmp_path):
-    run, (source,) = rle.Experiment(None, cartpole_run), blocks(DOCS / "guides" / "c-export.md", "c")
+    run, (source,) = rle.Experiment(None, cartpole_run), blocks(DOCS / "reference" / "exports.md", "c")
     main = program(run.export(tmp_path / "c", format="c"), source, tmp_path, [])
     assert execute(main).decode() == f"action {run.policy().act([0, 0.1, 0.02, 0.5])[0]}\n"
 

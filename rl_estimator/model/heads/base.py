@@ -1,4 +1,4 @@
-"""What a head is given, and what it gives back. It sees rows, never a time axis. See docs/guides/heads.md."""
+"""What a head is given and gives back. It sees rows, never a time axis. See docs/guides/networks.md."""
 
 from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 

@@ -1,4 +1,4 @@
-"""What a client may take of the server. docs/reference/server.md states each figure."""
+"""What a client may take of the server. docs/guides/deployment.md states each figure."""
 
 from typing import NamedTuple
 
