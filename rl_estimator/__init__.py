@@ -7,7 +7,7 @@ ONNX policies never import TensorFlow.
 import importlib
 from typing import Any, List
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _HOMES = {
     "Config": "config",

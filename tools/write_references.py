@@ -27,12 +27,14 @@ PUBLIC = {
     "tune": "",
     "load_policy": "",
     "predict": "",
-    "Policy": "act initial_state record_action predict predict_inputs state_size input_shapes output_names",
+    "Policy": (
+        "act initial_state record_action predict predict_inputs state_size input_shapes output_names labels"
+    ),
     "UserError": "",
     "EstimatorParts": (
         "model_fn train_input_fn eval_input_fn serving_input_receiver_fn feature_spec config attach close"
     ),
-    "Head": "act loss objectives noise_shapes prepare review gauges mlp variable",
+    "Head": "act loss objectives noise_shapes prepare review act_to_imitate gauges mlp variable",
     "Loss": "",
     "Objective": "",
     "RunningNormalization": "",
