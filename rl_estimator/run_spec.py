@@ -26,7 +26,7 @@ from rl_estimator.model.network import core_state_size
 from rl_estimator.model.networks.keras_torso import TorsoFn, require_factory
 from rl_estimator.model.paths import ACTING, Path, PathChoice
 from rl_estimator.model.sessions import session_config
-from rl_estimator.model.transfer.weights import OldRun
+from rl_estimator.model.transfer.old_run import OldRun
 from rl_estimator.offline.choosing.choice import unseen_part
 from rl_estimator.offline.choosing.folds import split
 from rl_estimator.offline.log import Log

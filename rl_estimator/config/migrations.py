@@ -33,9 +33,9 @@ def implied_by_file(values: Mapping[str, Any]) -> Settings:
 
 def _before_it_was_a_setting(saved: Mapping[str, Any]) -> Settings:
     algorithm = ALGORITHMS.get(saved.get("agent.algo") or "")
-    always_on = {key: True for key in ["agent.novelty_bonus"] if algorithm and key in algorithm.settings}
+    sought_novelty = algorithm is not None and "agent.novelty_bonus" in algorithm.settings
     off = {key: BASE[key] for key in ("agent.one_step_from", "exploration.narrowing", "replay.recency")}
-    return {**_PLAIN_NETWORK, **off, **always_on}
+    return {**_PLAIN_NETWORK, **off, **({"agent.novelty_bonus": True} if sought_novelty else {})}
 
 
 def completed(saved: Settings) -> Settings:

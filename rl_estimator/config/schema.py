@@ -458,12 +458,6 @@ class Config(Section):
     def _given(self) -> Settings:
         return _dotted(self.model_dump(exclude_unset=True))
 
-    def for_export(self) -> Dict[str, Any]:
-        """By section, without the arguments for the user's own code, since those may hold secrets."""
-        sections = nested({key: value for key, value in self.flat().items() if key not in _ARGUMENTS})
-        sections["env"]["wrappers"] = [_without_text(wrapper) for wrapper in self.env.wrappers]
-        return sections
-
     def normalized_inputs(self, spec: EnvSpec) -> List[Input]:
         return [field for field in spec.inputs if field.kind == "box" and self.network.normalize_observations]
 
@@ -533,25 +527,6 @@ BASE: Settings = {
     },
 }
 KEYS = list(BASE)
-_ARGUMENTS = [
-    f"{name}.{key}"
-    for name, section in SECTIONS.items()
-    for key, field in section.model_fields.items()
-    if field.annotation == Dict[str, Any]
-]
-
-
-def _without_text(wrapper: Any) -> Any:
-    """A client must apply the wrappers, so their numbers and flags stay."""
-
-    def shown(value: Any) -> Any:
-        if isinstance(value, (list, tuple)):
-            return [shown(item) for item in value]
-        return value if value is None or isinstance(value, (int, float)) else "(left out)"
-
-    if isinstance(wrapper, str):
-        return wrapper
-    return {name: {key: shown(x) for key, x in arguments.items()} for name, arguments in wrapper.items()}
 
 
 def without_open_shapes(settings: Settings) -> Settings:

@@ -13,10 +13,11 @@ from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 from rl_estimator.config.loading import load_config
 from rl_estimator.config.schema import Config, EnvConfig
 from rl_estimator.envs import wrappers
-from rl_estimator.envs.adapter import Env, EnvOptions, raise_as_failure
+from rl_estimator.envs.adapter import Env, raise_as_failure
 from rl_estimator.envs.failures import time_limit
 from rl_estimator.envs.groups import Streams
 from rl_estimator.envs.registries import import_gym, libraries_with, library_of
+from rl_estimator.envs.tracker import EnvOptions
 from rl_estimator.envs.vectors import VectorEnv, close_vector
 from rl_estimator.errors import UserError
 from rl_estimator.specs import EnvSpec

@@ -10,10 +10,11 @@ from typing import Any, Callable, Iterator, List, NamedTuple, Optional, Sequence
 import numpy as np
 
 from rl_estimator.envs import masks, wrappers
-from rl_estimator.envs.adapter import LAST_OBSERVATION_KEYS, Env, EnvOptions, Info, raise_as_failure
+from rl_estimator.envs.adapter import Env, raise_as_failure
 from rl_estimator.envs.batches import Steps, concatenate, replaced, select, with_rows
 from rl_estimator.envs.failures import Failures, in_one_line
 from rl_estimator.envs.groups import EnvGroup
+from rl_estimator.envs.tracker import LAST_OBSERVATION_KEYS, EnvOptions, Info
 from rl_estimator.errors import UserError
 from rl_estimator.specs import ACTION_MASK, EnvSpec
 from rl_estimator.specs.arrays import Arrays

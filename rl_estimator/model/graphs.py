@@ -5,6 +5,7 @@ import logging
 from typing import Any, Sequence
 
 from rl_estimator.config import schedules
+from rl_estimator.config.redaction import for_export
 from rl_estimator.errors import UserError, suggest
 from rl_estimator.memory.base import INDEX
 from rl_estimator.memory.episodic import CURRENT_DISCOUNT, FRESH
@@ -172,7 +173,7 @@ def policy(agent: Agent, features: Tensors, export_layers: Sequence[str]) -> Any
     # ONNX takes its outputs' names from the tensors.
     exported = {name: tf.identity(tensor, f"outputs/{name}") for name, tensor in exported.items()}
     named_tensors.publish("policy", {"inputs": inputs, "outputs": exported})
-    facts = {"spaces": agent.spec.to_json(), "config": agent.config.for_export()}
+    facts = {"spaces": agent.spec.to_json(), "config": for_export(agent.config)}
     tf.add_to_collection(named_tensors.POLICY_FACTS, json.dumps(facts))
     return tf.estimator.EstimatorSpec(
         tf.estimator.ModeKeys.PREDICT,

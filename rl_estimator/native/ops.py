@@ -1,6 +1,5 @@
 """What each of TensorFlow's ops does, as formulas and loops."""
 
-import collections
 import functools
 from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple
 
@@ -17,11 +16,12 @@ from rl_estimator.native.arrays import (
     stretched,
     transposed,
 )
-from rl_estimator.native.piece import CannotCompile, Node, Piece
-from rl_estimator.native.program import LARGEST, SMALLEST, SUM, Builder, Program
+from rl_estimator.native.piece import Piece
+from rl_estimator.native.program import LARGEST, MINUS, SMALLEST, SUM, TIMES, Program
+from rl_estimator.native.translation import Translation
 
-_TIMES = "{0} * {1}"
-_MINUS = "{0} - {1}"
+Op = Translation
+
 _CLAMPED = "{0} < 0 ? 0 : {0} > %d ? %d : {0}"
 
 # `$` is `f` for floats, and nothing for doubles. runtime.h has the functions that math.h lacks.
@@ -59,7 +59,7 @@ ELEMENTWISE = {
     "LogicalOr": "{0} | {1}",
     "Maximum": LARGEST,
     "Minimum": SMALLEST,
-    "Mul": _TIMES,
+    "Mul": TIMES,
     "MulNoNan": "{1} == 0 ? 0 : {0} * {1}",
     "Neg": "-{0}",
     "NotEqual": "{0} != {1}",
@@ -91,7 +91,7 @@ ELEMENTWISE = {
     "SqrtGrad": "0.5f * {1} / {0}",
     "Square": "{0} * {0}",
     "SquaredDifference": "({0} - {1}) * ({0} - {1})",
-    "Sub": _MINUS,
+    "Sub": MINUS,
     "Tan": "tan$({0})",
     "Tanh": "tanh$({0})",
     "TanhGrad": "{1} * (1 - {0} * {0})",
@@ -103,7 +103,7 @@ _REDUCTIONS = {
     "Any": ("{0} | {1}", 0),
     "Max": (LARGEST, None),
     "Min": (SMALLEST, None),
-    "Prod": (_TIMES, 1),
+    "Prod": (TIMES, 1),
     "Sum": (SUM, None),
 }
 _TAKE_FORMULAS = {*ELEMENTWISE, *_REDUCTIONS, "BiasAddGrad", "Mean"}
@@ -111,108 +111,7 @@ _UNCHANGED = "EnsureShape Identity PlaceholderWithDefault PreventGradient Snapsh
 
 
 def translate(piece: Piece, lanes: int) -> Program:
-    return _Translation(piece, lanes).program()
-
-
-class _Translation(Builder):
-    """Takes the nodes in turn. To the functions below it is the node at hand, and the builder."""
-
-    def __init__(self, piece: Piece, lanes: int) -> None:
-        super().__init__(lanes)
-        self._piece = piece
-        self._buffers = {name: Buffer(*piece.forms[name]) for name in (*piece.feeds, *piece.variables)}
-        self._handles = {name: self._buffers[name].whole() for name in piece.variables}
-        # Of the tensors that are still to be read: each value, and the guard that it was made under.
-        self._values: Dict[str, Tuple[Value, Optional[View]]] = {
-            name: (self._buffers[name].whole(), None) for name in piece.feeds
-        }
-        self._readers = collections.Counter(piece.fetches)
-        self._wanted_in_memory = set(piece.fetches)
-        for node in piece.nodes:
-            self._readers.update([*node.inputs, *([node.guard] if node.guard else [])])
-            self._wanted_in_memory.update([] if node.kind in _TAKE_FORMULAS else node.inputs)
-
-    def program(self) -> Program:
-        piece = self._piece
-        for node in piece.nodes:
-            self._add(node)
-        self.guard = None
-        results = [Buffer(*piece.forms[name]) for name in piece.fetches]
-        for name, result in zip(piece.fetches, results):
-            self.write(result.whole(), self._take(name))
-        feeds, variables = ([self._buffers[name] for name in x] for x in (piece.feeds, piece.variables))
-        return self.finish(feeds, variables, results)
-
-    def fixed(self, place: int) -> Any:
-        """An input that decides a shape, as plain numbers."""
-        name = self.node.inputs[place]
-        if name not in self._piece.constants:
-            self.refuse("with a shape or axis that varies")
-        return self._piece.constants[name].tolist()
-
-    def is_read_past_its_first(self) -> bool:
-        return any(self._readers[name] for name in self.node.outputs[1:])
-
-    def refuse(self, case: str) -> None:
-        raise CannotCompile(f"the translator to C does not know the op {self.node.kind} {case}")
-
-    def assign(self, variable: View, value: Value) -> None:
-        """Whatever is still to be worked out from the variable's old value is worked out first."""
-        own_guard = self.guard
-        for name, (waiting, guard) in self._values.items():
-            if any(view.buffer is variable.buffer for view in waiting.views):
-                self.guard = guard
-                self._values[name] = self.copied(waiting), guard
-        self.guard = own_guard
-        crosses = any(view.buffer is variable.buffer and not view.is_same(variable) for view in value.views)
-        self.write(variable, self.copied(value) if crosses else value)
-
-    def _add(self, node: Node) -> None:
-        if node.kind == "Identity" and node.inputs[0] in self._handles:
-            self._handles[node.outputs[0]] = self._handles[node.inputs[0]]
-            return
-        if node.outputs and all(name in self._piece.constants for name in node.outputs):  # They are empty.
-            return
-        self.guard = None
-        self.guard = self.stored(self._take(node.guard)) if node.guard else None
-        self.node, self.attribute = node, node.attribute
-        self.shapes = [self._piece.forms[name].shape for name in node.outputs]
-        if node.outputs:
-            self.shape, self.dtype = self._piece.forms[node.outputs[0]]
-        found = OPS[node.kind](self, *map(self._take, node.inputs))
-        for name, shape, value in zip(node.outputs, self.shapes, found if type(found) is list else [found]):
-            if self._readers[name]:
-                value = value if value.shape == shape else self.reshaped(value, shape)
-                is_stored = self._readers[name] > 1 and (
-                    name in self._wanted_in_memory or not _is_cheap(value)
-                )
-                self._values[name] = self.shared(value) if is_stored else value, self.guard
-
-    def _take(self, name: str) -> Value:
-        if name in self._handles:
-            return self._handles[name]
-        if name not in self._values:
-            contents = self._piece.constants[name]
-            if contents.dtype.kind not in "biuf":
-                raise CannotCompile("the translator to C does not know tensors of text")
-            self._values[name] = constant(contents), None
-        self._readers[name] -= 1
-        return (self._values[name] if self._readers[name] else self._values.pop(name))[0]
-
-
-def _is_cheap(value: Value) -> bool:
-    """Whether each reader had better work it out again, as with a row less its mean, than read a copy."""
-
-    def is_arithmetic(part: Value) -> bool:
-        if isinstance(part, View) or not part.arguments:
-            return True
-        return part.text in (SUM, _MINUS, _TIMES) and all(map(is_arithmetic, part.arguments))
-
-    whole = [v for v in value.views if all(stride or size == 1 for stride, size in zip(v.strides, v.shape))]
-    return np.prod(value.shape) >= 1024 and len(whole) <= 1 and len(value.views) <= 4 and is_arithmetic(value)
-
-
-Op = _Translation
+    return Translation(piece, lanes, OPS, _TAKE_FORMULAS).program()
 
 
 def _elementwise(text: str) -> Callable[..., Value]:
@@ -294,7 +193,7 @@ def _cumulative_sum(op: Op, x: Value, _: Value) -> Value:
 
 def _below_largest(op: Op, x: Value) -> Value:
     x = op.shared(x)
-    return op.apply(_MINUS, x, op.reduced(LARGEST, x, [-1]))
+    return op.apply(MINUS, x, op.reduced(LARGEST, x, [-1]))
 
 
 def _softmax(op: Op, x: Value) -> Value:
@@ -304,7 +203,7 @@ def _softmax(op: Op, x: Value) -> Value:
 
 def _log_softmax(op: Op, x: Value) -> Value:
     x = op.shared(_below_largest(op, x))
-    return op.apply(_MINUS, x, op.apply("log$({0})", op.reduced(SUM, op.apply(ELEMENTWISE["Exp"], x), [-1])))
+    return op.apply(MINUS, x, op.apply("log$({0})", op.reduced(SUM, op.apply(ELEMENTWISE["Exp"], x), [-1])))
 
 
 def _cross_entropy(op: Op, logits: Value, labels: Value) -> List[Value]:
@@ -542,7 +441,7 @@ def _categorical(op: Op, logits: Value, _: Value, seed: Value) -> Value:
     later, earlier = along(totals, 1, slice(1, None)), along(totals, 1, slice(classes - 1))
     op.write(later, earlier, SUM, stretched(constant(0, np.int32), later.shape))
     goals = op.apply(
-        _TIMES, _drawn(op, "uniform_double", [seed], np.float64), along(totals, 1, slice(-1, None))
+        TIMES, _drawn(op, "uniform_double", [seed], np.float64), along(totals, 1, slice(-1, None))
     )
     below = op.apply("{0} <= {1}", along(totals, 1, None), indexed(goals, ..., None), dtype=op.dtype)
     return op.reduced(SUM, below, [-1])
@@ -571,7 +470,7 @@ OPS: Dict[str, Callable[..., Any]] = {
     "ArgMax": _place_of(LARGEST, "{0} < {1}"),
     "ArgMin": _place_of(SMALLEST, "{0} > {1}"),
     "AssignAddVariableOp": lambda op, variable, x: op.assign(variable, op.apply(SUM, variable, x)),
-    "AssignSubVariableOp": lambda op, variable, x: op.assign(variable, op.apply(_MINUS, variable, x)),
+    "AssignSubVariableOp": lambda op, variable, x: op.assign(variable, op.apply(MINUS, variable, x)),
     "AssignVariableOp": lambda op, variable, x: op.assign(variable, x),
     "AvgPool": _mean_in_windows,
     "BatchMatMul": _product("adj_x", "adj_y"),

@@ -24,6 +24,8 @@ from rl_estimator.native.arrays import (
 )
 
 SUM = "{0} + {1}"
+MINUS = "{0} - {1}"
+TIMES = "{0} * {1}"
 OR_NAN = " | ({0} != {0})"  # Unlike fmax and fmin, these two pass NaN on.
 LARGEST = "({0} > {1})" + OR_NAN + " ? {0} : {1}"
 SMALLEST = "({0} < {1})" + OR_NAN + " ? {0} : {1}"

@@ -10,6 +10,7 @@ from typing import Any, Dict, Iterator, List, Optional, Sequence
 
 import numpy as np
 
+from rl_estimator.config.redaction import for_export
 from rl_estimator.errors import UserError
 from rl_estimator.model.sessions import session_config
 from rl_estimator.native.compiler import find_compiler
@@ -123,7 +124,7 @@ def _open_checkpoint(run: RunSpec, checkpoint: Checkpoint) -> SessionPredictor:
 def _describe(
     run: RunSpec, checkpoint: Checkpoint, format: str, predictor: SessionPredictor
 ) -> Dict[str, Any]:
-    facts = {"spaces": run.spec.to_json(), "config": run.config.for_export()}
+    facts = {"spaces": run.spec.to_json(), "config": for_export(run.config)}
     return describe(format, predictor, facts, checkpoint.env_steps, checkpoint.manifest()["evaluation"])
 
 

@@ -17,7 +17,7 @@ from rl_estimator.config.schema import BASE, Config, is_fixed
 from rl_estimator.errors import UserError
 from rl_estimator.model.heads import head_class
 from rl_estimator.model.transfer.matching import match_actions, match_inputs
-from rl_estimator.model.transfer.weights import OldRun
+from rl_estimator.model.transfer.old_run import OldRun
 from rl_estimator.offline.log import Log
 from rl_estimator.offline.log_files import read_log
 from rl_estimator.offline.logged_spaces import box_space, discrete_space

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 from rl_estimator import UserError, load_config
-from rl_estimator.envs.adapter import Env, EnvOptions
+from rl_estimator.envs.adapter import Env
 from rl_estimator.envs.factory import make_env
 from rl_estimator.envs.registries import import_gym
+from rl_estimator.envs.tracker import EnvOptions
 from tests.envs.fakes import (
     AddToReward,
     Counter,

@@ -12,7 +12,8 @@ from rl_estimator.errors import UserError
 from rl_estimator.model.agent import Agent
 from rl_estimator.model.heads.actions import env_actions
 from rl_estimator.model.networks.weights import assign_values
-from rl_estimator.model.transfer.weights import OldRun, transferred
+from rl_estimator.model.transfer.old_run import OldRun
+from rl_estimator.model.transfer.weights import transferred
 from rl_estimator.runs.warm_start import resolve_after
 from rl_estimator.specs import BoxActions, DiscreteActions, EnvSpec, Input, NestedActions
 from rl_estimator.system.compat import tf
