@@ -86,7 +86,7 @@ class Planner:
         run, state = resumed(self.folder, run, run.config.checkpoint.keep if prunes else None)
         if run.config.train.warm_start_from and state.weights is None:
             played = self.folder.identity().get("old_run") if state.source else None
-            run = run._replace(old_run=warm_start.read_old_run(run.config, played))
+            run = run._replace(old_run=warm_start.read_old_run(run.config, run.spec, played))
         return run, state
 
     def _has_begun(self) -> bool:

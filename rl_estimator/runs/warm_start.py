@@ -60,7 +60,7 @@ def old_task(requested: Config) -> Tuple[Config, EnvSpec]:
         return folder.config(), EnvSpec.from_json(folder.identity()["spaces"])
 
 
-def read_old_run(config: Config, origin: Optional[Dict[str, Any]]) -> OldRun:
+def read_old_run(config: Config, new_spec: EnvSpec, origin: Optional[Dict[str, Any]]) -> OldRun:
     """The best checkpoint of `train.warm_start_from`; or the one that a stopped warm-up was playing."""
     which: Which = "best"
     path = config.train.warm_start_from
@@ -86,6 +86,8 @@ def read_old_run(config: Config, origin: Optional[Dict[str, Any]]) -> OldRun:
         logger.warning(
             "That run learned by %s, and this one goes on by %s.", old.config.agent.algo, config.agent.algo
         )
+    match_inputs(spec, new_spec, logger.warning)
+    match_actions(spec.actions, new_spec.actions, logger.warning)
     return old
 
 

@@ -248,3 +248,15 @@ def test_a_stop_inside_warm_up_resumes_with_the_old_policy_that_it_was_playing(t
     assert experiment(stopped).policy().description["env_steps"] > first_best
     train("new")
     assert everything(tmp_path / "new") == everything(tmp_path / "twin")
+
+
+@pytest.mark.long
+def test_a_guess_at_what_was_renamed_is_said_once(tmp_path, caplog):
+    old = tables.write(tmp_path / "old.csv", ["place", "push", "reward"], np.linspace([0] * 3, [1] * 3, 30))
+    new = tmp_path / "new.csv"
+    new.write_text(old.read_text().replace("place", "spot"))
+    for path, column, source in ((old, "place", None), (new, "spot", tmp_path / "place")):
+        log = {"data.files": [path], "data.observation": [column], "data.action": ["push"]}
+        settings = {"agent.algo": "bc", "train.warm_start_from": source}
+        rle.Experiment(tables.brief(log, **settings), tmp_path / column).train()
+    assert caplog.text.count("place is taken to be spot now") == 1

@@ -1,7 +1,6 @@
 """Which part of an old run's spaces each part of a new run's is. Names and values decide, not places."""
 
-import logging
-from typing import Any, Dict, List, NamedTuple, Sequence, Tuple
+from typing import Any, Callable, Dict, List, NamedTuple, Sequence, Tuple
 
 import numpy as np
 
@@ -14,7 +13,7 @@ NEW = -1  # The place of a member that the old run lacked.
 _OTHER = "\0other"  # No table holds this label.
 _REMEDY = "Give the task the old spaces, or leave out train.warm_start_from."
 
-logger = logging.getLogger(__name__)
+OnGuess = Callable[[str], None]  # Hears of a part that is matched though its name or its labels differ.
 
 
 class Members(NamedTuple):
@@ -75,27 +74,31 @@ class ActionMatch(NamedTuple):
         return self.known_share < 1 - 1e-6
 
 
-def match_inputs(old: EnvSpec, new: EnvSpec) -> List[InputMatch]:
+def match_inputs(old: EnvSpec, new: EnvSpec, on_guess: OnGuess = lambda guess: None) -> List[InputMatch]:
     """In the order of the new observation."""
-    names = ([dotted(field.path) for field in spec.observations] for spec in (old, new))
-    order = _order("observation's parts", *names)
-    return [_match_input(old.observations[i], field, old, new) for i, field in zip(order, new.observations)]
+    old_names, names = ([dotted(field.path) for field in spec.observations] for spec in (old, new))
+    order = _order("observation's parts", old_names, names, on_guess)
+    return [
+        _match_input(old.observations[i], field, old, new, on_guess)
+        for i, field in zip(order, new.observations)
+    ]
 
 
-def match_actions(old: Actions, new: Actions) -> ActionMatch:
+def match_actions(old: Actions, new: Actions, on_guess: OnGuess = lambda guess: None) -> ActionMatch:
     old_choices, new_choices = _choices(old), _choices(new)
-    order = _order("action's discrete dimensions", list(old_choices), list(new_choices))
+    order = _order("action's discrete dimensions", list(old_choices), list(new_choices), on_guess)
     members = []
     for dimension, (name, values) in zip(order, new_choices.items()):
         before = list(old_choices.values())[dimension]
-        members.append(Members(dimension, _places(name, before, values)))
+        members.append(Members(dimension, _places(name, before, values, on_guess)))
         if (members[-1].places == NEW).all():
             raise UserError(
                 f"{name} was one of {_listed(before)}, and is one of {_listed(values)}. {_REMEDY}"
             )
 
     old_bounds, new_bounds = _bounds(old), _bounds(new)
-    dimensions = np.array(_order("action's continuous dimensions", list(old_bounds), list(new_bounds)), int)
+    order = _order("action's continuous dimensions", list(old_bounds), list(new_bounds), on_guess)
+    dimensions = np.array(order, int)
     old_low, old_high = np.reshape(list(old_bounds.values()), (-1, 2))[dimensions].T
     low, high = np.reshape(list(new_bounds.values()), (-1, 2)).T
     for i in np.flatnonzero((old_high < low) | (old_low > high)):
@@ -109,7 +112,9 @@ def match_actions(old: Actions, new: Actions) -> ActionMatch:
     return ActionMatch(old, new, members, dimensions, scale, offset)
 
 
-def _match_input(old: Input, new: Input, old_spec: EnvSpec, new_spec: EnvSpec) -> InputMatch:
+def _match_input(
+    old: Input, new: Input, old_spec: EnvSpec, new_spec: EnvSpec, on_guess: OnGuess
+) -> InputMatch:
     if (old.kind, old.shape) != (new.kind, new.shape):
         raise UserError(
             f"{new.name} was {old.kind} of shape {list(old.shape)}, and is {new.kind} of shape "
@@ -119,17 +124,19 @@ def _match_input(old: Input, new: Input, old_spec: EnvSpec, new_spec: EnvSpec) -
         raise UserError(f"{new.name} has too many more, or fewer, categories than it had. {_REMEDY}")
     if new.kind == "categorical":
         members = [
-            Members(i, _places(new.name, _categories(old, i), _categories(new, i)))
+            Members(i, _places(new.name, _categories(old, i), _categories(new, i), on_guess))
             for i in range(len(new.sizes))
         ]
         return InputMatch(old, new, members, np.arange(0))
     elements = np.arange(np.prod(new.shape, dtype=int))
     if len(_numeric_columns(old_spec)) == len(_numeric_columns(new_spec)) == len(elements):
-        elements = np.array(_order("columns", _numeric_columns(old_spec), _numeric_columns(new_spec)))
+        elements = np.array(
+            _order("columns", _numeric_columns(old_spec), _numeric_columns(new_spec), on_guess)
+        )
     return InputMatch(old, new, [], elements)
 
 
-def _order(what: str, old: Sequence[str], new: Sequence[str]) -> List[int]:
+def _order(what: str, old: Sequence[str], new: Sequence[str], on_guess: OnGuess) -> List[int]:
     """The place of each new name among the old. Those that are in only one list pair off in order."""
     if old == new:
         return list(range(len(new)))
@@ -138,7 +145,7 @@ def _order(what: str, old: Sequence[str], new: Sequence[str]) -> List[int]:
     if len(old) != len(new) or (are_renamed and len(gone) > 1):
         raise UserError(f"The {what} were {_listed(old)}, and are {_listed(new)}. {_REMEDY}")
     if are_renamed:
-        logger.warning("The old policy's %s is taken to be %s now.", gone[0], added[0])
+        on_guess(f"The old policy's {gone[0]} is taken to be {added[0]} now.")
     rest = iter(gone)
     return [old.index(name if name in old else next(rest)) for name in new]
 
@@ -149,14 +156,14 @@ def _is_named(name: str) -> bool:
     return not (last.isdigit() or last in ("observation", "action"))
 
 
-def _places(name: str, old: Sequence[Any], new: Sequence[Any]) -> np.ndarray:
+def _places(name: str, old: Sequence[Any], new: Sequence[Any], on_guess: OnGuess) -> np.ndarray:
     by_value = {_key(value): place for place, value in enumerate(old)}
     places = np.array([by_value.get(_key(value), NEW) for value in new])
     if isinstance(old[0], str) == isinstance(new[0], str) or (places != NEW).any():
         return places
     if len(old) != len(new):
         raise UserError(f"{name} was one of {_listed(old)}, and is one of {_listed(new)}. {_REMEDY}")
-    logger.warning("In %s, %s are taken to be %s now.", name, _listed(old), _listed(new))
+    on_guess(f"In {name}, {_listed(old)} are taken to be {_listed(new)} now.")
     return np.arange(len(new))
 
 
