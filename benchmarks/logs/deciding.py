@@ -19,7 +19,7 @@ from benchmarks.logs.policies import DISCOUNT, TABLES, Act, table_settings, tabl
 from rl_estimator.offline.log_files import read_log
 
 FORMAT_VERSION = 1
-SEEDS, TUNING_SEED = (1, 2, 3), 101  # Each makes a log of its own.
+SEEDS, TUNING_SEED = (4, 5, 6), 101  # Each makes a log of its own.
 _OF_THE_ESTIMATE = ("estimated_gain", "estimated_gain_ci95", "gain_over_constant", "gain_over_constant_ci95")
 
 

@@ -24,7 +24,7 @@ from rl_estimator.offline.estimates.estimate import estimator_for
 from rl_estimator.offline.log import Log
 
 FORMAT_VERSION = 3
-SEEDS, TUNING_SEED = (21, 22, 23), 101  # Each makes a log of its own.
+SEEDS, TUNING_SEED = (21, 22), 101  # Each makes a log of its own.
 BARE = "_without_probabilities"
 LOGS = (*TABLES, "OffersCautious" + BARE, "OffersRule" + BARE, *PLAYED)
 

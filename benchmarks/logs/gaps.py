@@ -3,6 +3,7 @@
 python -m benchmarks.logs.gaps  # writes benchmarks/results/logs_gaps.json
 
 The cells are missing at random, in the log and again when the policy acts. All settings are the defaults.
+The values on the same logs without gaps are those of deciding.py, so run that first.
 """
 
 import csv
@@ -18,7 +19,7 @@ from benchmarks import RESULTS
 from benchmarks.logs import tasks
 
 FORMAT_VERSION = 1
-TASKS, SEEDS, CUSTOMERS = ("Offers", "OffersUniform"), (1, 2, 3), 50_000
+TASKS, CUSTOMERS = ("Offers", "OffersUniform"), 50_000
 COLUMN, SHARE = "spend", 0.2
 
 
@@ -71,11 +72,12 @@ def main() -> None:
     results = {}
     for name in TASKS:
         task = getattr(tasks, name)()
+        whole = json.loads((RESULTS / "logs_deciding" / f"{name}.json").read_text())["runs"]
         results[name] = {
             "logger": tasks.true_value(task),
             "best": [best_value(task, 0), best_value(task, SHARE)],
-            "whole": [trained_value(task, 0, seed) for seed in SEEDS],
-            "with_gaps": [trained_value(task, SHARE, seed) for seed in SEEDS],
+            "whole": [run["value"] for run in whole],
+            "with_gaps": [trained_value(task, SHARE, run["seed"]) for run in whole],
         }
         print(name, results[name], flush=True)
     result = {"format_version": FORMAT_VERSION, "tasks": results}

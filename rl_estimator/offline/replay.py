@@ -14,7 +14,7 @@ from rl_estimator.memory.findings import findings
 from rl_estimator.memory.samplers import make_sampler
 from rl_estimator.memory.store import Store
 from rl_estimator.memory.windows import Transitions
-from rl_estimator.offline.choosing.values import importance_weights
+from rl_estimator.offline.choosing.values import inverse_probabilities
 from rl_estimator.offline.log import Log
 from rl_estimator.specs.arrays import Arrays
 from rl_estimator.system import randomness
@@ -25,12 +25,12 @@ _ROWS_EXAMINED = 20_000
 
 
 class _Weighted(Transitions):
-    """With each step's weight, from the probability that its action had."""
+    """With the inverse of the probability that each step's action had."""
 
     def __init__(self, config: Config, log: Log, store: Store) -> None:
         super().__init__(config, log.spec, store)
         # The store has one more row than the log after each terminated episode.
-        self._weights = np.insert(importance_weights(log), log.bounds[1:][log.terminated], 0)
+        self._weights = np.insert(inverse_probabilities(log), log.bounds[1:][log.terminated], 0)
 
     def gather(self, streams: np.ndarray, items: np.ndarray, may_relabel: bool = False) -> Arrays:
         return {**super().gather(streams, items), "importance": self._weights[items[:, None]]}

@@ -106,11 +106,13 @@ class FittedQHead(Head):
                 * tf.stop_gradient(self._value(tf.reduce_max(following, axis=1)))
             )
         logger = losses.masked(self._logger(rows.features), rows.action_mask)
-        logits = self._logits(rows.features, tf.stop_gradient(tf.nn.softmax(logger)))
+        probabilities = tf.stop_gradient(tf.nn.softmax(logger))
+        logits = self._logits(rows.features, probabilities)
         logit = tf.reduce_sum(taken * logits, axis=1)
         share = tf.clip_by_value(link.share(wanted), 0.0, 1.0)
         loss = link.loss_scale * (tf.nn.softplus(logit) - share * logit)
-        loss = loss if rows.importance is None else rows.importance * loss
+        if rows.importance is not None:  # Stabilised: 1 wherever the observation explains the logger.
+            loss *= rows.importance * tf.reduce_sum(taken * probabilities, axis=1)
         loss += losses.cross_entropy(logger, taken)
         value = self._value(logit)
         return Loss(loss + self._penalty() if rows.training else loss, tf.abs(wanted - value), value)
@@ -142,4 +144,7 @@ class FittedQHead(Head):
             (agent.logger_penalty, [logger_slopes, *self._logger.network_variables]),
             (SHARED_PENALTY * agent.logger_penalty, [logger_intercepts]),
         ]
+        if network:  # The advantages' slopes on the last layer have at least the linear penalty.
+            further = max(agent.linear_penalty - agent.network_penalty, 0)
+            terms.append((np.float32([0] + [further] * self._count), [network[-2]]))
         return tf.add_n([tf.reduce_sum(factor * tf.square(x)) for factor, own in terms for x in own]) / 2

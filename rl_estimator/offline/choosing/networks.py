@@ -64,7 +64,8 @@ class Recipe(NamedTuple):
 class Network:
     """With a `covariate` for each row and output, the outputs also have one learned multiple of that.
 
-    With `is_dueling`, the outputs are one shared number plus advantages with a mean of zero.
+    With `is_dueling`, the outputs are one shared number plus advantages with a mean of zero. The
+    advantages' slopes on the last hidden layer then have at least the linear penalty.
     """
 
     def __init__(
@@ -76,13 +77,17 @@ class Network:
         widths = [features.width, *recipe.hidden, last] if recipe.hidden else []
         weak = SHARED_PENALTY * recipe.linear_penalty
         slopes = [weak] * is_dueling + [recipe.linear_penalty] * outputs
+        shapes, by_output = list(zip(widths, widths[1:])), np.full(last, recipe.network_penalty)
+        if is_dueling:
+            by_output[1:] = max(recipe.linear_penalty, recipe.network_penalty)
         least = min(recipe.linear_penalty, recipe.network_penalty if recipe.hidden else np.inf)
         parts = [
             ((features.id_count, embeddings.WIDTH), least),
             ((1,), weak),
             ((features.width, last), slopes),
             ((last,), weak),
-            *((shape, recipe.network_penalty) for shape in zip(widths, widths[1:])),
+            *((shape, recipe.network_penalty) for shape in shapes[:-1]),
+            *((shape, by_output) for shape in shapes[-1:]),
             *(((width,), recipe.network_penalty) for width in widths[1:]),
         ]
         self._shapes = [shape for shape, _ in parts]

@@ -1,6 +1,6 @@
 """Cross-validated models of each action's value, from a linear one up to a network."""
 
-from typing import Any, Dict, List, NamedTuple, Optional, Sequence
+from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -39,17 +39,16 @@ class Chosen(NamedTuple):
     predictions: np.ndarray  # For each row and action, by its fold's recipe.
 
 
-def importance_weights(log: Log) -> np.ndarray:
-    """For each row. Under them each action's rows stand for all rows, and count as much as before."""
-    is_step = log.is_step()
-    every = is_step.astype(np.float32)
-    if log.probabilities is not None:
-        weights, actions = 1 / log.probabilities[is_step].astype(np.float64), log.actions[is_step]
-        counts = np.bincount(actions)[actions]
-        for _ in range(2):  # Truncated as by Ionides (2008), so that no single row decides.
-            weights *= counts / np.bincount(actions, weights)[actions]
-            weights = np.minimum(weights, np.sqrt(counts))
-        every[is_step] = weights
+def inverse_probabilities(log: Log) -> np.ndarray:
+    """For each row, and 0 where it is no step. Truncated as by Ionides (2008), so that no row decides.
+
+    A step's weight is this times the probability that a model of the logger gives its action (Robins et al.,
+    2000). So weights differ from 1, and add noise, only as far as the logger knew what the table lacks.
+    """
+    assert log.probabilities is not None
+    is_step, every = log.is_step(), np.zeros(len(log.rewards), np.float32)
+    inverses, actions = 1 / log.probabilities[is_step].astype(np.float64), log.actions[is_step]
+    every[is_step] = np.minimum(inverses, log.steps / np.sqrt(np.bincount(actions)[actions]))
     return every
 
 
@@ -78,7 +77,10 @@ class Values:
     ) -> None:
         self._features, self._folds, self._actions = features, folds, log.actions
         self._link, self._rewards = link_for(log, discount), log.rewards
-        self._weights = importance_weights(log)
+        self._weights = log.is_step().astype(np.float32)
+        if log.probabilities is not None:
+            modelled = logger.probabilities[np.arange(len(folds)), log.actions]
+            self._weights = inverse_probabilities(log) * modelled
         self._closeness = closeness(logger.probabilities, log.spec.actions.count, np.log).astype(np.float32)
         self._barred = np.where(logger.covered(), 0, -np.inf).astype(np.float32)
         self._discounts = np.full(len(folds), discount, np.float32)
@@ -99,7 +101,12 @@ class Values:
             recipe = recipe._replace(linear_penalty=_best(tried).recipe.linear_penalty)
             ladder = [self._noise * factor for factor in _NETWORK_PENALTIES]
             penalties = ladder if search.network_penalty else [recipe.network_penalty]
-            networks = self._while_better([recipe._replace(network_penalty=x) for x in penalties], shares, 1)
+            # Under the linear model's penalty, a network adds little but to the value that all actions share.
+            recipes = [recipe._replace(network_penalty=x) for x in penalties]
+            networks = self._while_better(recipes, shares, 1)
+            if search.linear_penalty:
+                free = [each._replace(linear_penalty=each.network_penalty) for each in recipes]
+                networks += self._while_better(free, shares, 1)
             tried = tried + networks if search.hidden else networks
             best = _best(tried).recipe
             # Only a log that wants hardly any penalty has more to teach.
@@ -195,11 +202,18 @@ def _sigmoid(logits: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp(-logits.clip(-40, 40)))
 
 
+def _size(candidate: Candidate) -> Tuple[Tuple[int, ...], int, bool]:
+    """A network counts as larger if it is as free in the advantages as in the shared value."""
+    recipe = candidate.recipe
+    is_free = bool(recipe.hidden) and recipe.linear_penalty <= recipe.network_penalty
+    return recipe.hidden, recipe.updates, is_free
+
+
 def _best(candidates: Sequence[Candidate], rows: Any = slice(None)) -> Candidate:
     """By the losses on these rows. A larger one must win by a standard error, and by enough to matter."""
     by_size: Dict[Any, List[Candidate]] = {}
-    for candidate in candidates:
-        by_size.setdefault((candidate.recipe.hidden, candidate.recipe.updates), []).append(candidate)
+    for candidate in sorted(candidates, key=_size):
+        by_size.setdefault(_size(candidate), []).append(candidate)
     best, *rivals = (min(alike, key=lambda each: each.losses[rows].sum()) for alike in by_size.values())
     for rival in rivals:
         lead = (best.losses - rival.losses)[rows]

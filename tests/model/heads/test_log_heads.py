@@ -44,7 +44,7 @@ def test_fqi_takes_and_looks_ahead_to_the_best_action_that_the_logger_covers(sup
     found = heads.loss(action=[1], reward=[0.1], discount=[0.8], importance=[3], **STILL_ONE)
     wanted, penalty = 0.1 + 0.4 * best, 0.04 * 2 * (1.25 * log(3) ** 2) / 2
     entropy = -wanted * log(0.75) - (1 - wanted) * log(0.25)
-    assert_close(found.loss, [3 * 4 * entropy + log(4) + penalty])
+    assert_close(found.loss, [3 * 0.25 * 4 * entropy + log(4) + penalty])  # The logger's model gives 0.25.
 
 
 def test_td3_bc_aims_beside_the_logged_action_however_steep_the_critic_is():

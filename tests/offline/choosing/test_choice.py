@@ -44,8 +44,7 @@ def test_each_step_is_drawn_with_the_weight_of_its_own_probability(tmp_path):
     items = np.arange(replay.store.written[0] - 1)
     items = items[replay._windows.usable(0 * items, items)]
     batch = replay._windows.gather(0 * items, items)
-    # 30 steps had a probability of 0.25, and 20 of 0.5.
-    np.testing.assert_allclose(batch["importance"], np.where(batch["observation"][..., 0] % 2, 0.625, 1.25))
+    np.testing.assert_allclose(batch["importance"], np.where(batch["observation"][..., 0] % 2, 2, 4))
 
 
 @long
@@ -66,7 +65,7 @@ def test_a_longer_log_with_little_noise_is_left_to_cql(tmp_path):
 @long
 @pytest.mark.parametrize(
     "name, least",
-    [("OffersCautious", 0.02), ("OffersUniform", 0.021), ("OffersRule", 0.0222), ("RetentionCautious", 320)],
+    [("OffersCautious", 0.02), ("OffersUniform", 0.021), ("OffersRule", 0.0222), ("RetentionCautious", 322)],
 )
 def test_rare_rewards_and_timid_loggers_are_learned_from_and_the_gain_is_told_truly(tmp_path, name, least):
     task = getattr(tasks, name)()

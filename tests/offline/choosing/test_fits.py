@@ -5,7 +5,7 @@ import pytest
 
 from rl_estimator.offline.choosing.folds import folds_of_rows, split
 from rl_estimator.offline.choosing.networks import Features, Network, Recipe
-from rl_estimator.offline.choosing.values import importance_weights, link_for
+from rl_estimator.offline.choosing.values import inverse_probabilities, link_for
 from rl_estimator.offline.log import Log
 
 
@@ -39,9 +39,19 @@ def test_the_gradients_are_those_of_finite_differences(hidden, is_dueling):
         assert found[index] == pytest.approx((sums[0] - sums[1]) / 2e-3, rel=0.01, abs=0.01)
 
 
-def test_an_actions_unlikely_rows_count_for_more_and_all_its_rows_as_before():
-    log = single_steps([0, 0, 0, 0, 1], np.zeros(5), np.array([0.5, 0.5, 0.25, 0.25, 0.01]))
-    np.testing.assert_allclose(importance_weights(log), [2 / 3, 2 / 3, 4 / 3, 4 / 3, 1], rtol=1e-6)
+def test_unlikely_rows_count_for_more_but_none_for_too_much():
+    log = single_steps([0, 0, 0, 0, 1], np.zeros(5), np.array([0.5, 0.5, 0.8, 0.25, 0.01]))
+    np.testing.assert_allclose(inverse_probabilities(log), [2, 2, 1.25, 5 / 4**0.5, 5], rtol=1e-6)
+
+
+def test_under_a_strong_linear_penalty_a_network_learns_only_what_the_actions_share():
+    x = np.linspace(-2, 2, 200, dtype=np.float32)[:, None]
+    features, rows = Features(x, np.zeros((200, 0), np.int64), 0), np.arange(200)
+    shared, advantages = np.abs(x) - 1, np.cos(2 * x) * np.float32([0.3, -0.3])
+    for penalty, wanted in [(100, shared + 0 * advantages), (0, shared + advantages)]:
+        network = Network(features, 2, Recipe((32,), penalty, 1e-4, 1000, 50, 0.01), True, 0 * x)
+        network.fit(rows, lambda outputs, own: outputs - (shared + advantages)[own], 0)
+        assert np.abs(network(rows) - wanted).mean() < 0.06
 
 
 def test_rewards_of_0_or_1_get_a_logistic_regression():
