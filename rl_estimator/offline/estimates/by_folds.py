@@ -26,16 +26,18 @@ def by_folds(run: RunSpec, log: Log, seed: int) -> Tuple[Any, Valuation]:
     # A fit over all folds would value each policy by the very rows that made it.
     folds, actions, returns = folds_of_rows(log, FOLDS), models.actions(), np.zeros(log.episodes)
     parts: List[Valuation] = []
+    stakes = np.zeros(len(folds))
     while len(parts) < FOLDS and not doubts:
         is_own = folds == len(parts)
         episodes = np.flatnonzero(is_own[log.bounds[:-1]])
         parts.append(ManySteps(log.take(episodes), discount, seed + 3 * len(parts)).value(actions[is_own]))
-        returns[episodes], doubts = parts[-1].returns, parts[-1].doubts
+        returns[episodes], stakes[is_own], doubts = parts[-1].returns, parts[-1].stakes, parts[-1].doubts
     if doubts:
         return whole, Valuation(doubts=doubts)
     return whole, Valuation(
         returns,
         refits=np.mean([part.refits for part in parts], axis=0),
+        stakes=stakes,
         shared_error=float(np.mean([part.shared_error for part in parts])),
         outside_share=float(np.mean([part.outside_share for part in parts])),
         effective_steps=sum(part.effective_steps or 0 for part in parts),

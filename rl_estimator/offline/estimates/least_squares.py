@@ -12,6 +12,7 @@ from rl_estimator.offline.log import Log
 
 _RIDGE = 1e-5
 _LEAST_IMPORTANCE = 1e-4  # Rewards that are discounted further change no value.
+_LEAST_SURVIVAL = 0.1
 _BANDS = 32  # For the interval, neighbouring ages are taken together.
 _ROWS_AT_ONCE = 4096
 
@@ -48,18 +49,23 @@ class Fit(NamedTuple):
     need: np.ndarray  # The same, but shared evenly among rows that are alike.
 
 
-def fit(log: Log, features: Pair, discount: float, emphasis: Optional[np.ndarray] = None) -> Fit:
+def fit(
+    log: Log, features: Pair, discount: float, emphasis: Optional[np.ndarray] = None, learned: int = 0
+) -> Fit:
     """With an `emphasis` for each row, a return is the value of the episode's first step.
 
     Without one, it is the logged return plus the discounted advantages of the policy's actions. The policy
     that made the log then gains exactly nothing.
+
+    The first feature is the constant, and the last `learned` ones are a critic's units.
     """
     importance = importance_by_age(log, discount)
     farthest, firsts, width = len(importance), log.bounds[:-1], features.logged.shape[1]
-    carried = np.append(importance[1:] / importance[:-1], [0, 0])  # The discount at each age.
+    discounts = np.append(importance[1:] / importance[:-1], [0, 0])  # The discount at each age.
     ages = np.minimum(log.ages(), farthest)
     (gram, onward), (rewarded, visited) = np.zeros((2, width, width)), np.zeros((2, width))
     asked = np.zeros((farthest + 1, width))  # The features to be valued, by age.
+    seen, went_on = np.zeros_like(asked), np.zeros((farthest + 1, 2))
     is_plain = emphasis is None
     direct = discount ** log.ages() * log.is_step() * is_plain
     emphasis = (np.ones(len(ages)) if emphasis is None else emphasis).astype(np.float32)
@@ -70,12 +76,15 @@ def fit(log: Log, features: Pair, discount: float, emphasis: Optional[np.ndarray
         gram += weighted @ now
         onward += weighted @ following
         rewarded += weighted @ log.rewards[rows]
+        _add_by(seen, ages[rows], weighted.T)
+        _add_by(went_on, ages[rows], np.column_stack([emphasis[rows] * following[:, 0], emphasis[rows] ** 2]))
         if is_plain:
             visited += direct[rows] @ now
             _add_by(asked, ages[rows], direct[rows, None] * (features.own[rows] - now))
-    inverse = np.linalg.inv(
-        gram + np.diag([0] + [_RIDGE * gram[0, 0]] * (width - 1))
-    )  # But for the constant.
+    # Units are much alike. With few steps for each, their small differences would let the values run away.
+    ridge = [0] + [_RIDGE] * (width - 1 - learned) + [max(_RIDGE, (width / log.steps) ** 2)] * learned
+    inverse = np.linalg.inv(gram + gram[0, 0] * np.diag(ridge))
+    carried = discounts * _survival_ratios(seen[:, 0], seen @ (inverse @ onward[:, 0]), *went_on.T)
     solutions, pulls = np.zeros((2, farthest + 2, width))
     for age in reversed(range(farthest)):
         solutions[age] = inverse @ (rewarded + carried[age] * (onward @ solutions[age + 1]))
@@ -89,7 +98,7 @@ def fit(log: Log, features: Pair, discount: float, emphasis: Optional[np.ndarray
     for rows, now, following in _blocks(log, features):
         solution = solutions[ages[rows]]
         logged[rows], own[rows] = (np.einsum("ij,ij->i", x, solution) for x in (now, features.own[rows]))
-        ahead = carried[ages[rows]] * np.einsum("ij,ij->i", following, solutions[ages[rows] + 1])
+        ahead = discounts[ages[rows]] * np.einsum("ij,ij->i", following, solutions[ages[rows] + 1])
         errors[rows] = log.rewards[rows] + ahead - logged[rows]
         shares = emphasis[rows, None] * (now @ pull)
         influence[rows] = np.sum(
@@ -99,6 +108,23 @@ def fit(log: Log, features: Pair, discount: float, emphasis: Optional[np.ndarray
     returns = np.add.reduceat(direct * (log.rewards + own - logged) + influence, firsts)
     returns += 0 if is_plain else own[firsts]
     return Fit(returns, Pair(logged, own), errors, direct + fitted, evened + fitted)
+
+
+def _survival_ratios(
+    steps: np.ndarray, expected: np.ndarray, observed: np.ndarray, squares: np.ndarray
+) -> np.ndarray:
+    """For each age: how many episodes go on, over how many the state alone would let go on.
+
+    Where the clock ends episodes and no column tells the time, a fit would else end some at every age. The
+    ratios are shrunk to 1 as far as luck explains their spread. All counts are under the emphasis,
+    and `squares` sums its squares.
+    """
+    going_on, is_seen = observed.sum() / steps.sum(), steps > 0
+    if not 0 < going_on < 1 - 1e-6:
+        return np.ones(len(steps))
+    chi_square = np.sum((observed - expected)[is_seen] ** 2 / squares[is_seen]) / (going_on * (1 - going_on))
+    kept = 1 - (is_seen.sum() / max(chi_square, is_seen.sum())) ** 2
+    return 1 + kept * (observed - expected) / np.maximum(expected, _LEAST_SURVIVAL * steps + 1e-30)
 
 
 def _blocks(log: Log, features: Pair) -> Iterator[Tuple[np.ndarray, np.ndarray, np.ndarray]]:

@@ -34,10 +34,12 @@ class ManySteps:
         self._neighbours = Neighbours(log, values, seed)
         self._importance = discount ** log.ages() * log.is_step()
         rewards, span = log.rewards[log.is_step()], least_squares.importance_by_age(log, discount).sum()
+        # The size of a rare reward, of which the sample may have too few.
+        self._stake = valuation.leading_size(rewards - np.median(rewards))
         self._reach = np.outer([rewards.min(), rewards.max()], [span, 1 if log.terminated.any() else span])
 
     def logged(self) -> Valuation:
-        return Valuation(self._log.returns(self._discount))
+        return Valuation(self._log.returns(self._discount), stakes=self._stake * self._importance)
 
     def value(self, own: np.ndarray, is_rough: bool = False) -> Valuation:
         """`own` has the policy's action for each row. A rough value is of one fit, and is for ranking."""
@@ -59,6 +61,7 @@ class ManySteps:
             last, refits = self._refitted(codes, units, first)
             found = found._replace(
                 returns=last.returns,
+                stakes=self._stake * last.weights,
                 shared_error=_SHARED_ERROR * (last.returns.mean() - self.logged().returns.mean()),
                 refits=np.array([x.returns.mean() - last.returns.mean() for x in refits]),
             )
@@ -90,7 +93,8 @@ class ManySteps:
     def _fit(self, codes: Pair, units: Sequence[Pair], emphasis: Optional[np.ndarray]) -> Fit:
         ones = np.ones((len(self._states), 1), np.float32)
         features = Pair(*(np.hstack([ones, self._states, *parts]) for parts in zip(codes, *units)))
-        return least_squares.fit(self._log, features, self._discount, emphasis)
+        learned = sum(each.own.shape[1] for each in units)
+        return least_squares.fit(self._log, features, self._discount, emphasis, learned)
 
     def _refitted(self, codes: Pair, units: Pair, first: Fit) -> Tuple[Fit, List[Fit]]:
         """The fit on the units of three critics, and three fits on fewer.

@@ -22,7 +22,7 @@ class Valuation(NamedTuple):
     doubts: Tuple[str, ...] = ()
     refits: Any = 0.0  # How far the means of three other fits lie from it.
     shared_error: float = 0.0  # What is allowed for an error that no refit shows.
-    stakes: Any = 0.0  # For each episode: what a rare reward in it would have changed.
+    stakes: Any = 0.0  # For each row: what a rare reward in it would have changed.
     slack: float = 0.0  # What the few steps that the log does not cover could change.
     doubly_robust: Any = None  # For each episode, where the log has probabilities.
     outside_share: Optional[float] = None

@@ -70,6 +70,14 @@ def test_episodes_that_are_cut_at_random_count_for_as_long_as_they_were_watched(
     assert true_value() - each.mean() > 0.4
 
 
+def test_episodes_that_the_clock_ends_count_in_full_though_no_feature_tells_the_time():
+    actions = np.random.default_rng(0).integers(2, size=1500)
+    log = Log(None, {}, actions, 1.0 + actions, np.arange(0, 1501, 5), np.ones(300, bool))
+    features = Pair(np.column_stack([np.ones(1500), actions]), np.ones((1500, 2)))
+    for emphasis in (None, actions + 0.05):
+        assert least_squares.fit(log, features, 1.0, emphasis).returns.mean() == pytest.approx(10, rel=0.02)
+
+
 def test_the_policy_that_made_the_log_gains_nothing_in_any_episode():
     log, features = logged(0, 50, lambda state, _: POLICY[state])
     np.testing.assert_allclose(estimates(log, features)[1], log.returns(DISCOUNT), atol=1e-4)

@@ -122,6 +122,20 @@ def test_a_fit_that_runs_away_gives_the_reason_and_no_figure(tmp_path):
     assert found.doubts and found.mean() is None and found.interval() is None
 
 
+@pytest.mark.long
+def test_a_longer_logs_interval_allows_for_jackpots_that_the_policys_action_happened_to_miss(tmp_path):
+    """Either action pays 100 in one step of 300. Those of the sample all fell to action 0."""
+    random = np.random.default_rng(0)
+    actions, rewards = random.integers(2, size=1500), random.normal(0, 0.1, 1500)
+    rewards[np.flatnonzero(actions == 0)[::150]] += 100
+    rows = zip(np.arange(1500) // 5, np.zeros(1500), actions, rewards)
+    path = tables.write(tmp_path / "log.csv", ["episode", "x", "action", "reward"], rows)
+    data = {"observation": "x", "action": "action", "last_row": "terminated"}
+    log = read_log([path], rle.load_config({"data": data}))
+    low, high = estimator_for(log, 1.0, 0).value(np.ones_like(log.actions)).interval()
+    assert low < 5 * 100 / 300 < high < 3
+
+
 def test_the_sentence_says_how_long_episodes_were_watched():
     figures = {"estimated_return": 204, "estimated_gain": 4, "logged_return": 200, "discount": 0.99}
     result = {**figures, "estimated_return_ci95": [1, 2], "estimated_gain_ci95": [-1, 9], "horizon": 18}
