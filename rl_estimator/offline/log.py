@@ -38,6 +38,7 @@ class Log(NamedTuple):
     # Each episode's sum in the files, where they hold rewards in rows that are no steps.
     stated_returns: Optional[np.ndarray] = None
     others: Arrays = {}  # By input, if asked for: the table's own text in each row that is "other".
+    unobserved: Arrays = {}  # By name, if asked for: the table's further columns.
 
     @property
     def episodes(self) -> int:
@@ -88,6 +89,7 @@ class Log(NamedTuple):
             None if self.probabilities is None else self.probabilities[rows],
             stated_returns=None if self.stated_returns is None else self.stated_returns[episodes],
             others={name: column[rows] for name, column in self.others.items()},
+            unobserved={name: column[rows] for name, column in self.unobserved.items()},
         )
 
     def pieces(self, episodes: np.ndarray, rows: int) -> Iterator["Log"]:
@@ -133,6 +135,7 @@ class Log(NamedTuple):
             np.array([False]),
             None if log.probabilities is None else log.probabilities[:rows],
             others={name: column[:rows] for name, column in log.others.items()},
+            unobserved={name: column[:rows] for name, column in log.unobserved.items()},
         )
 
     def digest(self) -> str:

@@ -41,6 +41,7 @@ def read_log(
     """Without `spec`, the spaces come from the data. `is_bounded` refuses actions beyond a spec's bounds.
 
     With `is_new_run`, the log's spec may differ from the given one by what a table's gaps and masks need.
+    With `keeps_others`, it has what only a user's rule needs of a table: rare labels and further columns.
     """
     found = [file for path in paths for file in files_of(path, config.data)]
     tables, files = [x for x in found if is_table(x)], [x for x in found if not is_table(x)]

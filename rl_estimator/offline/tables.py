@@ -21,6 +21,7 @@ from rl_estimator.offline.table_observations import (
     texts_of_others,
     warn_of_the_unknown,
 )
+from rl_estimator.offline.unobserved import read_unobserved
 from rl_estimator.specs import ACTION_MASK, Actions, EnvSpec, NestedActions
 from rl_estimator.specs.labels import plain
 
@@ -50,7 +51,8 @@ def read_tables(
         cells.load(settings, spelled)
         texts = [] if spec else [name for name in data.observation if Columns(cells).is_categorical(name)]
         if any(map(cells.has_lost_spellings, texts)):
-            cells.load(settings, [*spelled, *texts])
+            spelled += texts
+            cells.load(settings, spelled)
         if not episode:
             ask_about_missing_ids(cells, named, overlooked_ids)
         order, bounds, terminated, rewards, stated_returns = into_episodes(cells, episode, overlooked)
@@ -75,10 +77,10 @@ def read_tables(
             source = "columns of data.allowed forbid" if spec.allowed else "action_mask forbids"
             columns.require(allowed, data.action[0], f"The row's {source} that action.")
         others = texts_of_others(columns, spec) if keeps_others else {}
+        unobserved = read_unobserved(columns, settings, spelled) if keeps_others and spec.columns else {}
     rows, observations = cells.starts[-1], {field.name: observations[field.name] for field in spec.inputs}
-    return Log(
-        spec, observations, actions, rewards, bounds, terminated, probabilities, rows, stated_returns, others
-    )
+    log = Log(spec, observations, actions, rewards, bounds, terminated, probabilities, rows, stated_returns)
+    return log._replace(others=others, unobserved=unobserved)
 
 
 def spelled_columns(data: DataConfig, spec: Optional[EnvSpec]) -> List[str]:

@@ -94,6 +94,19 @@ def test_a_rule_sees_the_labels_that_are_other_to_the_policy(read, tmp_path):
     assert seen == ["007", "Ely", "York", ""]
 
 
+def test_a_rule_sees_the_columns_that_the_policy_does_not_and_none_of_the_outcome(tmp_path):
+    rows = ["episode;day;x;action;reward;score;tier;;twice;twice", "a;2;0,5;0;1;1,25;Gold;;1;1"]
+    (tmp_path / "log.csv").write_text("\n".join([*rows, "a;1;1,5;1;0;NA;12 kg;;1;1"]))
+    data = {"observation": "x", "action": "action", "time": "day", "last_row": "terminated"}
+    seen = []
+    log = read_log([tmp_path / "log.csv"], rle.load_config({"data": data}), keeps_others=True)
+    of_rule(lambda row: seen.append(row) or 0, log.take(np.array([0])), 0)
+    first = {"x": 1.5, "episode": "a", "day": 1, "score": NAN, "tier": "12 kg"}
+    np.testing.assert_equal(
+        seen, [first, {"x": 0.5, "episode": "a", "day": 2, "score": 1.25, "tier": "Gold"}]
+    )
+
+
 def test_ids_keep_their_spelling_and_may_be_many(read):
     assert read(table(x=["007", "7", "a", "b", "c"])).spec.inputs[0].labels == ("007", "7", "a", "b", "c")
     (field,) = read(table(x=[f"u{n}" for n in range(5000)], rows=25_000)).spec.inputs

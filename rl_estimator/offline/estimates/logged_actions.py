@@ -58,7 +58,7 @@ def _table_rows(log: Log) -> List[Dict[str, Any]]:
     # By way of text, so that a float32 0.7 is the 0.7 that a rule compares it with.
     columns = {
         name: (values.astype(str).astype(float) if values.dtype == np.float32 else values).tolist()
-        for name, values in log.spec.as_columns(log.observations, log.others).items()
+        for name, values in {**log.spec.as_columns(log.observations, log.others), **log.unobserved}.items()
     }
     return [dict(zip(columns, cells)) for cells in zip(*columns.values())]
 
