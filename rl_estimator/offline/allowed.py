@@ -10,7 +10,7 @@ import numpy as np
 from rl_estimator.config.schema import DataConfig
 from rl_estimator.errors import UserError
 from rl_estimator.offline.columns import Columns
-from rl_estimator.offline.log import ask
+from rl_estimator.offline.questions import ask
 from rl_estimator.specs import ACTION_MASK, EnvSpec, Input
 from rl_estimator.specs.labels import label_key
 

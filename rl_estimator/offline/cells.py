@@ -15,7 +15,7 @@ from rl_estimator.config.schema import DataConfig
 from rl_estimator.errors import UserError, suggest
 from rl_estimator.offline import amounts
 from rl_estimator.offline.frames import Frame, is_frame
-from rl_estimator.offline.log import ask
+from rl_estimator.offline.questions import ask
 from rl_estimator.offline.table_files import (
     CsvFile,
     ParquetFile,

@@ -8,7 +8,7 @@ import numpy as np
 
 from rl_estimator.errors import UserError
 from rl_estimator.offline.cells import MISSING, Cells
-from rl_estimator.offline.log import ask
+from rl_estimator.offline.questions import ask
 from rl_estimator.specs.labels import FLAGS, case_may_matter, label_key, plain
 
 MAX_CATEGORIES = 4096

@@ -14,7 +14,7 @@ from rl_estimator.config.schema import DataConfig
 from rl_estimator.envs.masks import in_info
 from rl_estimator.envs.registries import import_gym
 from rl_estimator.errors import UserError
-from rl_estimator.offline.log import ask, doubt_about_last_rewards
+from rl_estimator.offline.questions import ask, doubt_about_last_rewards
 from rl_estimator.storage.files import read_json
 from rl_estimator.system.importing import import_extra
 from rl_estimator.system.ram import require_ram

@@ -12,8 +12,9 @@ from rl_estimator.errors import UserError
 from rl_estimator.offline.episode_files import arrays_of, read_episodes, stated_spec
 from rl_estimator.offline.frames import IN_MEMORY, is_frame
 from rl_estimator.offline.hdf5 import MINARI_FILE, read_hdf5
-from rl_estimator.offline.log import Log, ask, from_episodes, joined
+from rl_estimator.offline.log import Log, from_episodes, joined
 from rl_estimator.offline.logged_spaces import as_log, implied_spec
+from rl_estimator.offline.questions import ask
 from rl_estimator.offline.table_files import PARQUET_SUFFIXES, is_parquet
 from rl_estimator.offline.tables import read_tables
 from rl_estimator.offline.workbooks import WORKBOOK_SUFFIXES

@@ -10,7 +10,8 @@ from rl_estimator.envs.registries import import_gym
 from rl_estimator.envs.spaces import MAX_ACTION_BOUND, describe
 from rl_estimator.errors import UserError
 from rl_estimator.offline.hdf5 import Recorded
-from rl_estimator.offline.log import Log, ask, rows_that_are_steps
+from rl_estimator.offline.log import Log, rows_that_are_steps
+from rl_estimator.offline.questions import ask
 from rl_estimator.specs import (
     ACTION_MASK,
     Actions,

@@ -9,7 +9,8 @@ import numpy as np
 from rl_estimator.errors import UserError
 from rl_estimator.offline.cells import MISSING, Cells
 from rl_estimator.offline.columns import FILL_IN, Columns, is_within
-from rl_estimator.offline.log import ask, doubt_about_last_rewards, rows_that_are_steps
+from rl_estimator.offline.log import rows_that_are_steps
+from rl_estimator.offline.questions import ask, doubt_about_last_rewards
 from rl_estimator.offline.times import HALF_A_DAY, Times, read_times
 from rl_estimator.specs.labels import plain
 

@@ -10,7 +10,7 @@ import numpy as np
 from rl_estimator.config.schema import DataConfig
 from rl_estimator.errors import UserError
 from rl_estimator.offline.columns import Columns, is_rare
-from rl_estimator.offline.log import ask
+from rl_estimator.offline.questions import ask
 from rl_estimator.specs import EnvSpec, Input
 from rl_estimator.specs.arrays import Arrays
 from rl_estimator.specs.inputs import dotted, part_names

@@ -10,7 +10,7 @@ from typing import Any, Iterator, List, Sequence
 
 from rl_estimator.config.schema import DataConfig
 from rl_estimator.errors import UserError, suggest
-from rl_estimator.offline.log import ask
+from rl_estimator.offline.questions import ask
 from rl_estimator.offline.table_files import MAX_ROWS_ABOVE_HEADER, TextFile, header_rank
 from rl_estimator.specs.labels import plain
 from rl_estimator.system.importing import import_extra
