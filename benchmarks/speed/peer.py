@@ -9,10 +9,8 @@ import sys
 import time
 
 import gymnasium
-import numpy as np
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.noise import NormalActionNoise
 
 from benchmarks.speed import frames
 
@@ -45,7 +43,6 @@ class Metrics(BaseCallback):
 def load_sb3(job, options):
     import stable_baselines3
 
-    torch.set_num_threads(job["threads"])
     # Two switches that make it faster and leave the algorithm as it is.
     torch.distributions.Distribution.set_default_validate_args(False)
     options["policy_kwargs"]["optimizer_kwargs"] = {"fused": True}
@@ -60,23 +57,17 @@ def load_sb3(job, options):
 def load_sbx(job, options):
     import sbx
 
-    # PyTorch only hands over the batches. JAX takes a thread for each core that it may use.
-    torch.set_num_threads(1)
-    if job["env"] == "frames":
-        options["policy_kwargs"]["net_arch"] = [512]
     return sbx
 
 
 def main(folder, job):
+    torch.set_num_threads(1)
     options = dict(job["options"], policy_kwargs={"net_arch": job["hidden"]})
     library = {"sb3": load_sb3, "sbx": load_sbx}[job["side"]](job, options)
     if job["env"] == "frames":
         policy, env = "CnnPolicy", frames.make("gymnasium")
     else:
         policy, env = "MlpPolicy", gymnasium.make(job["env"])
-    if job["noise_scale"]:
-        shape = env.action_space.shape
-        options["action_noise"] = NormalActionNoise(np.zeros(shape), np.full(shape, job["noise_scale"]))
     model = getattr(library, job["algo"].upper())(policy, env, seed=job["seed"], device="cpu", **options)
     os.makedirs(folder)
     with open(os.path.join(folder, "metrics.jsonl"), "w") as file:

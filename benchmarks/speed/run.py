@@ -1,23 +1,15 @@
 """Times rl_estimator beside Stable-Baselines3, SBX and RLtools. Linux only; `make bench` builds them.
 
 Parts:
-  one_core   start-up, steps a second and peak memory on the same work, pinned to one core
-  two_cores  the same on two cores, with one thread and with two
-  compiled   steps a second with a C compiler and without, beside the closest peer
-  bare       whole runs that get only an environment and a number of steps, now and before compiled C
-  solved     seconds from the start of the process to the aim, on six tasks of the suite
-  replay     prioritised against uniform replay, and 1M stored steps against 100k
-  tricks     what each speed trick buys without compiled C
-  overlap    train.overlap on two cores, against collecting and learning in turn
-  actions    the default agent on 20 action dimensions of 10 choices, against 2
-  memory     the LSTM and GTrXL presets, against release 0.1.0 from this clone's history
-  matmul     the matrix-multiply rate of one core
+  steady    steps a second, start-up and peak memory, with a C compiler and without, beside the closest peer
+  bare      whole runs that get only an environment and a number of steps
+  solved    seconds from the start of the process to the aim, on six tasks of the suite
+  overlap   train.overlap on two cores, against collecting and learning in turn
 
 Each finished row replaces its old figures in the results file. The others stay.
 """
 
 import argparse
-import contextlib
 import fcntl
 import json
 import os
@@ -29,13 +21,12 @@ import tempfile
 import time
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, Callable, Dict, Iterator, List, Tuple
+from typing import Any, Callable, Dict, Iterator, Tuple
 
 from benchmarks import RESULTS, ROOT
 from benchmarks.speed import solving, work, zoo
-from benchmarks.speed.tables import PEERS, SIDES, tables
+from benchmarks.speed.tables import PEERS, tables
 from benchmarks.speed.timing import (
-    Command,
     RunError,
     our_command,
     peer_command,
@@ -58,82 +49,19 @@ Variants = Dict[str, Tuple[str, Callable[[int], Dict[str, Any]]]]
 Rows = Iterator[Tuple[str, Variants]]
 
 
-def _two_cores() -> List[int]:
-    return sorted(os.sched_getaffinity(0))[:2]
-
-
 def _python(options: Options, side: str) -> str:
     return {"ours": sys.executable, "rltools": options.rltools_python}.get(side, options.peers_python)
 
 
-def _row_command(options: Options, side: str, row: work.Row, threads: int, seed: int) -> Command:
-    if side == "ours":
-        return our_command({**work.our_row(row), "train.threads": threads, "seed": seed})
-    job = {**work.peer_row(row), "side": side, "threads": threads, "seed": seed}
-    return peer_command(_python(options, side), job)
-
-
-def _time_row(options: Options, side: str, row: work.Row, cores: List[int], threads: int, seed: int):
-    return steady_speed(_row_command(options, side, row, threads, seed), cores, options.seconds)
-
-
-def _time_ours(options: Options, settings: work.Settings, preset, seed: int):
-    command = our_command({**settings, "train.threads": 1, "seed": seed}, preset)
-    cores = _two_cores() if "train.overlap" in settings else [options.core]
-    return steady_speed(command, cores, options.seconds)
-
-
-def one_core(options: Options) -> Rows:
-    for name, row in work.ROWS.items():
-        yield (
-            name,
-            {side: (side, partial(_time_row, options, side, row, [options.core], 1)) for side in SIDES},
-        )
-
-
-def two_cores(options: Options) -> Rows:
-    cores = _two_cores()
-    if len(cores) < 2:
-        print("Skipping two_cores: this process may use only one.", file=sys.stderr)
-        return
-    choices = [("ours", 1), ("ours", 2), ("sb3", 2), ("sbx", 2)]  # JAX has no setting.
-    for name, row in work.ROWS.items():
-        variants: Variants = {
-            f"{side}/{threads}": (side, partial(_time_row, options, side, row, cores, threads))
-            for side, threads in choices
-        }
-        yield name, variants
-
-
-@contextlib.contextmanager
-def _checked_out(commit: str) -> Iterator[str]:
-    with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
-        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        subprocess.run([sys.executable, "-m", "compileall", "-q", f"{folder}/rl_estimator"], check=True)
-        yield folder
-
-
-def bare(options: Options) -> Rows:
-    with _checked_out(work.BEFORE_COMPILING) as old, tempfile.TemporaryDirectory() as caches:
-
-        def measure(name: str, program: str, seed: int) -> Dict[str, Any]:
-            settings, cache = {**work.BARE_RUNS[name], "seed": seed}, f"{caches}/{name}_{seed}"
-            return whole_run(
-                our_command(settings, None, [f"{program}/scripts/train.py"], cache), [options.core]
-            )
-
-        for name in work.BARE_RUNS:
-            # The second finds what the first has compiled.
-            programs = {"ours": ROOT, "cached": ROOT, "before": old}
-            yield name, {label: ("ours", partial(measure, name, x)) for label, x in programs.items()}
-
-
-def compiled(options: Options) -> Rows:
+def steady(options: Options) -> Rows:
     compile_seconds: Dict[str, float] = {}
 
     def ours(settings: work.Settings, has_compiler: bool, seed: int) -> Dict[str, Any]:
         command = our_command({**settings, "seed": seed}, has_compiler=has_compiler)
+        return steady_speed(command, [options.core], options.seconds)
+
+    def in_python(row: work.Row, seed: int) -> Dict[str, Any]:
+        command = peer_command(options.peers_python, {**work.peer_row(row), "seed": seed})
         return steady_speed(command, [options.core], options.seconds)
 
     def rltools(row: work.Row, seed: int) -> Dict[str, Any]:
@@ -144,17 +72,28 @@ def compiled(options: Options) -> Rows:
         figures = steady_speed(command, [options.core], options.seconds)
         return {**figures, "compile_seconds": compile_seconds[row.algo]}
 
-    for name, (row, settings, peer) in work.COMPILED_ROWS.items():
-        settings = settings or work.our_row(row)
-        theirs = partial(_time_row, options, peer, row, [options.core], 1)
+    for name, row in work.ROWS.items():
+        settings = row.our_settings or work.our_row(row)
         yield (
             name,
             {
                 "ours": ("ours", partial(ours, settings, True)),
                 "no compiler": ("ours", partial(ours, settings, False)),
-                peer: (peer, partial(rltools, row) if peer == "rltools" else theirs),
+                row.peer: (row.peer, partial(rltools if row.peer == "rltools" else in_python, row)),
             },
         )
+
+
+def bare(options: Options) -> Rows:
+    with tempfile.TemporaryDirectory() as caches:
+
+        def measure(name: str, seed: int) -> Dict[str, Any]:
+            command = our_command({**work.BARE_RUNS[name], "seed": seed}, cache=f"{caches}/{name}_{seed}")
+            return whole_run(command, [options.core])
+
+        for name in work.BARE_RUNS:
+            # The second finds what the first has compiled.
+            yield name, {label: ("ours", partial(measure, name)) for label in ("ours", "cached")}
 
 
 def solved(options: Options) -> Rows:
@@ -168,63 +107,15 @@ def solved(options: Options) -> Rows:
         yield name, variants
 
 
-def _pairs(options: Options, base: work.Settings, pairs: Dict[str, Dict[str, work.Settings]]) -> Rows:
-    for name, pair in pairs.items():
-        variants: Variants = {
-            label: ("ours", partial(_time_ours, options, {**base, **changes}, None))
-            for label, changes in pair.items()
-        }
-        yield name, variants
-
-
-def replay(options: Options) -> Rows:
-    return _pairs(options, work.our_row(work.ROWS["dqn_small"]), work.REPLAY_PAIRS)
-
-
-def tricks(options: Options) -> Rows:
-    def measure(row: work.Row, switch: str, seed: int) -> Dict[str, Any]:
-        settings = {**work.our_row(row), "train.threads": 1, "train.native": False, "seed": seed}
-        command = our_command(settings, None, ["-m", "benchmarks.speed.without", switch])
-        return steady_speed(command, [options.core], options.seconds)
-
-    for name, trick in work.TRICKS.items():
-        switches = {"with": "none", "without": trick.switch}
-        yield name, {key: ("ours", partial(measure, work.ROWS[trick.row], x)) for key, x in switches.items()}
-
-
 def overlap(options: Options) -> Rows:
-    return _pairs(options, work.our_row(work.OVERLAP_ROW), work.OVERLAP_PAIRS)
+    def measure(overlaps: bool, seed: int) -> Dict[str, Any]:
+        command = our_command({**work.our_row(work.OVERLAP_ROW), "train.overlap": overlaps, "seed": seed})
+        return steady_speed(command, sorted(os.sched_getaffinity(0))[:2], options.seconds)
+
+    yield "overlap", {label: ("ours", partial(measure, x)) for label, x in work.OVERLAP.items()}
 
 
-def actions(options: Options) -> Rows:
-    return _pairs(options, work.ACTION_SETTINGS, work.ACTION_PAIRS)
-
-
-def memory(options: Options) -> Rows:
-    with _checked_out(work.RELEASE_0_1_0) as old:
-
-        def released(preset: str, seed: int) -> Dict[str, Any]:
-            settings = {**work.MEMORY_SETTINGS, "train.threads": 1, "seed": seed}
-            command = our_command(settings, preset, [f"{old}/scripts/train.py"])
-            return steady_speed(command, [options.core], options.seconds)
-
-        for preset in work.MEMORY_PRESETS:
-            ours = partial(_time_ours, options, work.MEMORY_SETTINGS, preset)
-            yield preset, {"ours": ("ours", ours), "0.1.0": ("ours", partial(released, preset))}
-
-
-def matmul(options: Options) -> Rows:
-    def measure(seed: int) -> Dict[str, Any]:
-        command = [options.peers_python, "-m", "benchmarks.speed.matmul"]
-        output = subprocess.check_output(command, preexec_fn=lambda: os.sched_setaffinity(0, [options.core]))
-        return {"gflops": float(output)}
-
-    yield "float32", {"machine": ("sb3", measure)}
-
-
-_BESIDE_PEERS = [one_core, two_cores, compiled, solved]
-_OURS_ALONE = [bare, replay, tricks, overlap, actions, memory]
-PARTS = {part.__name__: part for part in (*_BESIDE_PEERS, *_OURS_ALONE, matmul)}
+PARTS = {part.__name__: part for part in (steady, bare, solved, overlap)}
 
 
 @lru_cache(maxsize=None)
@@ -293,9 +184,7 @@ def merge(path: Path, part: str, name: str, results: Dict[str, Any]) -> None:
 
 
 def parse_options() -> Options:
-    pairs = [*work.REPLAY_PAIRS, *work.TRICKS, *work.OVERLAP_PAIRS, *work.ACTION_PAIRS]
-    rows = [*work.ROWS, *work.COMPILED_ROWS, *work.BARE_RUNS, *zoo.TASKS, *pairs]
-    rows += [*work.MEMORY_PRESETS, "float32"]
+    rows = [*work.ROWS, *work.BARE_RUNS, *zoo.TASKS, "overlap"]
     cores = sorted(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     add = parser.add_argument

@@ -31,15 +31,12 @@ class Trace(NamedTuple):
 
 def our_command(
     settings: Dict[str, Any],
-    preset: Optional[str] = None,
-    program: Sequence[str] = (_TRAIN,),
     cache: Optional[str] = None,
     has_compiler: bool = True,
 ) -> Command:
     """Without a `cache` of compiled code, each run starts with an empty one."""
-    start = [*([] if has_compiler else ["CC=/missing/cc"]), sys.executable, *program]
-    flags = [f"--config={preset}"] if preset else []
-    flags += [f"--set={key}={_yaml(value)}" for key, value in settings.items()]
+    start = [*([] if has_compiler else ["CC=/missing/cc"]), sys.executable, _TRAIN]
+    flags = [f"--set={key}={_yaml(value)}" for key, value in settings.items()]
     return lambda folder: [
         "env",
         f"XDG_CACHE_HOME={cache or folder + '.cache'}",

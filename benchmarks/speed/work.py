@@ -2,8 +2,6 @@
 
 from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
-from benchmarks.speed.frames import ACTIONS
-
 Settings = Dict[str, Any]
 
 ENDLESS = 10**9  # Timed runs are stopped by the clock.
@@ -25,58 +23,17 @@ class Row(NamedTuple):
     # warmup_steps is a multiple of log_every_steps, so the first line of metrics marks the first round.
     warmup_steps: int
     log_every_steps: int
-    multiply_adds: Optional[int] = None  # For one sample of one update; given for the wide rows.
+    peer: str  # The one that comes closest.
     capacity: int = 100_000
+    our_settings: Optional[Settings] = None  # In place of those that match the peer's.
 
     @property
     def target_every_steps(self) -> int:
         return min(256, self.log_every_steps)
 
 
-def _dense(*widths: int) -> List[int]:
-    return [inputs * outputs for inputs, outputs in zip(widths, widths[1:])]
-
-
-def _trained(layers: List[int]) -> int:
-    """A forward and a backward pass. The first layer needs no gradient for its input."""
-    return 3 * sum(layers) - layers[0]
-
-
-def _dqn_cost(layers: List[int]) -> int:
-    return _trained(layers) + sum(layers)
-
-
-def _sac_cost(actor: List[int], critic: List[int]) -> int:
-    # Each critic also runs as a target, and forwards and backwards under the actor's loss.
-    return _trained(actor) + sum(actor) + 2 * (_trained(critic) + 3 * sum(critic))
-
-
-_WIDE_DQN = _dqn_cost(_dense(4, 256, 256, 2))
-_WIDE_SAC = _sac_cost(_dense(3, 256, 256, 2), _dense(4, 256, 256, 1))
-_CONVOLUTIONS = [20 * 20 * 32 * (8 * 8 * 4), 9 * 9 * 64 * (4 * 4 * 32), 7 * 7 * 64 * (3 * 3 * 64)]
-_NATURE = _dqn_cost(_CONVOLUTIONS + _dense(7 * 7 * 64, 512, ACTIONS))
-
-ROWS = {
-    "dqn_small": Row("DQN CartPole 64x64", "dqn", "CartPole-v1", [64, 64], 32, 256, 64, 1024, 1024),
-    "dqn_wide": Row(
-        "DQN CartPole 256x256", "dqn", "CartPole-v1", [256, 256], 64, 256, 128, 1024, 512, _WIDE_DQN
-    ),
-    "dqn_single": Row("DQN CartPole 64x64", "dqn", "CartPole-v1", [64, 64], 32, 4, 1, 1024, 1024),
-    "td3": Row("TD3 Pendulum 64x64", "td3", "Pendulum-v1", [64, 64], 64, 32, 32, 1024, 256),
-    "sac": Row("SAC Pendulum 256x256", "sac", "Pendulum-v1", [256, 256], 256, 32, 32, 256, 64, _WIDE_SAC),
-    # Stable-Baselines3's defaults: ten passes over 2,048 steps.
-    "ppo": Row("PPO CartPole 64x64", "ppo", "CartPole-v1", [64, 64], 64, 2048, 320, 0, 2048),
-    "cnn": Row("DQN Nature CNN 84x84x4", "dqn", "frames", [], 32, 32, 8, 128, 64, _NATURE, 10_000),
-}
-
-# Beside RLtools, which does an update after each step.
-NATIVE_ROWS = {
-    "sac_small": Row("SAC Pendulum 64x64", "sac", "Pendulum-v1", [64, 64], 128, 32, 32, 1024, 256),
-    "td3_small": Row("TD3 Pendulum 64x64", "td3", "Pendulum-v1", [64, 64], 128, 32, 32, 1024, 256),
-}
-
-# The first row's schedule, with the network and options that a user gets. The peers keep their plain DQN.
-DEFAULT_DQN: Settings = {
+# The network and options that a user gets, on the schedule of the peer's plain DQN.
+_DEFAULT_DQN: Settings = {
     "env.id": "CartPole-v1",
     "train.env_steps": ENDLESS,
     "train.batch_size": 32,
@@ -88,15 +45,17 @@ DEFAULT_DQN: Settings = {
     "eval.every_steps": 0,
 }
 
-# In C and without a compiler, each beside the peer that comes closest: its work, our settings and the peer.
-COMPILED_ROWS: Dict[str, Tuple[Row, Optional[Settings], str]] = {
-    "sac_small": (NATIVE_ROWS["sac_small"], None, "rltools"),
-    "td3_small": (NATIVE_ROWS["td3_small"], None, "rltools"),
-    "dqn_default": (ROWS["dqn_small"]._replace(title="Our default DQN 64x64"), DEFAULT_DQN, "sb3"),
-    "sac": (ROWS["sac"], None, "sbx"),
+_SMALL_DQN = Row("DQN CartPole 64x64", "dqn", "CartPole-v1", [64, 64], 32, 256, 64, 1024, 1024, "sb3")
+ROWS = {
+    "sac_small": Row("SAC Pendulum 64x64", "sac", "Pendulum-v1", [64, 64], 128, 32, 32, 1024, 256, "rltools"),
+    "td3_small": Row("TD3 Pendulum 64x64", "td3", "Pendulum-v1", [64, 64], 128, 32, 32, 1024, 256, "rltools"),
+    "dqn_default": _SMALL_DQN._replace(title="Our default DQN 64x64", our_settings=_DEFAULT_DQN),
+    "sac": Row("SAC Pendulum 256x256", "sac", "Pendulum-v1", [256, 256], 256, 32, 32, 256, 64, "sbx"),
+    # Stable-Baselines3's defaults: ten passes over 2,048 steps.
+    "ppo": Row("PPO CartPole 64x64", "ppo", "CartPole-v1", [64, 64], 64, 2048, 320, 0, 2048, "sb3"),
+    "cnn": Row("DQN Nature CNN 84x84x4", "dqn", "frames", [], 32, 32, 8, 128, 64, "sb3", capacity=10_000),
 }
 
-BEFORE_COMPILING = "fd6389c"  # The last commit that learned through XLA, and acted in NumPy.
 # Whole runs, with evaluation and saving.
 BARE_RUNS: Dict[str, Settings] = {
     "discrete": {"env.id": "CartPole-v1", "train.env_steps": 50_000},
@@ -104,58 +63,14 @@ BARE_RUNS: Dict[str, Settings] = {
     "recurrent": {"env.id": "CartPole-v1", "train.env_steps": 25_000, "network.core": "lstm"},
 }
 
-# Pairs of changes to the first row, on our side only. The second is judged against the first.
-REPLAY_PAIRS: Dict[str, Dict[str, Settings]] = {
-    "sampling": {"uniform": {}, "prioritised": {"replay.prioritized": True}},
-    # The warm-up fills the replay.
-    "size": {
-        "100k stored": {"replay.capacity": 100_000, "train.warmup_steps": 98 * 1024},
-        "1M stored": {"replay.capacity": 1_000_000, "train.warmup_steps": 977 * 1024},
-    },
-}
-
-
-class Trick(NamedTuple):
-    title: str
-    switch: str  # Of without.py.
-    row: str
-
-
-# They are timed with train.native=false.
-TRICKS = {
-    "xla": Trick("XLA compiles the round", "xla", "dqn_small"),
-    "prebuilt_step": Trick("The Estimator's step is prebuilt", "prebuilt_step", "dqn_single"),
-    "prebuilt_acting": Trick("Acting is prebuilt", "prebuilt_acting", "dqn_wide"),
-    "quick_compiling": Trick("LLVM's expensive passes are off", "quick_compiling", "td3"),
-    "transposes": Trick("A gradient transposes the small side", "transposes", "cnn"),
-    "freed_memory": Trick("Freed memory is reused", "freed_memory", "cnn"),
-}
-
 # On two cores, with rounds that take about as long to learn as to collect.
-OVERLAP_ROW = ROWS["dqn_small"]._replace(batch_size=64, updates=128, log_every_steps=4096, warmup_steps=4096)
-OVERLAP_PAIRS: Dict[str, Dict[str, Settings]] = {
-    "overlap": {"in turn": {"train.overlap": False}, "overlapping": {"train.overlap": True}}
-}
-
-# The default agent on action dimensions of ten choices each.
-ACTION_PAIRS: Dict[str, Dict[str, Settings]] = {
-    "dimensions": {f"{count} dimensions": {"env.kwargs.dimensions": count} for count in (2, 20)}
-}
-ACTION_SETTINGS: Settings = {
-    "env.id": "benchmarks.speed.choices:Choices",
-    "train.warmup_steps": 1000,  # Left to itself, it would last a tenth of the endless budget.
-    "train.env_steps": ENDLESS,
-    "eval.every_steps": 0,
-}
-
-RELEASE_0_1_0 = "bd0b2e4"  # Its commit.
-MEMORY_PRESETS = ["dqn_cartpole_lstm", "dqn_cartpole_gtrxl"]
-MEMORY_SETTINGS: Settings = {"train.log_every_steps": 250, "eval.every_steps": 0, "checkpoint.every_steps": 0}
+OVERLAP_ROW = _SMALL_DQN._replace(batch_size=64, updates=128, log_every_steps=4096, warmup_steps=4096)
+OVERLAP = {"in turn": False, "overlapping": True}
 
 
 def _algorithm_settings(row: Row) -> Tuple[Settings, Settings]:
     """Our settings and the peers', side by side."""
-    if row.algo == "ppo":  # Here SBX can clip gradients, so all sides do.
+    if row.algo == "ppo":  # The peer clips gradients, so we do too.
         epochs = row.updates * row.batch_size // row.collect_steps
         return {"agent.max_gradient_norm": 0.5}, {"n_steps": row.collect_steps, "n_epochs": epochs}
     # Neither warm-up nor the budget may change how these two explore.
@@ -199,7 +114,7 @@ def _algorithm_settings(row: Row) -> Tuple[Settings, Settings]:
             "exploration.noise_scale": NOISE_SCALE,
         }
     )
-    return ours, {"tau": TARGET_RATE, "policy_delay": 2, "target_policy_noise": 0.2}
+    return ours, {}  # Only RLtools runs TD3.
 
 
 def our_row(row: Row) -> Settings:
@@ -243,11 +158,11 @@ def peer_row(row: Row) -> Settings:
         "learning_starts": row.warmup_steps - 1,  # They start once past this step.
     }
     return {
+        "side": row.peer,
         "algo": row.algo,
         "env": row.env,
         "env_steps": ENDLESS,
         "hidden": row.hidden,
-        "noise_scale": NOISE_SCALE if row.algo == "td3" else None,
         "log_every_steps": row.log_every_steps,
         "options": {
             "gamma": DISCOUNT,

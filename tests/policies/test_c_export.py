@@ -91,7 +91,7 @@ def test_every_head_and_core_agrees_under_the_sanitizers(shipped, name, tmp_path
         ("tests.model.item_tasks:LikeTheForbidden", "ppo", {}),
         (WORLDS + "Steering", "sac", {"network.history": 3}),
         (WORLDS + "Menu", "dqn", {"network.history": 2, "network.core": "gru"}),
-        ("benchmarks.speed.choices:Choices", "dqn", {"env.kwargs.dimensions": 5}),
+        ("tests.envs.choices:Choices", "dqn", {"env.kwargs.dimensions": 5}),
         ("benchmarks.speed.frames:make", "dqn", {"network.cnn": "nature", "replay.capacity": 200}),
     ],
 )
