@@ -191,7 +191,7 @@ class RunState:
                 "best": self.scores.best,
                 "evaluations_without_gain": self.scores.evaluations_without_gain,
                 "milestones": self.milestones,
-                "horizon_reach": self.replay.horizon.reach(env_steps),
+                "has_long_horizon": self.replay.horizon.is_long(env_steps),
                 "parts": parts_in(replay),
                 "identity": run.identity(),
                 "metrics_size": self.logged.size,

@@ -47,7 +47,7 @@ TUNED_ON = {
     "warehouse_sac": _WAREHOUSE._replace(algo="sac"),
     "warehouse_td3": _WAREHOUSE._replace(algo="td3"),
     "maintenance": Row(tasks.Maintenance, tasks.best_maintenance, 100_000, within=0.06, episodes=2000),
-    "battery": Row(applied.Battery, applied.by_the_clock, 30_000, aim=19_000, first_seed=7),
+    "battery": Row(applied.Battery, applied.by_the_clock, 30_000, aim=19_000, first_seed=4),
 }
 HELD_OUT = {
     "fishery": Row(held_out.Fishery, held_out.keep_half_the_stock),

@@ -151,8 +151,7 @@ class AgentConfig(Section):
     head_kwargs: Arguments = setting({}, "Arguments for your own head.")
     discount: Fraction = setting(0.99, "Discount for each step.")
     long_discount: Optional[Fraction] = setting(
-        None,
-        "A second discount to try. The run keeps it if its episodes earn more, and meets it midway in doubt.",
+        None, "A second discount, which the run tries for a while, and keeps if its episodes earn more."
     )
     n_step: Size = setting(3, "Rewards summed before a target bootstraps.")
     one_step_from: Optional[Fraction] = setting(

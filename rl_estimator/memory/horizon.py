@@ -1,9 +1,8 @@
-"""Which discount a run learns with. The returns of its own episodes decide.
+"""Which of two discounts a run learns with. The returns of its own episodes decide.
 
 A short horizon learns faster, and is blind to far payoffs. So the run begins with it, tries the long one, and
 goes back. If its episodes then earn clearly less than those of the trial did, despite the further training,
-the short horizon has changed the goal, and the long one takes over for good. If neither is clearly better,
-the run goes on midway between them, where either mistake costs least.
+the short horizon has changed the goal, and the long one takes over for good.
 """
 
 import logging
@@ -22,8 +21,6 @@ _STAGES = {
     "trial": (_TRIAL_ENDS - 2 * _BLOCK, _TRIAL_ENDS),  # Only its end, since values need time to look further.
     "block": (_TRIAL_ENDS, np.inf),
 }
-# A reach is a share of the way from the short horizon to the long one, on a logarithmic scale.
-_SHORT, _MIDWAY, _LONG = 0.0, 0.5, 1.0
 _STANDARD_ERRORS = 2.0
 _MOST_RETURNS = 1000  # Bounds the saved state.
 
@@ -33,23 +30,21 @@ logger = logging.getLogger(__name__)
 class Horizon:
     def __init__(self, agent: AgentConfig) -> None:
         self.agent = agent
-        self.reach_outside_trial = _SHORT
+        self.stays_long = False
         self._since_round: List[float] = []
         self._returns: Dict[str, List[float]] = {stage: [] for stage in _STAGES}
         self._block_began = _TRIAL_ENDS
         self._lengths: List[int] = []  # The first two different ones.
 
-    def reach(self, env_steps: int) -> float:
+    def is_long(self, env_steps: int) -> bool:
         if self.agent.long_discount is None:
-            return _SHORT
+            return False
         is_tried = not self._ends_early() and _TRIAL_BEGINS <= self._progress(env_steps) < _TRIAL_ENDS
-        return _LONG if is_tried else self.reach_outside_trial
+        return self.stays_long or is_tried
 
     def discount(self, env_steps: int) -> float:
-        short, long, reach = self.agent.discount, self.agent.long_discount, self.reach(env_steps)
-        if long is None or reach == _SHORT:
-            return short
-        return long if reach == _LONG else round(1 - (1 - short) ** (1 - reach) * (1 - long) ** reach, 4)
+        long = self.agent.long_discount
+        return long if long is not None and self.is_long(env_steps) else self.agent.discount
 
     def take_in(self, returns: Sequence[float], lengths: Sequence[int]) -> None:
         """Those of the training episodes that have just ended."""
@@ -69,13 +64,16 @@ class Horizon:
             if ended and begins < progress <= ends:
                 self._returns[stage] = [*self._returns[stage], *ended][-_MOST_RETURNS:]
         if progress >= self._block_began + _BLOCK and len(self._returns["block"]) > 1:
-            if self._earned_more("trial", "block"):
-                self._go_on_with(_LONG, "Episodes earned more under the long horizon", env_steps)
-            elif self.reach_outside_trial == _SHORT and not self._earned_more("block", "trial"):
-                self._go_on_with(_MIDWAY, "Neither horizon earned clearly more", env_steps)
+            self.stays_long = self._earned_more("trial", "block")
             self._returns["block"], self._block_began = [], progress
-        elif progress >= _TRIAL_ENDS and self._only_the_long_horizon_has_helped():
-            self._go_on_with(_LONG, "Only the long horizon raised the return", env_steps)
+        elif progress >= _TRIAL_ENDS:
+            self.stays_long = self._only_the_long_horizon_has_helped()
+        if self.stays_long:
+            logger.info(
+                "Episodes earned more with the discount of %g than with %g, so the run goes on with it.",
+                self.agent.long_discount,
+                self.agent.discount,
+            )
 
     def state(self) -> Dict[str, Any]:
         return {
@@ -83,23 +81,19 @@ class Horizon:
             "returns": self._returns,
             "block_began": self._block_began,
             "lengths": self._lengths,
-            "reach": self.reach_outside_trial,
+            "stays_long": self.stays_long,
         }
 
     def restore(self, state: Dict[str, Any]) -> None:
         self._since_round, self._returns = state["since_round"], state["returns"]
-        self._block_began, self.reach_outside_trial = state["block_began"], state["reach"]
+        self._block_began, self.stays_long = state["block_began"], state["stays_long"]
         self._lengths = state["lengths"]
 
     def _is_open(self) -> bool:
-        is_decided = self.reach_outside_trial == _LONG or self._ends_early()
-        return self.agent.long_discount is not None and not is_decided
-
-    def _go_on_with(self, reach: float, reason: str, env_steps: int) -> None:
-        self.reach_outside_trial = reach
-        logger.info("%s, so the run goes on with a discount of %g.", reason, self.discount(env_steps))
+        return self.agent.long_discount is not None and not (self.stays_long or self._ends_early())
 
     def _only_the_long_horizon_has_helped(self) -> bool:
+        """A horizon under which learning lowered the return has lost already."""
         return self._earned_more("first", "before_trial") and self._earned_more("trial", "first")
 
     def _ends_early(self) -> bool:

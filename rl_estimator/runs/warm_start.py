@@ -79,8 +79,8 @@ def read_old_run(config: Config, new_spec: EnvSpec, origin: Optional[Dict[str, A
         reward_per_step = best["return_mean"] / best["length_mean"] if best else None
         spec = EnvSpec.from_json(folder.identity()["spaces"])
         origin = {"folder": str(folder.path), "env_steps": checkpoint.env_steps}
-        horizon_reach = checkpoint.manifest().get("horizon_reach", 0.0)
-        old = OldRun(folder.config(), spec, weights, reward_per_step, origin, horizon_reach)
+        has_long_horizon = checkpoint.manifest().get("has_long_horizon", False)
+        old = OldRun(folder.config(), spec, weights, reward_per_step, origin, has_long_horizon)
     logger.info("Starting from %s, as it was at step %s.", folder.path, f"{checkpoint.env_steps:,}")
     if config.agent.algo != old.config.agent.algo:
         logger.warning(

@@ -135,7 +135,7 @@ class Environments(Source):
                 read_as_episodes(config.replay.prefill, config, self._run.spec, True, self._run.time_limit)
             )
         if self._run.old_run:
-            self._replay.horizon.reach_outside_trial = self._run.old_run.horizon_reach
+            self._replay.horizon.stays_long = self._run.old_run.has_long_horizon
         if "horizon" in saved:
             self._replay.horizon.restore(saved["horizon"])
         if saved:

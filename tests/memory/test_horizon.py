@@ -14,7 +14,7 @@ from tests.memory.filled import filled_replay
 from tests.runs.walks import everything, metrics
 from tests.support import tiny
 
-SHORT, MIDWAY, LONG = 0.5, 0.9293, 0.99  # Horizons of 2, √200 and 100 steps.
+SHORT, LONG = 0.5, 0.99
 BOTH = {"agent.discount": SHORT, "agent.long_discount": LONG}
 
 
@@ -37,19 +37,12 @@ def test_the_long_horizon_returns_for_good_only_if_it_earned_clearly_more(is_rel
     tried = [SHORT] * 20 + [LONG] * 35
     far = discounts(lambda discount: [discount - 0.1, discount + 0.1], is_reloaded)
     assert far[:60] == tried + [SHORT] * 5 and set(far[61:]) == {LONG}
-    assert discounts(lambda discount: [-discount], is_reloaded) == tried + [SHORT] * 45
-
-
-@pytest.mark.parametrize("is_reloaded", [False, True])
-@pytest.mark.parametrize("earn", [lambda _: [3.0], lambda discount: [discount - 9, discount + 9]])
-def test_without_a_clear_lead_the_run_goes_on_midway(earn, is_reloaded):
-    used = discounts(earn, is_reloaded)
-    assert used[:60] == [SHORT] * 20 + [LONG] * 35 + [SHORT] * 5 and set(used[61:]) == {MIDWAY}
-
-
-def test_the_long_horizon_still_takes_over_from_the_middle_one():
-    used = discounts(lambda discount: [1.0 if discount == MIDWAY else 3.0])
-    assert used[62] == MIDWAY and set(used[68:]) == {LONG}
+    for earn in (
+        lambda discount: [-discount],
+        lambda _: [3.0],
+        lambda discount: [discount - 9, discount + 9],
+    ):
+        assert discounts(earn, is_reloaded) == tried + [SHORT] * 45
 
 
 @pytest.mark.parametrize("in_trial, is_kept", [(9.0, True), (4.0, False)])

@@ -22,7 +22,7 @@ class OldRun(NamedTuple):
     weights: Arrays  # By variable name.
     reward_per_step: Optional[float]  # In the evaluation of these weights, if there was one.
     origin: Dict[str, Any] = {}  # Its folder, and the step of these weights.
-    horizon_reach: float = 0.0  # How far towards `agent.long_discount` they were learned.
+    has_long_horizon: bool = False  # They were learned with `agent.long_discount`.
 
 
 class OldWeights:
