@@ -77,7 +77,9 @@ FROM_A_RULE = {
         for name, row in _STARTS.items()
     },
     "cluster_from_rule": _STARTS["cluster"]._replace(rule=tasks.earliest_finish, within=0),
-    "maintenance_from_rule": _STARTS["maintenance"]._replace(rule=tasks.best_maintenance, within=0.06),
+    "maintenance_from_rule": _STARTS["maintenance"]._replace(
+        rule=tasks.best_maintenance, within=0.06, first_seed=4
+    ),
     **{f"{name}_from_rule": row._replace(env_steps=100_000, within=0) for name, row in _PASSED.items()},
     "advertising_from_never": TUNED_ON["advertising"]._replace(baseline=tasks.never_advertise),
 }

@@ -114,6 +114,12 @@ DQN = Algorithm(
             lambda run: run.is_dense and run.has_goals,
             {"network.hidden": [128, 128], "train.updates": 192},
         ),
+        # What is left to gain on a good rule is small, and the noise of small batches would drown it.
+        Layer(
+            "No core, images or items, and a baseline to learn from",
+            lambda run: run.is_dense and run.may_follow_baseline and not run.settings["network.items"],
+            {"train.batch_size": 128},
+        ),
         # Like items differ by little, which the luck of further steps' rewards would drown.
         Layer("A choice among `network.items`", lambda run: run.chooses_an_item, {"agent.n_step": 1}),
         FACTORED,

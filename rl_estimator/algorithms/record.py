@@ -40,6 +40,11 @@ class Situation(NamedTuple):
         return bool(self.settings["data.files"])
 
     @property
+    def may_follow_baseline(self) -> bool:
+        keys = "train.baseline", "train.learn_from_baseline", "train.warm_start_from"
+        return not self.on_logs and starts_from_a_rule(*(self.settings[key] for key in keys))
+
+    @property
     def replays(self) -> bool:
         return self.sampling == "replay"
 
@@ -84,6 +89,11 @@ class Situation(NamedTuple):
     def combinations(self) -> int:
         """How many actions several discrete dimensions make together; 0 for any other actions."""
         return self.spec.actions.count if self.spec and len(self.spec.actions.choice_counts) > 1 else 0
+
+
+def starts_from_a_rule(baseline: Optional[str], is_wanted: bool, warm_start_from: Optional[str]) -> bool:
+    """A warm start has a policy to begin with already."""
+    return baseline not in (None, "", "random") and is_wanted and not warm_start_from
 
 
 class Rule(NamedTuple):

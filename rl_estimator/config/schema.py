@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, PlainSerializer, PrivateAttr, WrapV
 from typing_extensions import Annotated
 
 from rl_estimator.algorithms import ALGORITHMS
-from rl_estimator.algorithms.record import Settings
+from rl_estimator.algorithms.record import Settings, starts_from_a_rule
 from rl_estimator.config.types import (
     AS_LIST,
     Arguments,
@@ -487,10 +487,10 @@ class Config(Section):
 
     @property
     def may_follow_baseline(self) -> bool:
-        """A warm start has a policy to begin with already."""
         train = self.train
-        is_rule = train.baseline not in (None, "", "random")
-        return is_rule and train.learn_from_baseline and not (self.learns_from_logs or train.warm_start_from)
+        return not self.learns_from_logs and starts_from_a_rule(
+            train.baseline, train.learn_from_baseline, train.warm_start_from
+        )
 
     @property
     def follows_baseline(self) -> bool:

@@ -111,6 +111,14 @@ def test_under_a_continuous_rule_statistics_follow_all_of_replay(spread, mean):
     assert len(fresh) == 100 and fresh.mean() == pytest.approx(mean, abs=10)
 
 
+@pytest.mark.parametrize(
+    "rule, more, size",
+    [("largest", {}, 128), ("largest", {"train.learn_from_baseline": False}, 64), (None, {}, 64)],
+)
+def test_dqn_takes_larger_batches_only_to_learn_from_a_rule(rule, more, size):
+    assert plan_new(rle.load_config(pointer(rule, more=more)), None, None).config.train.batch_size == size
+
+
 def test_a_rule_that_fails_in_training_is_named_with_both_steps(tmp_path):
     words = "Training stopped at step 33. At step 4 of an episode, the baseline's action, 3, does not fit"
     with pytest.raises(UserError, match=words):
