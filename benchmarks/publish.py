@@ -11,6 +11,7 @@ from typing import Dict
 from benchmarks import RESULTS, ROOT
 from benchmarks.decisions import tables as decision_tables
 from benchmarks.logs import tables as logs_tables
+from benchmarks.operations import tables as operations_tables
 from benchmarks.presets import tables as scores_tables
 from benchmarks.rules import tables as rules_tables
 from benchmarks.speed import tables as speed_tables
@@ -23,9 +24,19 @@ def pages() -> Dict[Path, str]:
     """Each page as it should be."""
     speed = json.loads((RESULTS / "speed.json").read_text())["parts"]
     tables = {"speed": speed_tables.tables(speed)}
-    for source in (scores_tables, suite_tables, rules_tables, decision_tables, logs_tables):
+    for source in (
+        scores_tables,
+        suite_tables,
+        rules_tables,
+        decision_tables,
+        logs_tables,
+        operations_tables,
+    ):
         tables.update(source.tables())
-    paths = [ROOT / "docs" / "measurements" / name for name in ("results.md", "logs.md", "speed.md")]
+    paths = [
+        ROOT / "docs" / "measurements" / name
+        for name in ("results.md", "logs.md", "speed.md", "operations.md")
+    ]
     texts = {
         path: _MARKED.sub(lambda found: f"{found[1]}\n{tables.pop(found[2])}\n\n{found[3]}", path.read_text())
         for path in paths

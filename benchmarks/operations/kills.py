@@ -1,12 +1,15 @@
 """Kills training runs with SIGKILL at random moments, and compares each with an undisturbed twin.
 
-A twin is an ordinary `scripts/train.py` process. The runs that get killed are the same command, forked from
-this process once TensorFlow is imported, which spares a hundred imports. They tell us through a pipe when
-a save begins and ends, in warm-up or after it, and are otherwise unchanged.
+A twin and the runs that get killed are the same command, forked from this process once TensorFlow is
+imported, which spares hundreds of imports. They tell us through a pipe when a save begins and ends, in
+warm-up or after it, and are otherwise unchanged.
+A finished kind replaces its old figures in the results file.
 """
 
 import argparse
 import collections
+import csv
+import gc
 import json
 import os
 import random
@@ -23,81 +26,26 @@ from typing import Any, Counter, Dict, List, Optional, Tuple
 
 import rl_estimator.runs.experiment  # noqa: F401  (Imported once, before the forks.)
 from benchmarks import RESULTS, ROOT
+from benchmarks.operations.kinds import (
+    COMMON,
+    IN_AN_ENVIRONMENT,
+    KINDS,
+    LOG,
+    OF_THE_TEACHER,
+    PATHS,
+    TABLE,
+    TEACHER,
+    Kind,
+)
+from benchmarks.operations.tables import is_identical
 from rl_estimator.cli.main import main as command
 from rl_estimator.envs.registries import import_gym
 from rl_estimator.hooks.checkpoint import CheckpointHook, Saving
+from rl_estimator.storage.checkpoints import Checkpoints
+from rl_estimator.storage.run_folder import RunFolder
 from rl_estimator.system.compat import tf
 
-FORMAT_VERSION = 1
-
-# Replay wraps round, and no period is a multiple of another.
-COMMON = {
-    "network.hidden": [32, 32],
-    "replay.capacity": 1500,
-    "train.env_steps": 6000,
-    "train.collect_steps": 64,
-    "train.updates": 8,
-    "train.batch_size": 16,
-    "train.log_every_steps": 110,
-    "train.xla": False,
-    "eval.every_steps": 700,
-    "eval.episodes": 1,
-    "checkpoint.every_steps": 150,
-    "checkpoint.keep": 2,
-}
-_APPLIED = "rl_estimator.envs.applied"
-_TEACHER, _LOG = "teacher", "teacher.npz"  # In the folder where the runs take place.
-KINDS: Dict[str, Dict[str, Any]] = {
-    "dqn_priorities_xla": {"env.id": "CartPole-v1", "replay.prioritized": True, "train.xla": True},
-    "ddpg_parameter_noise": {
-        "env.id": "Pendulum-v1",
-        "agent.algo": "ddpg",
-        "exploration.kind": "parameter_noise",
-    },
-    "recurrent": {
-        "env.id": "CartPole-v1",
-        "network.core": "lstm",
-        "network.core_size": 16,
-        "replay.sequence_length": 4,
-        "replay.burn_in": 2,
-    },
-    "reinforce": {
-        "env.id": "CartPole-v1",
-        "agent.algo": "reinforce",
-        "train.warmup_steps": 0,
-        "train.updates": 1,
-    },
-    # Its warm-up shows nothing, so it is made longer and its actions are held.
-    "sac_searching": {"env.id": "MountainCarContinuous-v0", "env.max_episode_steps": 100},
-    "several_environments": {
-        "env.id": "Pendulum-v1",
-        "agent.algo": "td3",
-        "env.num_envs": 3,
-        "exploration.kind": "ornstein_uhlenbeck",
-    },
-    "ppo_recurrent": {
-        "env.id": "Pendulum-v1",
-        "agent.algo": "ppo",
-        "network.core": "gru",
-        "network.core_size": 16,
-        "replay.sequence_length": 4,
-        "train.batch_size": 4,
-        "env.num_envs": 2,
-    },
-    "hindsight": {"env.id": f"{_APPLIED}:BitFlip", "env.kwargs": {"bits": 5}, "replay.prioritized": True},
-    "mixed_actions_overlap": {"env.id": "rl_estimator.envs.tasks:ToolAndForce", "train.overlap": True},
-    # Evaluation takes training's place, on other data. The run stops for its patience.
-    "one_licence": {
-        "env.id": f"{_APPLIED}:Inventory",
-        "env.kwargs": {"products": 5},
-        "env.single_instance": True,
-        "env.info_metrics": {"fill_rate": "last"},
-        "eval.env_kwargs": {"period": "validation"},
-        "train.patience_evaluations": 4,
-    },
-    "warm_start": {"env.id": "CartPole-v1", "train.warm_start_from": _TEACHER},
-    "log": {"data.files": [_LOG], "data.updates": 3000, "agent.algo": "iql", "eval.every_steps": 0},
-}
+FORMAT_VERSION = 2
 AIMS = {"start_up": 0.15, "training": 0.45, "save": 0.4}
 _TIMED = ("time", "wall_seconds", "steps_per_second", "seconds_")
 _PATIENCE_SECONDS = 120
@@ -201,80 +149,101 @@ def _run_script(name: str, model_dir: Any, flags: List[str]) -> subprocess.Compl
     return subprocess.run([*script, f"--model_dir={model_dir}", *flags], capture_output=True, text=True)
 
 
-def _make_teacher() -> None:
-    """In processes of its own, since this one must not hold a session when it forks."""
-    _run_script("train", _TEACHER, ["--env=CartPole-v1", *_flags(COMMON)]).check_returncode()
-    _run_script("evaluate", _TEACHER, [f"--record={_LOG}"]).check_returncode()
+def _make_inputs(settings: Dict[str, Any]) -> None:
+    """In processes of their own, since this one must not hold a session when it forks."""
+    files = settings.get("data.files", [])
+    if (LOG in files or "train.warm_start_from" in settings) and not Path(LOG).exists():
+        _run_script("train", TEACHER, _flags(OF_THE_TEACHER)).check_returncode()
+        _run_script("evaluate", TEACHER, [f"--record={LOG}", "--episodes=30"]).check_returncode()
+    if TABLE in files:
+        chance, rows = random.Random(0), [["town", "age", "offer", "reward", "may_0", "may_1", "may_2"]]
+        for _ in range(400):
+            age, (offer, barred) = chance.uniform(18, 80), chance.sample(range(3), 2)
+            known = [chance.choice(["bath", "york"]), age if chance.random() < 0.9 else None]
+            reward = chance.gauss(offer * (age - 50) / 10, 1)
+            rows.append([*known, offer, reward, *(own != barred for own in range(3))])
+        with open(TABLE, "w", newline="") as file:
+            csv.writer(file).writerows(rows)
 
 
-def try_kind(settings: Dict[str, Any], kills: int, chance: random.Random, scratch: Path) -> Dict[str, Any]:
+def _require_as_described(kind: Kind, path: str, folder: Path, metrics: List[Dict[str, Any]]) -> None:
+    in_force = {key for key, value in RunFolder(folder).settings().items() if value}
+    missing = set(kind.shows).difference(in_force, *metrics)
+    in_c = Checkpoints(folder).newest_manifest()["path"]
+    if missing or set(in_c.values()) != {path == "C"}:
+        raise RuntimeError(f"The twin lacks {sorted(missing)}, or took another path than {path}: {in_c}.")
+
+
+def try_kind(
+    kind: Kind, path: str, overrides: Dict[str, Any], kills: int, chance: random.Random, scratch: Path
+) -> Dict[str, Any]:
     """Starts as many runs as it takes to land `kills` kills, and finishes each."""
+    online = {} if "data.files" in kind.settings else IN_AN_ENVIRONMENT
+    settings = {**COMMON, **online, **kind.settings, **PATHS[path]}
+    settings.update({key: value for key, value in overrides.items() if key == "seed" or key in settings})
     flags = _flags(settings)
-    os.chdir(scratch)
-    if "data.files" in settings or "train.warm_start_from" in settings:
-        _make_teacher()
-    twin = _run_script("train", scratch / "twin", flags)
-    if twin.returncode or "XLA cannot compile" in twin.stderr:
-        raise RuntimeError(f"The twin failed:\n{twin.stderr}")
+    _make_inputs(settings)
+    twin_log = scratch / "twin.log"
+    ending = Victim([f"--model_dir={scratch / 'twin'}", *flags], twin_log).end(kill=False)
+    if ending == "failed" or "XLA cannot compile" in twin_log.read_text():
+        raise RuntimeError(f"The twin failed:\n{twin_log.read_text()}")
     variables, metrics = _outcome(scratch / "twin")
+    _require_as_described(kind, path, scratch / "twin", metrics)
     landed: Counter[str] = collections.Counter()
     seen: Dict[str, List[float]] = collections.defaultdict(list)
     runs = []
     while sum(landed.values()) < kills:
         folder, log = scratch / f"run_{len(runs)}", scratch / f"run_{len(runs)}.log"
-        before = sum(landed.values())
+        resumed_from: List[int] = []
         while True:
             victim = Victim([f"--model_dir={folder}", *flags], log)
             kill = sum(landed.values()) < kills
             if kill:
-                _wait_for_moment(victim, seen, chance, is_first=sum(landed.values()) == before)
+                _wait_for_moment(victim, seen, chance, is_first=not resumed_from)
             ending = victim.end(kill)
             if ending == "failed":
                 raise RuntimeError(f"A resumed run failed:\n{log.read_text()}")
             if ending == "finished":
                 break
             landed[ending] += 1
+            resumed_from.append(max((saved.env_steps for saved in Checkpoints(folder).all()), default=0))
         found, lines = _outcome(folder)
         differing = sorted(name for name in {*variables, *found} if variables.get(name) != found.get(name))
-        kills_here = sum(landed.values()) - before
-        runs.append({"kills": kills_here, "differing_variables": differing, "same_metrics": lines == metrics})
+        runs.append(
+            {"resumed_from": resumed_from, "differing_variables": differing, "same_metrics": lines == metrics}
+        )
     return {"settings": settings, "variables": len(variables), "landed": dict(landed), "runs": runs}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=300, help="in all, shared among the kinds")
+    parser.add_argument("--kills", type=int, default=10, help="for each kind, on each of its paths")
     parser.add_argument("--kinds", nargs="+", choices=list(KINDS), default=list(KINDS))
-    parser.add_argument("--env_steps", type=int, default=COMMON["train.env_steps"])
+    parser.add_argument("--env_steps", type=int, default=IN_AN_ENVIRONMENT["train.env_steps"])
     parser.add_argument("--seed", type=int, default=0, help="of the runs and of the moments")
     parser.add_argument("--out", type=lambda name: Path(name).resolve(), default=RESULTS / "kills.json")
     options = parser.parse_args()
     import_gym()
-    chance, started, kinds = random.Random(options.seed), time.monotonic(), {}
-    for number, kind in enumerate(options.kinds):
-        settings = {**COMMON, **KINDS[kind], "seed": options.seed, "train.env_steps": options.env_steps}
-        if "data.files" in settings:
-            del settings["train.env_steps"], settings["train.collect_steps"], settings["replay.capacity"]
-        kills = len(range(number, options.kills, len(options.kinds)))
-        with tempfile.TemporaryDirectory() as scratch:
-            kinds[kind] = result = try_kind(settings, kills, chance, Path(scratch))
-            os.chdir(ROOT)
-        print(kind, result["landed"], result["runs"], flush=True)
-    runs = [run for result in kinds.values() for run in result["runs"]]
-    landed = sum((collections.Counter(result["landed"]) for result in kinds.values()), collections.Counter())
-    summary = {
-        "kills": sum(run["kills"] for run in runs),
-        "inside_a_save": landed["inside_a_save"] + landed["inside_a_warmup_save"],
-        "inside_a_warmup_save": landed["inside_a_warmup_save"],
-        "runs": len(runs),
-        "identical_runs": sum(run["same_metrics"] and not run["differing_variables"] for run in runs),
-        "seconds": round(time.monotonic() - started),
-        "cpu_seconds": round(sum(os.times()[:4])),
-    }
-    results = {"format_version": FORMAT_VERSION, "tensorflow": tf.__version__, **summary, "kinds": kinds}
-    options.out.write_text(json.dumps(results, indent=1) + "\n")
-    print(json.dumps(summary))
-    sys.exit(summary["identical_runs"] != summary["runs"])
+    gc.freeze()  # Or each fork would walk, and so copy, all of TensorFlow's objects.
+    kinds = json.loads(options.out.read_text())["kinds"] if options.out.exists() else {}
+    overrides, runs = {"seed": options.seed, "train.env_steps": options.env_steps}, []
+    os.environ["PYTHONPATH"] = str(ROOT)
+    sys.path.insert(0, str(ROOT))
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        os.environ["XDG_CACHE_HOME"] = scratch
+        for name, path in [(own, path) for own in options.kinds for path in KINDS[own].paths]:
+            chance, folder = (
+                random.Random(f"{options.seed} {name} {path}"),
+                Path(tempfile.mkdtemp(dir=scratch)),
+            )
+            result = try_kind(KINDS[name], path, overrides, options.kills, chance, folder)
+            kinds.setdefault(name, {})[path] = {"tensorflow": tf.__version__, **result}
+            runs += result["runs"]
+            results = {"format_version": FORMAT_VERSION, "kinds": kinds}
+            options.out.write_text(json.dumps(results, indent=1) + "\n")
+            print(name, path, result["landed"], result["runs"], flush=True)
+    sys.exit(not all(map(is_identical, runs)))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""How collecting scales with Ray actors, and how much one learner takes in.
+"""How collecting from a slow environment scales with Ray actors.
 
 usage: python -m benchmarks.operations.ray_scaling [--seconds=8] [--out=FILE]
 """
@@ -44,13 +44,13 @@ class Window(tf.train.SessionRunHook):
             run_context.request_stop()
 
 
-def measure(actors, waits, seconds):
+def measure(actors, seconds):
     settings = {
         **ROUND,
-        "env.wrappers": ["benchmarks.operations.ray_scaling:Waiting"] if waits else [],
+        "env.wrappers": ["benchmarks.operations.ray_scaling:Waiting"],
         "train.env_steps": 10**8,
         "train.warmup_steps": 128,
-        "train.log_every_steps": 256 if waits else 1024,
+        "train.log_every_steps": 256,
         "exploration.decay_steps": 1,  # Random steps would skip the network.
         "eval.every_steps": 0,
         "checkpoint.every_steps": 0,
@@ -64,7 +64,6 @@ def measure(actors, waits, seconds):
     waited = sum(line["seconds_acting"] + line["seconds_environment"] for line in rest)
     return {
         "actors": actors,
-        "environment_waits": waits,
         "seconds": round(elapsed, 2),
         "steps_per_second": round((rest[-1]["env_steps"] - first["env_steps"]) / elapsed, 1),
         "learner_waiting_share": round(waited / elapsed, 3),
@@ -76,18 +75,12 @@ def main():
     parser.add_argument("--seconds", type=float, default=8, help="The length of each measurement.")
     parser.add_argument("--out", type=Path, default=RESULTS / "ray_scaling.json")
     flags = parser.parse_args()
-    runs = [measure(actors, waits, flags.seconds) for actors, waits in ((1, True), (4, True), (4, False))]
-    one, four, fastest = (run["steps_per_second"] for run in runs)
-    # On few cores the actors cannot keep the learner busy, so its waiting is taken out.
-    limit = round(fastest / (1 - runs[-1]["learner_waiting_share"]), 1)
+    runs = [measure(actors, flags.seconds) for actors in (1, 4)]
     results = {
         "machine": {"processor": platform.machine(), "cores": os.cpu_count(), "tensorflow": tf.__version__},
         "round": ROUND,
         "wait_seconds": WAIT_SECONDS,
         "runs": runs,
-        "speedup_of_four": round(four / one, 2),
-        "learner_steps_per_second": limit,
-        "actors_at_saturation": round(limit / (four / 4), 1),
     }
     text = json.dumps(results, indent=2)
     flags.out.write_text(text + "\n")

@@ -135,8 +135,9 @@ def test_kills_at_random_moments(tmp_path):
     subprocess.run(
         [sys.executable, "-m", "benchmarks.operations.kills", *flags], cwd=ROOT, check=True, timeout=600
     )
-    results = json.loads((tmp_path / "out").read_text())
-    assert results["kills"] == 4 and results["identical_runs"] == results["runs"] >= 1
+    runs = json.loads((tmp_path / "out").read_text())["kinds"]["reinforce"]["TensorFlow"]["runs"]
+    assert sum(len(run["resumed_from"]) for run in runs) == 4
+    assert all(run["same_metrics"] and not run["differing_variables"] for run in runs)
 
 
 @pytest.mark.long

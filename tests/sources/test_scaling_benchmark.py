@@ -14,5 +14,5 @@ def test_the_benchmark_measures_each_of_its_rows(tmp_path):
         [sys.executable, "-m", "benchmarks.operations.ray_scaling", *flags], cwd=ROOT, check=True, timeout=600
     )
     runs = json.loads((tmp_path / "out").read_text())["runs"]
-    assert [(run["actors"], run["environment_waits"]) for run in runs] == [(1, True), (4, True), (4, False)]
+    assert [run["actors"] for run in runs] == [1, 4]
     assert all(run["steps_per_second"] > 0 for run in runs)
