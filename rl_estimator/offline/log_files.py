@@ -1,4 +1,4 @@
-"""Finds the files of a log, and hands each to the reader of its kind. docs/guides/logs.md lists the kinds."""
+"""Finds the files of a log, and hands each to the reader of its kind. docs/reference/tables.md lists them."""
 
 import contextlib
 import os
@@ -219,4 +219,4 @@ def _refusing(file: Path) -> Iterator[None]:
     try:
         yield
     except UserError as error:
-        raise UserError(f"The log {file} is refused. {error} See docs/guides/logs.md.") from None
+        raise UserError(f"The log {file} is refused. {error} See docs/reference/tables.md.") from None

@@ -65,7 +65,7 @@ def prepare(page, folder):
         rle.Experiment(tiny(env), trained[page.name]).train()
     write_table(folder / "log.csv", 0)
     write_table(folder / "later.csv", 1)
-    if page.name in ("estimates.md", "predict.md"):
+    if page.name == "tables.md":
         columns = {"observation": ["stock", "forecast"], "action": "order", "reward": "profit"}
         rle.Experiment({"data": {"files": ["log.csv"], "updates": 100, **columns}}, "runs/a").train()
     tables.offers(folder / "offers.csv")
