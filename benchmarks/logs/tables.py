@@ -1,4 +1,4 @@
-"""The results of run.py, peer.py, deciding.py and estimates.py as Markdown tables."""
+"""The results of this folder's benchmarks as Markdown tables."""
 
 import json
 import statistics
@@ -31,13 +31,6 @@ def _ours(name: str, result: Result) -> List[str]:
     others = [number(runs[0]["rule"]) if "rule" in runs[0] else ""]
     others.append(number(_median(result["cloning"])) if "cloning" in result else "")
     return [f"`{name}`", number(result["logged"]), *others, f"`{runs[0]['algo']}`", *_scores(runs)]
-
-
-def _peer(name: str, result: Result) -> List[str]:
-    runs = dict(result["runs"])
-    chosen = max(runs, key=lambda algorithm: len(runs[algorithm]))
-    scores = _scores(runs.pop(chosen))
-    return [f"`{name}`", chosen, *scores, "; ".join(f"{key} {number(_median(x))}" for key, x in runs.items())]
 
 
 def _deciding(name: str, result: Result) -> List[str]:
@@ -95,15 +88,10 @@ def _gaps(name: str, result: Result) -> List[str]:
 
 
 def tables() -> Dict[str, str]:
-    scores = ["Median", "By seed", "Seconds"]
     return {
         "logs": markdown(
-            ["Log", "Logged", "Rule", "Cloning", "Default", *scores],
+            ["Log", "Logged", "Rule", "Cloning", "Default", "Median", "By seed", "Seconds"],
             (_ours(*item) for item in _results("logs").items()),
-        ),
-        "logs_peer": markdown(
-            ["Log", "d3rlpy", *scores, "Its other, one seed"],
-            (_peer(*item) for item in _results("logs_peer").items()),
         ),
         "logs_gaps": markdown(
             ["Log", "Logger", "Whole, by seed", "With gaps", "Gain kept", "Median", "The true model keeps"],
