@@ -42,8 +42,8 @@ class Chosen(NamedTuple):
 def inverse_probabilities(log: Log) -> np.ndarray:
     """For each row, and 0 where it is no step. Truncated as by Ionides (2008), so that no row decides.
 
-    A step's weight is this times the probability that a model of the logger gives its action (Robins et al.,
-    2000). So weights differ from 1, and add noise, only as far as the logger knew what the table lacks.
+    A step's stabilised weight is this times the probability that a model of the logger gives its action. So
+    weights differ from 1, and add noise, only as far as the logger knew what the table lacks.
     """
     assert log.probabilities is not None
     is_step, every = log.is_step(), np.zeros(len(log.rewards), np.float32)
