@@ -170,7 +170,8 @@ Features = Union[int, ItemFeatures]
 class ItemTorso:
     """It has no weights: as with plain inputs, each actor and critic learns its own."""
 
-    is_stateful, suits_xla, fault = False, True, None
+    is_stateful, fault = False, None
+    suits_xla = False  # Compiling such a round can take minutes, and cannot be interrupted.
 
     def __init__(self, items: Items, example: Tensors) -> None:
         shared = sum(int(np.prod(x.shape.as_list()[1:])) for name, x in example.items() if name != _ROWS)

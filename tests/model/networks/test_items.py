@@ -10,6 +10,7 @@ from rl_estimator.config.resolving import resolve
 from rl_estimator.errors import UserError
 from rl_estimator.model.acting import input_placeholders
 from rl_estimator.model.agent import Agent
+from rl_estimator.model.learner import xla_pays
 from rl_estimator.policies.serving import protocol
 from rl_estimator.specs import BoxActions, DiscreteActions, EnvSpec, Input
 from rl_estimator.specs.items import items_in, shown_by
@@ -85,6 +86,14 @@ def test_what_items_cannot_go_with_leaves_auto_off_and_refuses_a_list(key, value
 def test_a_part_that_holds_no_items_is_refused(name, cause):
     with pytest.raises(UserError, match=cause):
         resolve({"network.items": [name]}, CHOICE)
+
+
+@pytest.mark.parametrize("items, is_compiled", [([], True), (["rows"], False)])
+def test_xla_is_not_chosen_for_items(items, is_compiled):
+    spec = spaces(one_of(5), rows=(5, 2))
+    config = resolve({"train.env_steps": 50_000, "network.items": items}, spec)
+    with tf.Graph().as_default():
+        assert xla_pays(Agent(config, spec, learns=False)) == is_compiled
 
 
 def actor(algo, spec):
