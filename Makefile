@@ -11,7 +11,7 @@ ENVIRONMENTS := $(PYTHON) tools/environments.py
 # Without bytecode, every process that a test or a benchmark starts would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test test-long check bench suite setup setup-current setup-d3rlpy setup-peers setup-rltools \
+.PHONY: train test test-long check bench suite setup setup-current setup-peers setup-rltools \
 	setup-simulators lock
 
 train: setup
@@ -47,9 +47,6 @@ setup:
 
 setup-current:
 	@$(ENVIRONMENTS) other .venv-current current
-
-setup-d3rlpy:
-	@$(ENVIRONMENTS) other .venv-d3rlpy d3rlpy
 
 setup-peers:
 	@$(ENVIRONMENTS) other .venv-peers peers

@@ -12,7 +12,7 @@ from typing import List, Set
 
 from toolchain import REQUIREMENTS, ROOT, TOOLS, SetupError, python_for, say, uv
 
-OTHER_LOCKS = ("current", "d3rlpy", "peers", "rltools", "simulators")
+OTHER_LOCKS = ("current", "peers", "rltools", "simulators")
 PYTHONS = {"tensorflow-1.15": "3.7", "tensorflow-2.15": "3.11", **dict.fromkeys(OTHER_LOCKS, "3.11")}
 IS_X86_64 = platform.machine().lower() in ("x86_64", "amd64")
 

@@ -18,8 +18,8 @@ from rl_estimator.memory.hindsight import with_hindsight
 from rl_estimator.model.networks.keras_torso import TorsoFn, require_factory
 from rl_estimator.offline.choosing.choice import choose_for
 from rl_estimator.offline.frames import is_frame
-from rl_estimator.offline.log import summary
 from rl_estimator.offline.log_files import as_files, logs_of, read_log
+from rl_estimator.offline.log_summary import summary
 from rl_estimator.offline.replay import findings_in_log
 from rl_estimator.run_spec import LogRecord, RunSpec
 from rl_estimator.run_state import RunState, resumed

@@ -108,7 +108,11 @@ def test_an_action_that_its_mask_forbids_is_refused(tmp_path):
 @pytest.mark.parametrize("env, algo, core", [("CartPole-v1", "dqn", "gru"), ("Pendulum-v1", "td3", "none")])
 @pytest.mark.long
 def test_recorded_episodes_score_as_they_did_when_played(tmp_path, env, algo, core):
-    config = tiny(env, algo, {"network.core": core, "env.max_episode_steps": 30, "eval.num_envs": 2})
+    # A file's episodes share batches, and so would get other draws of TD3's target noise.
+    no_draws = {"agent.target_noise": 0} if algo == "td3" else {}
+    config = tiny(
+        env, algo, {"network.core": core, "env.max_episode_steps": 30, "eval.num_envs": 2, **no_draws}
+    )
     rle.Experiment(config, tmp_path / "run").train()
     played = rle.Experiment(None, tmp_path / "run").evaluate(3, record=tmp_path / "a.npz")
     with np.load(tmp_path / "a.npz") as arrays:

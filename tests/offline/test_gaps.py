@@ -9,8 +9,8 @@ import pytest
 import rl_estimator as rle
 from rl_estimator.model.networks.encoder import Encoder
 from rl_estimator.offline.estimates.logged_actions import of_rule
-from rl_estimator.offline.log import summary
 from rl_estimator.offline.log_files import read_log
+from rl_estimator.offline.log_summary import summary
 from rl_estimator.specs import EnvSpec, Input
 from rl_estimator.system.compat import tf
 from tests.offline.test_logs import Steering

@@ -10,8 +10,8 @@ import pytest
 
 import rl_estimator as rle
 from rl_estimator.config.migrations import with_reading_of_logs
-from rl_estimator.offline.log import summary
 from rl_estimator.offline.log_files import read_again, read_log
+from rl_estimator.offline.log_summary import summary
 
 COLUMNS = {"observation": "x", "action": "action"}
 

@@ -11,8 +11,8 @@ import pytest
 import rl_estimator as rle
 from rl_estimator.envs.applied import Inventory
 from rl_estimator.envs.spaces import describe
-from rl_estimator.offline.log import summary
 from rl_estimator.offline.log_files import read_log
+from rl_estimator.offline.log_summary import summary
 from rl_estimator.specs import EnvSpec
 from tests.envs.fakes import spaces
 
