@@ -1,1 +1,1 @@
-"""What warm starts, filled replay and tuning are worth."""
+"""What warm starts and tuning are worth."""
