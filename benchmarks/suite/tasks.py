@@ -102,7 +102,7 @@ TASKS: Dict[str, Task] = {
     "half_cheetah": _gym("HalfCheetah-v4", 100_000, 6000),
     "breakout": Task(_BREAKOUT, 500_000, 12),
     "ppo_cartpole": _ppo(_CARTPOLE, 100_000, first_seed=1),
-    "ppo_acrobot": _ppo(_gym("Acrobot-v1", 0, -90), 100_000, first_seed=7),
+    "ppo_acrobot": _ppo(_gym("Acrobot-v1", 0, -90), 100_000, first_seed=10),
     "ppo_pendulum": _ppo(_PENDULUM, 200_000, aim=-200),
     "ppo_lunar_lander": _ppo(_lander("LunarLander-v2"), 1_000_000),
     "ppo_inventory_5": _ppo(_inventory(products=5), 500_000, aim=0.9),

@@ -159,6 +159,7 @@ def exploration_for(found: Findings, warmup_steps: int, budget: int) -> Settings
         "exploration.hold_steps": hold_steps,
         # A longer return charges an action with the held ones after it, so it serves only to spread values.
         "agent.one_step_from": 0.5 if hold_steps > 1 else None,
+        "agent.novelty_bonus": hold_steps > 1,  # For PPO, which cannot learn from held actions.
     }
 
 

@@ -70,7 +70,11 @@ def _left_to_warmup(settings: Settings, chosen: Settings, run: Situation) -> Set
     if run.is_dense and settings["agent.n_step"] > 1 and "agent.n_step" not in chosen:
         keys.add("agent.one_step_from")
     # A discount of the user's stays as it is.
-    return history | keys.difference(chosen, DISCOUNTS if "agent.discount" in chosen else ())
+    left = history | keys.difference(chosen, DISCOUNTS if "agent.discount" in chosen else ())
+    # It is not worth a probe of its own.
+    if left and "agent.novelty_bonus" in algorithm_named(settings["agent.algo"]).settings:
+        left |= {"agent.novelty_bonus"}.difference(chosen)
+    return left
 
 
 def undecided_in(config: Config) -> Settings:
