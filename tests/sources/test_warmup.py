@@ -36,7 +36,8 @@ def chosen(lengths, pay, terminated=False, limit=200):
     ]
     assert found[0] == pytest.approx(found[1], abs=1e-4)
     searching = exploration_for(found[0], warmup_steps=1000, budget=100_000)
-    changed = {key: value for key, value in searching.items() if value not in (1, 1000, None)}
+    usual = rle.load_config({"train.warmup_steps": 1000}).flat()
+    changed = {key: value for key, value in searching.items() if value != usual[key]}
     return {**discount_for(found[0]), **long_discount_for(found[0]), **changed}
 
 
@@ -77,7 +78,7 @@ def test_the_search_shortens_as_rewards_say_more_of_the_state():
 def test_a_reward_that_follows_from_the_action_alone_leads_to_a_longer_search(pay):
     settings = chosen([200] * 3, pay)
     assert settings["train.warmup_steps"] > 1000 and settings["exploration.warmup_hold_steps"] > 1
-    assert settings["agent.one_step_from"] == 0.5
+    assert settings["agent.one_step_from"] == 0.5 and settings["agent.novelty_bonus"]
 
 
 def test_too_few_steps_or_no_known_length_choose_nothing():
@@ -210,6 +211,15 @@ def test_what_the_user_set_is_not_left_to_warm_up(tmp_path):
     config = desert(tmp_path, 1050, [], {"train.warmup_steps": 1000, "exploration.hold_steps": 1}).config
     exploration = config.exploration
     assert (config.train.warmup_steps, exploration.hold_steps, exploration.warmup_hold_steps) == (1000, 1, 32)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("own, seeks", [({}, True), ({"agent.novelty_bonus": False}, False)])
+def test_ppo_seeks_novelty_after_a_probe_that_shows_nothing(tmp_path, own, seeks):
+    settings = {"agent.algo": "ppo", "agent.schedule_steps": 12_000, "train.env_steps": 1024}
+    run = rle.Experiment({**settings, "env.max_episode_steps": 50, **own}, tmp_path, lambda: Desert([]))
+    run.train()
+    assert run.config.agent.novelty_bonus == seeks
 
 
 def test_a_choice_is_held_for_k_steps_with_chance_one_over_root_k():
