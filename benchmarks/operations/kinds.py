@@ -153,7 +153,7 @@ KINDS = {
         "SAC after a warm-up that shows nothing, with held actions",
         ("C",),
         {"env.id": "MountainCarContinuous-v0", "env.max_episode_steps": 100},
-        ("agent.one_step_from",),
+        ("exploration.hold_steps",),
     ),
     "hindsight": Kind(
         "Hindsight replay with priorities",
