@@ -39,6 +39,7 @@ from benchmarks.operations.kinds import (
 )
 from benchmarks.operations.tables import is_identical
 from rl_estimator.cli.main import main as command
+from rl_estimator.config.schema import BASE
 from rl_estimator.envs.registries import import_gym
 from rl_estimator.hooks.checkpoint import CheckpointHook, Saving
 from rl_estimator.storage.checkpoints import Checkpoints
@@ -167,7 +168,9 @@ def _make_inputs(settings: Dict[str, Any]) -> None:
 
 
 def _require_as_described(kind: Kind, path: str, folder: Path, metrics: List[Dict[str, Any]]) -> None:
-    in_force = {key for key, value in RunFolder(folder).settings().items() if value}
+    in_force = {
+        key for key, value in RunFolder(folder).settings().items() if value and value != BASE.get(key)
+    }
     missing = set(kind.shows).difference(in_force, *metrics)
     in_c = Checkpoints(folder).newest_manifest()["path"]
     if missing or set(in_c.values()) != {path == "C"}:

@@ -5,6 +5,7 @@ python -m benchmarks.presets.run dqn_cartpole --tune --set=agent.n_step=3  # oth
 """
 
 import argparse
+import functools
 import json
 import statistics
 from typing import Any, Dict, List
@@ -15,6 +16,7 @@ from rl_estimator.system.process_setup import set_up_process
 set_up_process()
 
 import rl_estimator as rle  # noqa: E402
+from benchmarks.row_commands import for_each_row, parse_options  # noqa: E402
 from benchmarks.scored_run import FIRST_TUNING_SEED, progress_line, train_and_score  # noqa: E402
 from rl_estimator.config.loading import parse_assignments  # noqa: E402
 
@@ -43,23 +45,8 @@ def run_row(name: str, options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("rows", nargs="+", metavar="ROW", help=", ".join(ROWS))
-    parser.add_argument(
-        "--tune", action="store_true", help="use the tuning seeds and episodes, and write nothing"
-    )
-    parser.add_argument("--set", action="append", default=[], help="with --tune: section.key=VALUE")
-    parser.add_argument("--count", type=int, help="with --tune: how many seeds")
-    options = parser.parse_args()
-    if (options.set or options.count) and not options.tune:
-        parser.error("--set and --count go with --tune; a result file is always of the preset as it stands")
-    for name in options.rows:
-        if name not in ROWS:
-            parser.error(f"{name} is not a row; choose from {', '.join(ROWS)}")
-    for name in options.rows:
-        run_row(name, options)
+    options = parse_options(__doc__, ROWS)
+    for_each_row(functools.partial(run_row, options=options), options.rows or list(ROWS), options.jobs)
 
 
 if __name__ == "__main__":

@@ -4,11 +4,8 @@ python -m benchmarks.rules.run  # every row; writes benchmarks/results/rules/ROW
 python -m benchmarks.rules.run reactor --tune --set=agent.n_step=1  # other seeds and episodes; writes nothing
 """
 
-import argparse
 import functools
 import json
-import multiprocessing
-import os
 import sys
 import tempfile
 from typing import Any, Callable, Collection, Dict, List, Optional
@@ -20,6 +17,7 @@ from rl_estimator.system.process_setup import set_up_process
 set_up_process()
 
 import rl_estimator as rle  # noqa: E402
+from benchmarks.row_commands import for_each_row, parse_options  # noqa: E402
 from benchmarks.rules import tables  # noqa: E402
 from benchmarks.rules.rows import HELD_OUT, ROWS, TUNED_ON  # noqa: E402
 from benchmarks.scored_run import (  # noqa: E402
@@ -118,35 +116,15 @@ def score_row(name: str, runs: int, tune: bool, overrides: Dict[str, Any]) -> Op
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
-    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="rows run at once")
-    parser.add_argument("--tune", action="store_true", help="use the tuning seeds and episodes")
-    parser.add_argument("--set", action="append", default=[], help="with --tune: section.key=VALUE")
-    parser.add_argument("--count", type=int, default=SEEDS, help="with --tune: how many seeds")
-    options = parser.parse_args()
-    if options.set and not options.tune:
-        parser.error("--set goes with --tune; a result file is always of the defaults as they stand")
+    options = parse_options(__doc__, ROWS)
     for name in options.rows:
-        if name not in ROWS:
-            parser.error(f"{name} is not a row; choose from {', '.join(ROWS)}")
         if options.tune and name in HELD_OUT:
-            parser.error(f"{name} is held out, and nothing may be tuned on it")
+            sys.exit(f"{name} is held out, and nothing may be tuned on it")
     work = functools.partial(
-        score_row,
-        runs=options.count if options.tune else SEEDS,
-        tune=options.tune,
-        overrides=parse_assignments(options.set),
+        score_row, runs=options.count or SEEDS, tune=options.tune, overrides=parse_assignments(options.set)
     )
     names = options.rows or list(TUNED_ON if options.tune else ROWS)
-    if min(options.jobs, len(names)) > 1:
-        with multiprocessing.get_context("spawn").Pool(options.jobs) as pool:
-            missed = pool.map(work, names, chunksize=1)
-    else:
-        missed = [work(name) for name in names]
-    sys.exit("\n".join(filter(None, missed)) or None)
+    sys.exit("\n".join(filter(None, for_each_row(work, names, options.jobs))) or None)
 
 
 if __name__ == "__main__":

@@ -4,12 +4,9 @@ python -m benchmarks.suite.run  # every task; writes benchmarks/results/suite/TA
 python -m benchmarks.suite.run taxi --tune --set=agent.n_step=1  # other seeds and episodes; writes nothing
 """
 
-import argparse
 import functools
 import importlib.util
 import json
-import multiprocessing
-import os
 import statistics
 import sys
 from typing import Any, Callable, Dict, List
@@ -19,6 +16,7 @@ from rl_estimator.system.process_setup import set_up_process
 set_up_process()
 
 import rl_estimator as rle  # noqa: E402
+from benchmarks.row_commands import for_each_row, parse_options  # noqa: E402
 from benchmarks.scored_run import FIRST_TUNING_SEED, progress_line, train_and_score  # noqa: E402
 from benchmarks.suite.tables import RESULTS, shortfalls  # noqa: E402
 from benchmarks.suite.tasks import EPISODES, EPISODES_SEED, SEEDS, TASKS, Task  # noqa: E402
@@ -93,32 +91,13 @@ def is_installed(task: Task) -> bool:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("tasks", nargs="*", metavar="TASK", help=", ".join(TASKS))
-    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="tasks run at once")
-    parser.add_argument("--tune", action="store_true", help="use the tuning seeds and episodes")
-    parser.add_argument("--set", action="append", default=[], help="with --tune: section.key=VALUE")
-    parser.add_argument("--count", type=int, default=SEEDS, help="with --tune: how many seeds")
-    parser.add_argument("--skip", type=int, default=0, help="with --tune: seeds to leave out at the start")
-    options = parser.parse_args()
-    if options.set and not options.tune:
-        parser.error("--set goes with --tune; a result file is always of the defaults as they stand")
-    for name in set(options.tasks) - set(TASKS):
-        parser.error(f"{name} is not a task; choose from {', '.join(TASKS)}")
+    options = parse_options(__doc__, TASKS)
     work: Callable[[str], List[str]] = score_task
     if options.tune:
-        first = FIRST_TUNING_SEED + options.skip
-        seeds = range(first, first + options.count)
+        seeds = range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + (options.count or SEEDS))
         work = functools.partial(tune_task, seeds=seeds, overrides=parse_assignments(options.set))
-    names = options.tasks or [name for name, task in TASKS.items() if is_installed(task)]
-    if min(options.jobs, len(names)) > 1:
-        with multiprocessing.get_context("spawn").Pool(options.jobs) as pool:
-            missed = pool.map(work, names, chunksize=1)
-    else:
-        missed = [work(name) for name in names]
-    sys.exit("\n".join(sum(missed, [])) or None)
+    names = options.rows or [name for name, task in TASKS.items() if is_installed(task)]
+    sys.exit("\n".join(sum(for_each_row(work, names, options.jobs), [])) or None)
 
 
 if __name__ == "__main__":
