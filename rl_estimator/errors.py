@@ -40,7 +40,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
 def number(value: float) -> str:
     """17,210, -163.9 or 0.0005: at least four digits where it has them, and no exponent in between."""
     if not value or not math.isfinite(value) or not 1e-9 <= abs(value) < 1e15:
-        return f"{value:.4g}"
+        return f"{value + 0:.4g}"  # The sum drops the sign of -0.
     text = f"{value:,.{max(0, 3 - math.floor(math.log10(abs(value))))}f}"
     return text.rstrip("0").rstrip(".") if "." in text else text
 

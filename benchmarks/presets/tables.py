@@ -27,7 +27,7 @@ def tables() -> Dict[str, str]:
     for name, runs in _results().items():
         row = ROWS[name]
         lines = groups.setdefault(row.group, [_HEADER, "|---" * 8 + "|"])
-        best, last, seconds = ([run[key] for run in runs] for key in ("best", "last", "wall_seconds"))
+        best, last, seconds = ([run[key] for run in runs] for key in ("best", "last", "cpu_seconds"))
         missed = row.target is not None and statistics.median(best) < row.target
         cells = [
             f"`{name}`",

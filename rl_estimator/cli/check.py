@@ -1,8 +1,8 @@
-"""usage: rl-estimator check --env=ID [--config=PRESET|FILE] [--baseline=module:callable|PATH]
-    [--set=section.key=VALUE]...
+"""usage: rl-estimator check [--env=ID] [--config=PRESET|FILE] [--baseline=module:callable|PATH]
+    [--data=LOG]... [--set=section.key=VALUE]...
 
 Plays random actions for a few seconds, and says what training will make of the environment.
-A baseline is scored too.
+A baseline is scored too. A log is read, and described.
 It exits with 1 if training would fail, and with 0 otherwise, even after warnings.
 """
 

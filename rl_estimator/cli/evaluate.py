@@ -119,7 +119,7 @@ def _results_of_seeds(flags: Any, model_dir: str) -> Iterator[Dict[str, Any]]:
 
 
 def _sentences(result: Dict[str, Any]) -> str:
-    from rl_estimator.runs.verdict import describe_gain
+    from rl_estimator.runs.verdict import could_be_settled, describe_gain
 
     if "action_agreement" in result:
         return describe_logged(result)
@@ -134,6 +134,8 @@ def _sentences(result: Dict[str, Any]) -> str:
         lines.append(_STANDINGS[result["limits"]])
     if "gain_mean" in result:
         lines.append(describe_gain(result))
+    if could_be_settled(result):
+        lines.append("Raise --episodes to tell them apart: four times as many halve the interval.")
     return "\n".join(lines)
 
 

@@ -86,7 +86,10 @@ def _dispatch(arguments: List[str], is_program: bool) -> None:
     try:
         positional = flags([name, *rest])[1:]
     except absl_flags.UnrecognizedFlagError as error:
-        raise UserError(f"{name} has no flag --{error.flagname}.{_hint(error.flagname, flags)}") from None
+        hint = _hint(error.flagname, flags)
+        if error.flagname == "model_dir" and getattr(command, "TAKES_ARGUMENTS", False):
+            hint = " Name the folder without a flag."
+        raise UserError(f"{name} has no flag --{error.flagname}.{hint}") from None
     except absl_flags.Error as error:
         raise UserError(f"{error} See {name} --help.") from None
     if positional and not getattr(command, "TAKES_ARGUMENTS", False):

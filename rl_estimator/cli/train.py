@@ -22,6 +22,9 @@ _KEY_BY_FLAG = {
     "data": "data.files",
     "baseline": "train.baseline",
 }
+_MORE_EPISODES = (
+    9  # Times those that could not tell the policy from the baseline, for a third of the interval.
+)
 
 
 def define_flags(flags: Any) -> None:
@@ -111,6 +114,8 @@ def _train_seeds(config: Any, model_dir: str, seeds: Optional[List[int]], as_jso
 
 
 def _print_summary(result: Dict[str, Any], config: Any, model_dir: str) -> None:
+    from rl_estimator.runs.verdict import could_be_settled
+
     print(f"Trained for {_extent(result)}, in {result['wall_seconds']:.1f} s.")
     if result["best"]:
         print(_best(result))
@@ -133,9 +138,14 @@ def _print_summary(result: Dict[str, Any], config: Any, model_dir: str) -> None:
     if result["learned"] is False or loses or (config.train.limits and not result["best"]):
         return
     export_dir = os.path.join("exports", os.path.basename(os.path.abspath(model_dir)))
+    if (result.get("estimated_gain_ci95") or [1])[0] <= 0:
+        print(
+            "It may earn less than today's decisions do. Try it on a small share of them before you switch."
+        )
     print("Next:")
     if config.env.id or "log_rows" not in result:
-        print(" ", _evaluation(config, model_dir))
+        more = [f"--episodes={_MORE_EPISODES * result['gain_episodes']}"] if could_be_settled(result) else []
+        print(" ", _evaluation(config, model_dir, *more))
     print(" ", command_line("export", f"--model_dir={model_dir}", f"--export_dir={export_dir}"))
     if config.data.observation and "log_rows" in result and not config.env.id:
         print(
@@ -146,9 +156,9 @@ def _print_summary(result: Dict[str, Any], config: Any, model_dir: str) -> None:
         )
 
 
-def _evaluation(config: Any, model_dir: str) -> str:
+def _evaluation(config: Any, model_dir: str, *more: str) -> str:
     logs = [] if config.env.id else [f"--data={path}" for path in config.data.files]
-    return command_line("evaluate", f"--model_dir={model_dir}", *logs, *(["--estimate"] if logs else []))
+    return command_line("evaluate", f"--model_dir={model_dir}", *logs, *(["--estimate"] if logs else more))
 
 
 def _extent(result: Dict[str, Any]) -> str:

@@ -72,6 +72,8 @@ def _as_mapping(value: Any) -> Any:
 def _reductions(value: Any) -> Any:
     reductions = {key: str(how).strip().lower() for key, how in _as_mapping(value).items()}
     for key, reduction in reductions.items():
+        if reduction == "none" and ":" in str(key):  # YAML reads {a:b} as one key with no value.
+            raise ValueError(f"{key!r:.80} needs a space after its colon")
         if reduction not in _REDUCTIONS:
             known = ", ".join(_REDUCTIONS)
             # Quoted, since pydantic cannot carry a message that holds undecodable text.

@@ -85,7 +85,9 @@ class RulePlayer:
                 )
             action = self._actions.join(encoded)
             if mask is not None and not self._actions.allows(mask[None], action):
-                raise UserError(f"The mask forbids it. A rule can take an argument {ACTION_MASK}.")
+                raise UserError(
+                    f"It is not allowed there. To see what is, a rule can take an argument {ACTION_MASK}."
+                )
         except UserError as error:
             raise UserError(f"the baseline's action, {answer!r:.80}, does not fit. {error}") from None
         self._latest = self._actions.assemble(values)

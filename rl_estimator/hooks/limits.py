@@ -21,6 +21,7 @@ from rl_estimator.system import randomness
 
 _STEERINGS_A_RUN = 100
 _SHORTEST_PERIOD = 250  # A policy needs some updates to follow.
+_SHARE_WAITED = 0.1  # Of the run, for a metric that only an event gives.
 _SHARE_PLAYED = 0.25  # Of the steps of training. Long episodes may take up to twice that.
 
 
@@ -87,10 +88,22 @@ class LimitsHook(TimedHook):
             ) from None
         if self._should_stop():  # The resumed run plays them again.
             return
+        self._require_given(samples)
         self.steer(samples, outcomes)
         assert self._replay.multipliers
         self._replay.multipliers.due_at = counters.env_steps + max(self._period, 2 * steps)
         counters.seconds["evaluating"] += counters.read_clock() - started
+
+    def _require_given(self, samples: Sequence[Sample]) -> None:
+        """No checkpoint can meet a limit on a metric that never comes, so training on is in vain."""
+        counters = self._counters
+        absent = [s.limit.key for s in samples if not (len(s.values) or s.limit.name in counters.info_given)]
+        if absent and counters.env_steps >= _SHARE_WAITED * (self._config.agent.schedule_steps or 0):
+            raise UserError(
+                f"train.limits names {', '.join(absent)}, which no step's info has given in "
+                f"{counters.env_steps:,} steps. If it is misspelt, start anew with the right name. "
+                "If it marks an event, give 0 in the other steps, and resume."
+            )
 
     def actor(self) -> Player:
         """The policy as it stands."""

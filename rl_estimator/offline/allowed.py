@@ -10,8 +10,9 @@ import numpy as np
 from rl_estimator.config.schema import DataConfig
 from rl_estimator.errors import UserError
 from rl_estimator.offline.columns import Columns
+from rl_estimator.offline.logged_spaces import discrete_space
 from rl_estimator.offline.questions import ask
-from rl_estimator.specs import ACTION_MASK, EnvSpec, Input
+from rl_estimator.specs import ACTION_MASK, Actions, EnvSpec, Input
 from rl_estimator.specs.labels import label_key
 
 logger = logging.getLogger(__name__)
@@ -37,6 +38,17 @@ def with_allowed(spec: EnvSpec, data: DataConfig, may_add_mask: bool) -> EnvSpec
         raise UserError("data.allowed has a column for each choice, and this mask is by combination.")
     mask = () if spec.mask else (Input(ACTION_MASK, "mask", (len(choices),), "bool"),)
     return dataclasses.replace(spec, inputs=(*spec.inputs, *mask), allowed=tuple(_ordered(choices, data)))
+
+
+def in_order_of_allowed(actions: Actions, data: DataConfig) -> Actions:
+    """Actions that are words take the order of their columns, in which a caller will send its mask."""
+    if not data.allowed or len(actions.choice_counts) != 1 or getattr(actions, "dtype", "") != "string":
+        return actions
+    places = [_choice_named(name, actions.choices) for name in data.allowed]
+    named = [place for place in places if place is not None]
+    if sorted(named) != list(range(len(actions.choices))):
+        return actions
+    return discrete_space([tuple(actions.choices[place] for place in named)], ())
 
 
 def read_masks(columns: Columns, spec: EnvSpec, is_step: np.ndarray) -> np.ndarray:

@@ -379,6 +379,8 @@ def _position(file: TableFile, name: str, setting: str) -> int:
         raise UserError(f"{file.path} has {len(found)} columns called {name}. Rename all but one.")
     if not found:
         hint = suggest(name, file.names) or f" It has: {', '.join(file.names):.500}."
+        if "," in name and all(plain(part) in map(plain, file.names) for part in name.split(",")):
+            hint = f" For several columns, write [{name}]."
         raise UserError(f"{file.path} has no column {name}, which {setting} names.{hint}")
     return found[0]
 

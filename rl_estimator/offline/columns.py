@@ -16,6 +16,7 @@ MAX_LEVELS = 50_000  # Of an observation's category. The rest are "other".
 FILL_IN = "Fill it in, or remove its episode."
 _NOT_A_NUMBER = (
     "It must be a finite number, with the same decimal mark as the others and no unit. "
+    "Give a date as a number, such as its month, or the days since it. "
     "If the column holds categories, name it in data.categories."
 )
 _CURRENCY = (

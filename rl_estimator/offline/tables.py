@@ -7,7 +7,7 @@ import numpy as np
 
 from rl_estimator.config.schema import DataConfig
 from rl_estimator.errors import UserError
-from rl_estimator.offline.allowed import read_masks, with_allowed
+from rl_estimator.offline.allowed import in_order_of_allowed, read_masks, with_allowed
 from rl_estimator.offline.cells import Cells, open_tables
 from rl_estimator.offline.columns import Columns, unknown_value
 from rl_estimator.offline.log import Log, rows_that_are_steps
@@ -127,7 +127,7 @@ def read_actions(
     columns: Columns, data: DataConfig, is_step: np.ndarray, space: Optional[Actions], is_bounded: bool
 ) -> Tuple[Actions, np.ndarray]:
     """The space, found from the columns unless it is given, and the agent's actions."""
-    space = space or _action_space(columns, data, is_step)
+    space = space or in_order_of_allowed(_action_space(columns, data, is_step), data)
     sizes = [len(part.space.sizes or part.space.low) for part in space.parts]
     require_fit(data, "data.action", data.action, space.parts, sizes)
     encoded, names = [], iter(data.action)

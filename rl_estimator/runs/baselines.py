@@ -42,6 +42,8 @@ def rule_for(baseline: Baseline) -> Optional[Rule]:
     if isinstance(baseline, (str, os.PathLike)):
         if baseline == "random":
             return None
+        if str(baseline).endswith(".py"):
+            raise UserError(f"Name the rule inside {baseline}, as in {Path(baseline).stem}:rule.")
         if _is_path(baseline):
             rule = load_policy(baseline)
         elif ":" in str(baseline):

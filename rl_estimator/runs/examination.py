@@ -1,9 +1,9 @@
-"""What `rl-estimator check` finds out about an environment, without TensorFlow."""
+"""What `rl-estimator check` finds out about an environment or a log, without TensorFlow."""
 
 import contextlib
 import itertools
 import time
-from typing import Any, Iterator, List, NamedTuple, Optional
+from typing import Any, Iterator, List, NamedTuple, Optional, Set
 
 import numpy as np
 
@@ -12,11 +12,14 @@ from rl_estimator.config.schema import Config
 from rl_estimator.envs.factory import fitted_to, on_trial
 from rl_estimator.envs.failures import Failures
 from rl_estimator.envs.groups import EnvGroup
-from rl_estimator.envs.info_metrics import info_means
+from rl_estimator.envs.info_metrics import PREFIX, info_means
+from rl_estimator.envs.limits import limits_of, samples_of
 from rl_estimator.envs.rollouts import Outcome, Rollouts, confidence_interval, selection_seeds
 from rl_estimator.envs.rules import player_for
 from rl_estimator.envs.simulators import Instances, Simulators, probe, random_play
 from rl_estimator.errors import number, with_interval
+from rl_estimator.offline.log_files import read_log
+from rl_estimator.offline.log_summary import summary
 from rl_estimator.runs.baselines import rule_for
 from rl_estimator.specs import EnvSpec, Input
 from rl_estimator.specs.arrays import Arrays
@@ -46,6 +49,7 @@ class RandomSample:
         self.returns: List[float] = []
         self.lengths: List[int] = []
         self.terminated = 0
+        self.info_given: Set[str] = set()
         self.lowest: Arrays = {}
         self.highest: Arrays = {}
         random = randomness.generator(seed, "check")
@@ -64,6 +68,7 @@ class RandomSample:
             observation = steps.observations if steps.envs else None
             self._see(observation)
             self.rewards += steps.rewards
+            self.info_given.update(name for info in steps.infos for name in info if info[name] is not None)
             if any(steps.terminated) or any(steps.truncated):
                 observation = None
                 self.returns.append(sum(self.rewards[began:]))
@@ -79,6 +84,9 @@ class RandomSample:
 
 def examine(requested: Config) -> Iterator[Remark]:
     """Yields each remark as soon as it is known. What would stop training is raised, as training would."""
+    if requested.learns_from_logs and not requested.env.id:
+        yield from _log(requested, None, None)
+        return
     started = time.monotonic()
     with on_trial(requested.env) as env:
         spec, space, is_vector = env.spec, env.observation_space, bool(env.width)
@@ -86,6 +94,8 @@ def examine(requested: Config) -> Iterator[Remark]:
     seconds_to_make = time.monotonic() - started
     config = resolve(requested.choices(), spec)
     yield from _spaces(config, spec)
+    if requested.learns_from_logs:
+        yield from _log(requested, spec, time_limit)
     if is_vector:
         yield Remark(
             "Vector",
@@ -100,6 +110,7 @@ def examine(requested: Config) -> Iterator[Remark]:
     yield _lengths(config, time_limit, sample)
     yield _rewards(sample)
     yield from _returns(sample)
+    yield from _metrics(config, sample)
     restarts = simulators.failures.tally.restarts
     if config.train.baseline:
         yield _baseline(config, spec, simulators, time_limit, sample)
@@ -119,6 +130,14 @@ def examine(requested: Config) -> Iterator[Remark]:
     yield _instances(config, spec, simulators, seconds_to_make, steps)
     if config.env.num_envs > 1:
         simulators.for_training(config.env).close()
+
+
+def _log(requested: Config, spec: Optional[EnvSpec], time_limit: Optional[int]) -> Iterator[Remark]:
+    log = read_log(requested.data.files, requested, spec, spec is not None, time_limit, is_new_run=True)
+    resolve(requested.choices(), log.spec)
+    extent, *lines = summary(log, requested.data)
+    yield Remark("Log", extent)
+    yield from (Remark("", line.strip()) for line in lines)
 
 
 def _spaces(config: Config, spec: EnvSpec) -> Iterator[Remark]:
@@ -196,7 +215,7 @@ def _lengths(config: Config, time_limit: Optional[int], sample: RandomSample) ->
     if shortest == longest > 1 and sample.terminated == len(lengths) > 2:
         remedy = (
             "All terminate at the same step. If that is a time limit, return truncated and not terminated. "
-            "If the task really ends there, put the time left in the observation."
+            "If the task really ends there, all is well as long as the observation shows the time."
         )
         return Remark("Episodes", text, remedy)
     return Remark("Episodes", text)
@@ -230,6 +249,16 @@ def _returns(sample: RandomSample) -> Iterator[Remark]:
         yield Remark("Random return", f"{_score(sample.returns)}.")
 
 
+def _metrics(config: Config, sample: RandomSample) -> Iterator[Remark]:
+    absent = [key for key in config.env.info_metrics if PREFIX + key not in sample.info_given]
+    if absent:
+        yield Remark(
+            "Metrics",
+            f"No step's info gave {', '.join(absent)}.",
+            "Check the spelling in env.info_metrics. If a key marks an event, give 0 in the other steps.",
+        )
+
+
 def _baseline(
     config: Config, spec: EnvSpec, simulators: Simulators, time_limit: Optional[int], sample: RandomSample
 ) -> Remark:
@@ -244,8 +273,11 @@ def _baseline(
             if len(outcomes) > 1 and time.perf_counter() > deadline:
                 break
     returns = [outcome.total_reward for outcome in outcomes]
-    own = "".join(f", {name} {number(x)}" for name, x in info_means([o.info for o in outcomes]).items())
+    infos = [outcome.info for outcome in outcomes]
+    own = "".join(f", {name} {number(x)}" for name, x in info_means(infos).items())
     text = f"It returns {_score(returns)} over {len(returns)} episodes{own}."
+    for broken in (s.limit for s in samples_of(limits_of(config), infos, (), {}) if s.is_broken()):
+        text += f" It breaks the limit of {number(broken.bound)} on {broken.key}."
     if rule and sample.returns and np.mean(returns) <= np.mean(sample.returns):
         remedy = (
             "Check that the rule reads the observation, and gives its action, in the environment's units."

@@ -166,6 +166,11 @@ class Experiment:
         if estimate:
             raise UserError("An estimate is made from a log. Name one with --data.")
         run = for_evaluation(self._run, overrides, any_rows=True)
+        if run.log and not (run.config.env.id or run.env_fn):
+            raise UserError(
+                "This run has no environment to play in. Give a log with --data and --estimate, or an "
+                "environment with --env."
+            )
         rival = None
         if baseline is None and run.config.train.baseline:
             baseline = _own_baseline(run)
@@ -319,9 +324,7 @@ def _own_baseline(run: RunSpec) -> Baseline:
     try:
         return run.rule() or "random"
     except UserError as error:
-        raise UserError(
-            f"train.baseline cannot be opened. To do without it, give --baseline={NO_BASELINE}. {error}"
-        ) from None
+        raise UserError(f"{error} To do without train.baseline, give --baseline={NO_BASELINE}.") from None
 
 
 def _output_file(path: PathLike) -> Path:

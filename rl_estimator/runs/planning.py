@@ -141,6 +141,11 @@ def plan_new(
     """From a trial instance of the environment, from the logs, or from both."""
     resolving.require_todays_defaults(requested)
     preset, has_environment = resolving.preset_record(requested), bool(requested.env.id or env_fn)
+    if requested.train.baseline and requested.learns_from_logs and not has_environment:
+        raise UserError(
+            "train.baseline needs an environment to play in. Give one with --env, or leave it out. To hold "
+            "the policy against it on a log, give it to evaluate --data --estimate as --baseline."
+        )
     old, old_spec = warm_start.old_task(requested) if requested.train.warm_start_from else (None, None)
     if old:
         requested = warm_start.before_the_look(requested, old)
@@ -168,12 +173,13 @@ def plan_new(
             None if old or "agent.discount" in requested.choices() else findings_in_log(steps, time_limit)
         )
     assert spec is not None
+    as_found = spec
 
     def resolve(more: Settings) -> Config:
         asked = load_config(requested, more) if more else requested
         if old and old_spec:
-            return warm_start.resolve_after(asked, spec, old, old_spec)
-        return resolving.resolve(asked.choices(), spec, findings)
+            return warm_start.resolve_after(asked, as_found, old, old_spec)
+        return resolving.resolve(asked.choices(), as_found, findings)
 
     if log:
         given = [
@@ -181,18 +187,16 @@ def plan_new(
         ]
         given += ["network.hidden"] if old else []  # The old weights have to fit.
         describe = functools.partial(_describe, log, requested)
-        config, log.folds = choose_for(steps, resolve, given, has_environment, bool(torso_fn), describe)
+        config, log.folds, log.unused = choose_for(
+            steps, resolve, given, has_environment, bool(torso_fn), not (has_environment or old), describe
+        )
+        spec = log.unused.spec
     else:
         config = resolve({})
     if config.network.items and torso_fn:
         raise UserError("network.items cannot go with a torso of your own. Leave out one of them.")
     run = RunSpec(config, spec, time_limit, env_fn, torso_fn, resolving.undecided_in(config), preset, log=log)
     run.torso()
-    if config.train.baseline and not has_environment:
-        raise UserError(
-            "train.baseline needs an environment to play in. Give one with --env, or leave it out. To hold "
-            "the policy against it on a log, give it to evaluate --data --estimate as --baseline."
-        )
     return run._replace(open_rule=rule_for)
 
 
@@ -244,6 +248,10 @@ def say_what_was_chosen(planner: Planner, state: RunState) -> None:
     is_new = not (state.earlier_settings or config.train.warm_start_from)
     if chosen and is_new:
         print(f"Chosen for this task: {as_assignments(chosen)}.", file=sys.stderr, flush=True)
+    spec = planner.planned.spec
+    scaled = [name for x in spec.inputs for name, unit in zip(spec.columns_of(x), x.log_units) if unit]
+    if scaled and is_new:
+        print(f"Learned from on a logarithmic scale: {', '.join(scaled):.500}.", file=sys.stderr, flush=True)
     items = planner.planned.items
     if items and planner.requested.network.items == "auto" and is_new:
         print(

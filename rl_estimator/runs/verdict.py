@@ -62,6 +62,15 @@ def describe_gain(result: Dict[str, Any]) -> str:
     return f"{where}, the policy {finding} {with_interval(gain, (low, high))}: {returns}.{excuse}"
 
 
+def could_be_settled(result: Dict[str, Any]) -> bool:
+    """Whether more episodes might tell the policy from the baseline, where these did not."""
+    return (
+        "gain_mean" in result
+        and "seeds" not in result
+        and result["gain_ci95"][0] < 0 < result["gain_ci95"][1]
+    )
+
+
 class _Run:
     def __init__(
         self, records: Sequence[Record], settings: Dict[str, Any], time_limit: Optional[int]

@@ -16,7 +16,7 @@ from rl_estimator.config.resolving import laid_over, resolve
 from rl_estimator.config.schema import BASE, Config, is_fixed
 from rl_estimator.errors import UserError
 from rl_estimator.model.heads import head_class
-from rl_estimator.model.transfer.matching import match_actions, match_inputs
+from rl_estimator.model.transfer.matching import element_order, match_actions, match_inputs
 from rl_estimator.model.transfer.old_run import OldRun
 from rl_estimator.offline.log import Log
 from rl_estimator.offline.log_files import read_log
@@ -193,7 +193,7 @@ def read_log_after(logs: Sequence[Any], requested: Config, old: Config, spec: En
     if len(spec.columns) == len(requested.data.observation):
         as_spelled = {plain(name): name for name in spec.columns}
         columns = tuple(as_spelled.get(plain(name), name) for name in requested.data.observation)
-        spec = dataclasses.replace(spec, columns=columns)
+        spec = _in_order_of(columns, spec)
     if spec.columns:  # The mask is the new table's, or none.
         spec = dataclasses.replace(spec, inputs=tuple(spec.observations), allowed=())
 
@@ -220,6 +220,22 @@ def read_log_after(logs: Sequence[Any], requested: Config, old: Config, spec: En
     spec = dataclasses.replace(spec, actions=_widened(spec.actions, continuous))
     del log, continuous
     return read(spec)
+
+
+def _in_order_of(columns: Tuple[str, ...], old: EnvSpec) -> EnvSpec:
+    """What the old log taught of each number moves with its column."""
+    spec = dataclasses.replace(old, columns=columns)
+
+    def moved(field: Input, places: List[int]) -> Input:
+        return dataclasses.replace(
+            field,
+            fill=tuple(field.fill[place] for place in places),
+            gaps=tuple(index for index, place in enumerate(places) if place in field.gaps),
+            log_units=tuple(field.log_units[place] for place in places if field.log_units),
+        )
+
+    inputs = [moved(x, element_order(x, old, spec)) if x.takes_missing else x for x in old.inputs]
+    return dataclasses.replace(spec, inputs=tuple(inputs))
 
 
 def _with_members_of(own: EnvSpec, old: EnvSpec) -> EnvSpec:

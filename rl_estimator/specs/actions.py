@@ -381,7 +381,7 @@ def actions_from_json(data: Dict[str, Any]) -> Actions:
 
 def stored_fields(space: Any) -> Dict[str, Any]:
     """Without the keys that only a table gives, where they are empty."""
-    of_tables = ("labels", "other", "fill", "gaps")
+    of_tables = ("labels", "other", "fill", "gaps", "log_units")
     return {key: value for key, value in asdict(space).items() if key not in of_tables or value}
 
 

@@ -10,7 +10,7 @@ from rl_estimator.errors import UserError
 from rl_estimator.specs.actions import Actions, NestedActions, actions_from_json, stored_fields, with_tuples
 from rl_estimator.specs.arrays import Arrays
 from rl_estimator.specs.inputs import ACTION_MASK, Input
-from rl_estimator.specs.labels import NUMBERS, by_column, vector
+from rl_estimator.specs.labels import NUMBERS, by_column, key_of, vector
 
 _MOST_SHOWN = 8  # Of a part's labels or bounds, in a message.
 
@@ -139,7 +139,7 @@ class EnvSpec:
 
     def mask_in(self, row: Any) -> Any:
         """From a table's row, or its columns by name, if it has those that say what is allowed."""
-        if not (self.allowed and hasattr(row, "keys") and any(name in row for name in self.allowed)):
+        if not (self.allowed and hasattr(row, "keys") and any(key_of(name, row) for name in self.allowed)):
             return None
         return vector(by_column(row, self.allowed))
 
@@ -151,7 +151,8 @@ class EnvSpec:
         for field in self.inputs:
             if field.kind == "mask" and (action_mask is not None or not field.path):
                 if action_mask is None:
-                    raise UserError("action_mask is missing. It must come with every observation.")
+                    columns = f" Or give these columns: {', '.join(self.allowed)}." * bool(self.allowed)
+                    raise UserError(f"action_mask is missing. It must come with every observation.{columns}")
                 value = action_mask
             else:
                 value = field.pick(observation)

@@ -36,6 +36,7 @@ class Input:
     # of "other" to learn from: each label's share, in which mixture "other" is encoded.
     fill: Tuple[float, ...] = field(default=(), compare=False)
     gaps: Tuple[int, ...] = field(default=(), compare=False)  # The elements that get a flag when missing.
+    log_units: Tuple[float, ...] = field(default=(), compare=False)  # For `on_log_scale`, or 0 for none.
 
     @property
     def takes_missing(self) -> bool:
@@ -58,6 +59,8 @@ class Input:
             return batch
         is_missing = np.isnan(batch)
         values = np.where(is_missing, np.array(self.fill, batch.dtype), batch)
+        for index in np.flatnonzero(self.log_units):
+            values[..., index] = on_log_scale(values[..., index].astype(np.float64), self.log_units[index])
         return np.concatenate([values, is_missing[..., list(self.gaps)]], axis=-1)
 
     def convert(self, value: Any, batched: bool = False) -> np.ndarray:
@@ -103,8 +106,16 @@ class Input:
             try:
                 observation = observation[key]
             except (KeyError, IndexError, TypeError):
-                raise UserError(f"The observation has no part {key!r}, which {self.name} needs.") from None
+                raise UserError(
+                    f"The observation has no part {key!r} in its {type(observation).__name__}, and "
+                    f"{self.name} needs that. Give it the structure of the observation space."
+                ) from None
         return observation
+
+
+def on_log_scale(values: np.ndarray, unit: float) -> np.ndarray:
+    """Linear within a unit of 0, and logarithmic beyond it on either side."""
+    return np.sign(values) * np.log1p(np.abs(values) / unit)
 
 
 def dotted(path: Path) -> str:

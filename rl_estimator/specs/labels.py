@@ -90,13 +90,21 @@ def with_nan(values: Any) -> Any:
 _nan_if_missing = np.frompyfunc(lambda x: np.nan if is_missing(x) else x, 1, 1)
 
 
+def key_of(name: str, row: Any) -> Any:
+    """A row's own spelling of a column's name, or None unless it has just one."""
+    if name in row:
+        return name
+    found = [key for key in row.keys() if plain(str(key)) == plain(name)]
+    return found[0] if len(found) == 1 else None
+
+
 def by_column(observation: Any, columns: Sequence[str]) -> Dict[str, Any]:
     """From a mapping, a row in the order of `columns`, or a batch of such rows."""
     if hasattr(observation, "keys"):
-        for name in columns:
-            if name not in observation:
-                raise UserError(f"The observation lacks {name}. Give these columns: {', '.join(columns)}.")
-        return {name: observation[name] for name in columns}
+        keys = {name: key_of(name, observation) for name in columns}
+        for name in (name for name in columns if keys[name] is None):
+            raise UserError(f"The observation lacks {name}. Give these columns: {', '.join(columns)}.")
+        return {name: observation[key] for name, key in keys.items()}
     rows = np.asarray(observation, object)
     if rows.ndim not in (1, 2) or rows.shape[-1] != len(columns):
         raise UserError(f"Give the observation as a mapping or a row of these columns: {', '.join(columns)}.")
@@ -108,10 +116,21 @@ def vector(values: Mapping[str, Any]) -> np.ndarray:
     columns = [np.asarray(value, object) for value in values.values()]
     if len({column.shape for column in columns}) > 1:
         raise UserError(f"The columns {', '.join(values)} must have one length.")
-    return _as_number(np.stack(columns, axis=-1))
+    numbers = [
+        np.frompyfunc(functools.partial(_as_number, name), 1, 1)(x) for name, x in zip(values, columns)
+    ]
+    return np.stack([np.asarray(column, object) for column in numbers], axis=-1)
 
 
-_as_number = np.frompyfunc(lambda x: FLAGS.get(plain(x), x) if isinstance(x, str) else x, 1, 1)
+def _as_number(column: str, value: Any) -> Any:
+    if not isinstance(value, str) or is_missing(value):
+        return value
+    if plain(value) not in FLAGS:
+        raise UserError(
+            f"{column} holds the text {value!r:.80}. Give a number, or use predict, which reads a table as "
+            "training does."
+        )
+    return FLAGS[plain(value)]
 
 
 def label_key(value: Any) -> str:

@@ -68,5 +68,6 @@ def require_numpy_1() -> None:
     if not np.__version__.startswith("1."):
         raise UserError(
             f"NumPy {np.__version__} is installed, and this TensorFlow needs NumPy 1. Another package has "
-            f'probably upgraded it. Go back with: {shlex.quote(sys.executable)} -m pip install "numpy<2"'
+            "probably upgraded it. Add its name to this command, so that pip finds a release that fits. "
+            f'Go back with: {shlex.quote(sys.executable)} -m pip install "numpy<2"'
         )

@@ -2,13 +2,15 @@
 
 import sys
 import time
-from typing import Any, Dict, Optional
+from typing import Any, Dict, Optional, Union
 
 from tqdm import tqdm
 
 from rl_estimator.errors import number
 
 _SECONDS_BETWEEN_LINES = 10
+
+Scores = Dict[str, Union[float, str]]
 
 
 class Progress:
@@ -17,7 +19,7 @@ class Progress:
         self._total, self._done = total, done
         self._start = (time.monotonic(), done)
         self._last_line = time.monotonic()
-        self._scores: Dict[str, float] = {}
+        self._scores: Scores = {}
         self._bar: Optional[Any] = None
         if sys.stderr.isatty():
             self._bar = tqdm(
@@ -34,9 +36,11 @@ class Progress:
             scores = {"evaluation" if is_evaluation else "return": record["return_mean"]}
             if "baseline_return_mean" in record:
                 scores["baseline"] = record["baseline_return_mean"]
+            if "limits" in record:
+                scores["limits"] = record["limits"]
             self.show_scores(max(record["env_steps"], self._done), scores, at_once=is_evaluation)
 
-    def show_scores(self, env_steps: int, scores: Dict[str, float], at_once: bool = False) -> None:
+    def show_scores(self, env_steps: int, scores: Scores, at_once: bool = False) -> None:
         """Each score stays on show until another of its name comes."""
         self._done = env_steps
         self._scores.update(scores)
@@ -66,4 +70,5 @@ class Progress:
             self._bar.close()
 
     def _scores_text(self) -> str:
-        return ", ".join(f"{name}: {number(value)}" for name, value in self._scores.items())
+        texts = {name: x if isinstance(x, str) else number(x) for name, x in self._scores.items()}
+        return ", ".join(f"{name}: {text}" for name, text in texts.items())

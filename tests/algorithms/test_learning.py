@@ -126,6 +126,7 @@ def learn_the_switches(folder, changes):
         **SHARED,
         "agent.algo": "dqn",
         "network.hidden": [128],
+        "network.items": [],  # One network for all switches needs no hindsight.
         "agent.learning_rate": 0.005,
         "train.env_steps": 4000,
         "train.collect_steps": 100,

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.runs import tables
 from tests.support import ROOT
 
 
@@ -55,6 +56,22 @@ def test_each_finding_comes_with_its_remedy(command, name, words):
 )
 def test_what_would_stop_training_is_an_error(command, flags, words):
     assert words in checked(command, *flags)[0]
+
+
+def test_a_misspelt_metric_and_a_limit_that_the_rule_breaks_are_named(command):
+    settings = ["--set=env.info_metrics={taken: mean, takn: sum}", "--set=train.limits={taken: 0.5}"]
+    rule = "--baseline=tests.runs.test_limits:takes_all"
+    error, text = checked(command, "--env=tests.runs.limited:Offers", rule, *settings)
+    assert error is None and "No step's info gave takn. Remedy:" in text
+    assert "It breaks the limit of 0.5 on taken." in text
+
+
+def test_a_table_is_read_and_described(command, tmp_path):
+    tables.offers(tmp_path / "log.csv", 50)
+    flags = [f"--data={tmp_path / 'log.csv'}", "--set=data.action=offer"]
+    error, text = checked(command, *flags, "--set=data.observation=[region, age]")
+    assert error is None and "The log has 50 episodes" in text and "region is one of" in text
+    assert "write [region,age]" in checked(command, *flags, "--set=data.observation=region,age")[0]
 
 
 def test_it_runs_without_tensorflow():

@@ -121,6 +121,23 @@ def test_choices_keep_their_values_and_a_new_one_is_not_yet_the_best(algo, setti
         assert_array_equal(after[name], before[name])
 
 
+def test_both_models_of_fitted_q_iteration_follow_columns_categories_and_choices():
+    def spec(towns, offers, columns):
+        actions = DiscreteActions((3,), (0,), (), "string", (offers,))
+        return EnvSpec((READINGS, town(*towns)), actions, columns)
+
+    settings = {"agent.value_summary": [0, 0.5, 1, 0.25], "agent.support": 0.9, "data.files": ["log.csv"]}
+    old = run_of("fqi", spec(("hull", "york"), ("cap", "hat", "tie"), ("a", "b", "town")), settings)
+    new = carried(old, spec(("york", "ely", "hull"), ("tie", "cap", "hat"), ("b", "a", "town")))
+    is_york, x = np.arange(ROWS) % 3 == 0, readings()
+    before = outputs(old, x=x, town=np.where(is_york, 1, 0))
+    after = outputs(new, x=x[:, ::-1], town=np.where(is_york, 0, 2))
+    assert_allclose(after["q_values"], before["q_values"][:, [2, 0, 1]], rtol=1e-4, atol=1e-4)
+    highest = np.array([b"cap", b"hat", b"tie"])[before["q_values"].argmax(axis=1)]
+    assert (before["action"] != highest).any()  # The logger's model has a say.
+    assert_array_equal(after["action"], before["action"])
+
+
 def test_earlier_actions_mean_the_same_under_new_bounds():
     old = run_of("td3", EnvSpec((READINGS,), DOSE), {"network.history": 2})
     new = carried(old, EnvSpec((READINGS,), BoxActions((-1.0,), (10.5,), (1,))))

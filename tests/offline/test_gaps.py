@@ -133,9 +133,11 @@ OFFERS = {"action": ["ship", "free ship", "none"], "can_ship": [1, 0, 0], "canFr
 
 def test_allowed_columns_are_matched_by_name_or_else_by_order(read):
     text = table(**OFFERS, none_ok=[1], a=[0, 1, 0], b=[1], c=[1, 0, 0], can_call=[0])
-    for allowed in (["can_ship", "none_ok", "can_call", "canFreeShip"], ["a", "b", "c"]):
-        log = read(text, allowed=allowed)
-        assert log.observations["action_mask"].tolist() == [[0, 1, 1], [1, 1, 0], [0, 1, 0]]
+    log = read(text, allowed=["can_ship", "none_ok", "can_call", "canFreeShip"])
+    assert list(log.spec.actions.choices) == ["ship", "none", "free ship"]  # A caller's mask has that order.
+    assert log.observations["action_mask"].tolist() == [[1, 1, 0], [0, 1, 1], [0, 1, 0]]
+    log = read(text, allowed=["a", "b", "c"])
+    assert log.observations["action_mask"].tolist() == [[0, 1, 1], [1, 1, 0], [0, 1, 0]]
     assert "Allowed: free ship by a, none by b, ship by c." in summary(log, rle.load_config().data)[3]
     for allowed, message in [
         (["a", "b"], "names 2 columns, and the actions are free ship, none, ship"),

@@ -59,10 +59,10 @@ def test_a_run_that_meets_no_limit_says_so_and_has_no_best_to_export(command, tm
 
 
 @pytest.mark.long
-def test_a_misspelt_metric_meets_no_limit(tmp_path):
+def test_a_misspelt_metric_stops_the_run_early(tmp_path):
     settings = short("Throttle", 1, more={"env.info_metrics": {"feul": "sum"}, "train.limits": {"feul": 1}})
-    result = rle.Experiment(settings, tmp_path).train()
-    assert result["best"] is None and "no step's info gave feul" in result["warnings"][0]
+    with pytest.raises(UserError, match="names feul, which no step's info has given in 314 steps"):
+        rle.Experiment(settings, tmp_path).train()
 
 
 @pytest.mark.parametrize(

@@ -64,6 +64,7 @@ def test_an_environment_that_does_not_fit_is_refused(shop_run, command, flag, wo
         ({"eval.env_kwargs.choices": 4}, "eval.env_kwargs.*other spaces"),
         ({"eval.env_kwargs.bonsu": 4}, "eval.env_kwargs.*bonsu"),
         ({"env.info_metrics.sales": "total"}, "'total' is not a way to reduce 'sales'"),
+        ({"env.info_metrics": {"sales:sum": None}}, "'sales:sum' needs a space after its colon"),
         ({"env.info_metrics.caf\udce9": "m\udce9dian"}, "is not a way to reduce 'caf"),
         ({"env.info_metrics": ["sales"]}, "Write a mapping"),
     ],

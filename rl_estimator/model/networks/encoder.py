@@ -1,6 +1,6 @@
 """From raw observations to floats: one-hot codes, scaled images, standardised values and stacked frames."""
 
-from typing import Any, Dict, List, Optional, Tuple
+from typing import Any, Dict, List, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -39,7 +39,16 @@ def filled(field: Input, x: Tensor) -> Tensor:
 def _filled_and_missing(field: Input, x: Tensor) -> Tuple[Tensor, Tensor]:
     x = for_state(field, x)  # tf2onnx turns a `where` into products, unless its condition is `is_nan`.
     is_missing = tf.cast(x < _MISSING_IN_STATE / 2, x.dtype)
-    return (1 - is_missing) * x + is_missing * field.fill, is_missing
+    x = (1 - is_missing) * x + is_missing * field.fill
+    return _on_log_scales(x, field.log_units) if field.log_units else x, is_missing
+
+
+def _on_log_scales(x: Tensor, units: Sequence[float]) -> Tensor:
+    """As `on_log_scale`, for the elements that have a unit. No quotient is taken, since it could overflow."""
+    is_scaled = np.array(units) > 0
+    unit = tf.constant(np.where(is_scaled, units, 1), x.dtype)
+    share = tf.constant(is_scaled.astype(float), x.dtype)
+    return (1 - share) * x + share * tf.sign(x) * (tf.log(tf.abs(x) + unit) - tf.log(unit))
 
 
 class RunningNormalization(tf.keras.layers.Layer):  # type: ignore[name-defined]

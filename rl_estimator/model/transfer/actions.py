@@ -31,6 +31,8 @@ def carry_actions(weights: OldWeights, actions: ActionMatch) -> None:
         _carry_earlier_actions(weights, actions)
     atoms = 1 if agent.distribution == "none" else agent.atoms
     _reorder_outputs(weights, actions, "q", 1 if agent.dueling else 0, atoms, is_joint[0])
+    for model, values in (("q", 1), ("logger", 0)):  # Those of fitted Q iteration.
+        _reorder_outputs(weights, actions, f"{model}/(linear|network)", values, 1, is_joint[0])
     _reorder_outputs(weights, actions, CRITICS, 1, 1, is_joint[0])
     _reorder_outputs(weights, actions, ACTORS, 0, 1, is_joint[0])
     if "online/log_deviation" in weights.values:

@@ -112,6 +112,16 @@ def match_actions(old: Actions, new: Actions, on_guess: OnGuess = lambda guess: 
     return ActionMatch(old, new, members, dimensions, scale, offset)
 
 
+def element_order(
+    field: Input, old: EnvSpec, new: EnvSpec, on_guess: OnGuess = lambda guess: None
+) -> List[int]:
+    """The old place of each element. Only a table's columns can have moved."""
+    size, old_names, names = np.prod(field.shape, dtype=int), _numeric_columns(old), _numeric_columns(new)
+    if len(old_names) == len(names) == size:
+        return _order("columns", old_names, names, on_guess)
+    return list(range(size))
+
+
 def _match_input(
     old: Input, new: Input, old_spec: EnvSpec, new_spec: EnvSpec, on_guess: OnGuess
 ) -> InputMatch:
@@ -128,11 +138,9 @@ def _match_input(
             for i in range(len(new.sizes))
         ]
         return InputMatch(old, new, members, np.arange(0))
-    elements = np.arange(np.prod(new.shape, dtype=int))
-    if len(_numeric_columns(old_spec)) == len(_numeric_columns(new_spec)) == len(elements):
-        elements = np.array(
-            _order("columns", _numeric_columns(old_spec), _numeric_columns(new_spec), on_guess)
-        )
+    elements = np.array(element_order(new, old_spec, new_spec, on_guess), int)
+    if new.log_units != tuple(old.log_units[i] for i in elements if old.log_units):
+        raise UserError(f"The old run took some numbers of {new.name} on a logarithmic scale. {_REMEDY}")
     return InputMatch(old, new, [], elements)
 
 

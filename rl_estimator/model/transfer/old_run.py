@@ -13,6 +13,7 @@ ONLINE, TARGET = "online/", "target/"
 STATISTICS, REWARD_STATISTICS = "statistics/", "statistics/reward/"
 ACTORS, CRITICS = "actor|policy", r"critic_\d"
 _ALL_NETWORKS = f"{ACTORS}|{CRITICS}|q|critic|baseline|state_value"
+_FIRST_OF_FITTED_Q = "(q|logger)/(linear/output|network/hidden_0)"
 MOST_SHOWN = 8  # Places or names, in a message.
 
 
@@ -40,7 +41,7 @@ class OldWeights:
         if not has_torso and old.config.has_memory and old.config.network.before_core:
             self.readers = "before_core/hidden_0"
         elif not has_torso and not old.config.has_memory and self.knows_head:
-            self.readers = f"({_ALL_NETWORKS})/{self.first}"
+            self.readers = f"({_ALL_NETWORKS})/{self.first}|{_FIRST_OF_FITTED_Q}"
 
     def layers(self, pattern: str) -> List[str]:
         """The prefixes of the dense layers that match, in both copies of the network."""

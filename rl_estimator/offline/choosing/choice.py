@@ -20,6 +20,7 @@ from rl_estimator.offline.choosing.settings import (
     is_one_step,
     sample_of,
 )
+from rl_estimator.offline.choosing.skew import with_log_scales
 from rl_estimator.offline.log import Log
 
 FEWEST_TO_HOLD_OUT = 100
@@ -37,9 +38,10 @@ def choose_for(
     given: Collection[str],
     has_environment: bool,
     has_torso: bool,
+    has_own_spaces: bool,
     describe: Callable[[], None],
-) -> Tuple[Config, List[Any]]:
-    """The settings, and the `folds` of the run's record.
+) -> Tuple[Config, List[Any], Log]:
+    """The settings, the `folds` of the run's record, and the log with the scales that its numbers get.
 
     `resolve` adds its argument to the user's choices. Keys that are `given` are not chosen.
     `describe` shows the log before any long wait, so that a misread one is seen at once.
@@ -60,13 +62,15 @@ def choose_for(
         logger.info("Choosing a model on rows that it is not fitted to.")
         algo = {"agent.algo": FQI.name}
         with threadpool_limits(1):  # Sums are then taken in one order, and no idle thread spins.
-            trials = Trials(trained_on, resolve(algo), given)
+            scaled = with_log_scales(log) if has_own_spaces else log
+            trials = Trials(trained_on._replace(spec=scaled.spec), resolve(algo), given)
             if is_asked_for or is_one_step(log) or trials.noise_to_effect() > _NOISY:
                 chosen, folds = trials.settings()
-                return resolve({**algo, **chosen}), folds
+                return resolve({**algo, **chosen}), folds, scaled
     if has_environment or "data.holdout" in given or log.episodes < FEWEST_TO_HOLD_OUT:
-        return config, []
-    return resolve({"data.holdout": float(f"{min(_HOLDOUT, MOST_ROWS / len(log.rewards)):.2g}")}), []
+        return config, [], log
+    holdout = float(f"{min(_HOLDOUT, MOST_ROWS / len(log.rewards)):.2g}")
+    return resolve({"data.holdout": holdout}), [], log
 
 
 def unseen_part(log: Log, config: Config, folds: Any) -> Optional[Log]:

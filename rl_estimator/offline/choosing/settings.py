@@ -10,6 +10,7 @@ from rl_estimator.memory.windows import clipped_rewards, training_rewards
 from rl_estimator.offline.choosing.folds import folds_of_rows
 from rl_estimator.offline.choosing.logger import Logger, fit_logger
 from rl_estimator.offline.choosing.networks import Features, Recipe
+from rl_estimator.offline.choosing.skew import with_log_scales
 from rl_estimator.offline.choosing.values import Search, Values, link_for
 from rl_estimator.offline.log import Log
 
@@ -108,7 +109,7 @@ def cross_fitted(log: Log, config: Config, by_fold: Sequence[Sequence]) -> Model
 def reward_models(log: Log) -> Models:
     """Of any one-step log, with no run."""
     recipe = Recipe((32, 32), 0.0, 0.0, _trial_updates(log), _BATCH, 0.01)
-    features, folds = Features.of(log), folds_of_rows(log, FOLDS)
+    features, folds = Features.of(with_log_scales(log)), folds_of_rows(log, FOLDS)
     logger = fit_logger(log, features, folds, recipe)
     chosen = Values(log, features, folds, logger).choose(recipe, Search(updates=False))
     return Models(logger, chosen.predictions)

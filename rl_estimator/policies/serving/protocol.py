@@ -239,7 +239,8 @@ def _wrong_shape(name: str, rows: Any, shape: List[int]) -> UserError:
     while isinstance(rows, list):
         found, rows = (*found, len(rows)), next(iter(rows), None)
     problem = "has rows of unequal shape" if list(found[1:]) == shape else f"has shape {list(found)}"
-    return UserError(f"{name} {problem}. It must be [{', '.join(['batch', *map(str, shape)])}].")
+    remedy = " Put each row's value in brackets." * (shape == [1] and len(found) == 1)
+    return UserError(f"{name} {problem}. It must be [{', '.join(['batch', *map(str, shape)])}].{remedy}")
 
 
 def screen(body: bytes, row_shapes: Dict[str, List[int]], max_batch: int) -> None:

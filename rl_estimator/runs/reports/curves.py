@@ -46,6 +46,12 @@ class Run(NamedTuple):
         is_over = self.reached("env_steps") >= self.settings["train.env_steps"]
         return verdict if is_over else verdict._replace(learned=None, warnings=[])
 
+    def best(self) -> Optional[Dict[str, Any]]:
+        """The evaluation of the checkpoint that the run chose."""
+        evaluations = [record for record in self.records if record["kind"] == "eval"]
+        step = evaluations[-1].get("best_env_steps") if evaluations else None
+        return next((line for line in reversed(evaluations) if line["env_steps"] == step), None)
+
     def curve(self, kind: str, name: str, against: str = "env_steps") -> Curve:
         points = [
             (record[against], record[name])

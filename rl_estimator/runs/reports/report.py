@@ -9,6 +9,7 @@ from typing import Any, Dict, Iterable, Iterator, List, Optional, Sequence, Tupl
 from rl_estimator.config.schema import KEYS
 from rl_estimator.config.search_space import Range, Values, in_words, stored_space
 from rl_estimator.envs.info_metrics import PREFIX
+from rl_estimator.envs.limits import against_limits
 from rl_estimator.envs.traces import MOST_ACTIONS, MOST_OBSERVATIONS, MOST_STEPS
 from rl_estimator.errors import UserError, as_text, number
 from rl_estimator.runs.reports.charts import Chart, Dot, as_png, as_svg, colour, dots_as_svg, episode_as_svg
@@ -105,6 +106,7 @@ def _page(groups: Sequence[Group], studies: Dict[str, Study]) -> str:
             "<p>Over several seeds, a return or a thick line is their interquartile mean, as far as all "
             "of them have come. An interval or a band is its 95% confidence interval. "
             "Thin lines are single seeds.</p>",
+            _best_checkpoints(groups, labels),
             "<h2>Verdict</h2>",
             _table(["Run", "Seed", "Return of random actions", "Warnings"], _verdicts(groups, labels)),
             "<h2>Learning</h2>",
@@ -141,6 +143,32 @@ def _summary(group: Group) -> List[str]:
             source += f", {len(curves)} of the seeds" if len(curves) < len(group.runs) else ""
             return [seeds, steps, wall, f"{number(band.middle[-1])}", interval, source]
     return [seeds, steps, wall, "–", "–", "–"]
+
+
+def _best_checkpoints(groups: Sequence[Group], labels: Sequence[str]) -> str:
+    runs = [(label, run, run.best()) for label, group in zip(labels, groups) for run in group.runs]
+    found = [(label, run.settings, best) for label, run, best in runs if best]
+    if not found:
+        return ""
+    keys = {"return_mean": "Return", "baseline_return_mean": "The baseline's"}
+    keys.update((key, key[len(PREFIX) :]) for *_, best in found for key in best if key.startswith(PREFIX))
+    keys = {key: title for key, title in keys.items() if any(key in best for *_, best in found)}
+    has_limits = _has(groups, "train.limits")
+    rows = (
+        [
+            label,
+            str(settings["seed"]),
+            f"{best['env_steps']:,}",
+            *(number(best[key]) if key in best else "–" for key in keys),
+            *_escaped([against_limits(best, settings["train.limits"])] if has_limits else []),
+        ]
+        for label, settings, best in found
+    )
+    header = ["Run", "Seed", "Step", *_escaped(keys.values()), *(["Limits met"] if has_limits else [])]
+    return (
+        f"<h2>Best checkpoints</h2>{_table(header, rows)}<p>Exports take these. The returns are of the "
+        "episodes that chose them, so they hold some luck. <code>evaluate</code> plays others.</p>"
+    )
 
 
 def _verdicts(groups: Sequence[Group], labels: Sequence[str]) -> Iterable[List[str]]:

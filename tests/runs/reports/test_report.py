@@ -201,3 +201,17 @@ def test_the_reader_gives_whole_lines_once_and_starts_again_after_a_cut(tmp_path
     log.write_text(line("train", 2, format_version=2))
     with pytest.raises(rle.UserError, match="format version 2"):
         MetricsReader(tmp_path).read_new()
+
+
+def test_the_best_checkpoint_stands_beside_the_baseline_and_its_limits(tmp_path):
+    settings = {"env.info_metrics": {"<b>": "sum"}, "train.limits": {"<b>": 3}}
+    run = make_run(tmp_path / "run", [], settings)
+    checked = {"info/<b>": 2.5, "limit/<b>": 2, "limit/<b>_ci95": [1.5, 2.5], "limits": "met"}
+    lines = [
+        line("eval", 100, return_mean=7, baseline_return_mean=6, best_env_steps=100, **checked),
+        line("eval", 200, return_mean=9, baseline_return_mean=6, best_env_steps=100, limits="broken"),
+    ]
+    (run / "metrics.jsonl").write_text("".join(lines))
+    page = Page(write_report([run], tmp_path / "report.html"))
+    met = "<b> averages 2 (95% interval 1.5 to 2.5) against a limit of 3"
+    assert ["0", "100", "7", "6", "2.5", met] in page.row("run") and "b" not in page.tags
