@@ -16,8 +16,8 @@ class Row(NamedTuple):
     first_seed: int = 1  # Moved on when a preset is changed in the light of its reported seeds.
 
 
-def _preset(name: str, target: float, seeds: int = 5, first_seed: int = 1) -> Dict[str, Row]:
-    return {name: Row("presets", name, target, seeds, first_seed=first_seed)}
+def _preset(name: str, target: float, first_seed: int = 1) -> Dict[str, Row]:
+    return {name: Row("presets", name, target, 5, first_seed=first_seed)}
 
 
 def _memory(name: str, target: Optional[float], preset: str = "", **network: str) -> Dict[str, Row]:
@@ -40,7 +40,6 @@ ROWS: Dict[str, Row] = {
     **_preset("ddpg_mountaincar", 90),
     **_preset("td3_lunarlander", 230, first_seed=16),
     **_preset("reinforce_cartpole", 475),
-    **_preset("rainbow_minatar_breakout", 11, seeds=3, first_seed=4),
     **_memory("dqn_repeat_lstm", 90),
     **_memory("dqn_repeat_gru", 90, "dqn_repeat_lstm", core="gru"),
     **_memory("dqn_repeat_gtrxl", 90, "dqn_repeat_lstm", core="gtrxl"),

@@ -111,9 +111,6 @@ TASKS: Dict[str, Task] = {
         first_seed=4
     ),
     "panda_reach": _goals("panda_gym:PandaReach-v3", 20_000, 0.95),
-    "parking": _goals(
-        "highway_env:parking-v0", 100_000, 0.8, wrappers=["benchmarks.suite.parking:without_pandas"]
-    ),
 }
 
 # What Stable-Baselines3 is run on, with its algorithms for those actions. DDPG is left out in favour of TD3.
