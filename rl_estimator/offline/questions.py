@@ -25,10 +25,10 @@ def doubt_about_last_rewards(
     rewards: np.ndarray, is_step: np.ndarray, is_cut: np.ndarray, is_first: np.ndarray
 ) -> Optional[Tuple[np.ndarray, str]]:
     """A cut drops the last row's reward. If those are unlike the rest: the oddest rows, and a question."""
-    last = rewards[is_cut]
-    if not (last.any() and is_step.any()):
+    last, others = rewards[is_cut], rewards[is_step]
+    if not (last.any() and others.size and np.isfinite(rewards[is_cut | is_step]).all()):
         return None
-    others, before = rewards[is_step], rewards[np.flatnonzero(is_cut & ~is_first) - 1]
+    before = rewards[np.flatnonzero(is_cut & ~is_first) - 1]
     mean = others.mean()
     for measure in (np.asarray, lambda values: np.abs(values - mean)):  # Wins and losses may cancel.
         measured = measure(others)

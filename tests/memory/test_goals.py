@@ -166,6 +166,7 @@ def test_ray_actors_steps_are_relabelled(tmp_path, said):
 @pytest.mark.parametrize("hindsight, least, most", [("auto", 0.95, 1), ("false", 0, 0.1)])
 def test_bit_flip_is_solved_with_it_and_not_without(tmp_path, hindsight, least, most):
     settings = {"env.id": BIT_FLIP, "train.env_steps": 20_000, "replay.hindsight": hindsight}
-    run = rle.Experiment(rle.load_config(settings), tmp_path)
+    # One network shared over the bits would solve it without hindsight.
+    run = rle.Experiment({**settings, "network.items": []}, tmp_path)
     run.train()
     assert least <= run.evaluate(episodes=100)["success_rate"] <= most
