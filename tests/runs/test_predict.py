@@ -185,7 +185,7 @@ def test_the_command_agrees_with_act(command, tmp_path, more):
         flags = [f"--export_dir={source}", f"--data={tmp_path}/later.csv", f"--out={tmp_path}/out.csv"]
         result = json.loads(command("predict", *flags, "--outputs=q_values", "--json").out)
         names, *written = (row[len(header) :] for row in rows_of(tmp_path / "out.csv"))
-        assert names == ["decision", "q_values_boots", "q_values_coat", "q_values_hat"]
+        assert names == ["decision", "q_values_coat", "q_values_hat", "q_values_boots"]
         assert [row[0] for row in written] == [action for action, _ in expected]
         np.testing.assert_allclose(
             np.float32([row[1:] for row in written]), [x for _, x in expected], atol=1e-4
