@@ -132,11 +132,17 @@ def test_a_newer_format_is_refused_by_name(stopped, newer):
 
 @pytest.mark.long
 def test_the_best_score_survives_a_restart_and_pruning(tmp_path):
-    def paying(*scores):
-        def pay(env, result):
-            return env.evaluating and (result[0], scores[env.steps - 1], True, False, {})
+    training_steps = []
 
-        return pay
+    def five_and_then_nine(env, result):
+        """By the steps of training, since the first evaluation also plays random and constant actions."""
+        if env.evaluating:
+            return result[0], 5 if len(training_steps) < 80 else 9, True, False, {}
+        training_steps.append(result)
+
+    def three_but_nine_for_the_best(env, result):
+        """The best plays again, after the resumed run's first evaluation."""
+        return env.evaluating and (result[0], (3, 9, 3)[env.steps - 1], True, False, {})
 
     settings = {
         "eval.every_steps": 40,
@@ -144,9 +150,8 @@ def test_the_best_score_survives_a_restart_and_pruning(tmp_path):
         "checkpoint.keep": 1,
         "checkpoint.every_steps": 10,
     }
-    # After the first evaluation, an episode of random actions joins warm-up's four.
-    experiment(tmp_path, settings, on_step=paying(5, 0, 9)).train(hooks=[AfterRound(2)])
-    result = experiment(tmp_path, settings, on_step=paying(3, 9, 3)).train()  # The best plays again.
+    experiment(tmp_path, settings, on_step=five_and_then_nine).train(hooks=[AfterRound(2)])
+    result = experiment(tmp_path, settings, on_step=three_but_nine_for_the_best).train()
     assert [line["return_mean"] for line in metrics(tmp_path, "eval")] == [5, 9, 3, 3]
     assert (result["best"]["env_steps"], result["best"]["return_mean"]) == (80, 9)
     assert saved_steps(tmp_path) == [80, 160]
