@@ -7,7 +7,6 @@ import rl_estimator as rle
 from rl_estimator.envs import applied
 from rl_estimator.system.randomness import derive_seed
 from tests.envs.fakes import gym, spaces
-from tests.support import cases
 
 
 class Quiz(gym.Env):
@@ -84,19 +83,18 @@ class Catch(gym.Env):
         return screen
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "env_id, env_steps, episodes, at_least",
-    cases(
-        quick=[(f"{__name__}:Gauge", 3000, 100, 0.9)],
-        long=[
-            (f"{__name__}:Shelves", 3000, 100, -0.03),
-            (f"{__name__}:Catch", 15_000, 200, 0.9),
-            # Gym's own bar is 0.70, and the best policy reaches about 0.74.
-            ("FrozenLake-v1", 60_000, 500, 0.6),
-            # Always sticking loses about 0.18 a hand, and the best policy about 0.05.
-            ("Blackjack-v1", 40_000, 4000, -0.11),
-        ],
-    ),
+    [
+        (f"{__name__}:Gauge", 3000, 100, 0.9),
+        (f"{__name__}:Shelves", 3000, 100, -0.03),
+        (f"{__name__}:Catch", 15_000, 200, 0.9),
+        # Gym's own bar is 0.70, and the best policy reaches about 0.74.
+        ("FrozenLake-v1", 60_000, 500, 0.6),
+        # Always sticking loses about 0.18 a hand, and the best policy about 0.05.
+        ("Blackjack-v1", 40_000, 4000, -0.11),
+    ],
 )
 def test_the_defaults_learn(tmp_path, env_id, env_steps, episodes, at_least):
     run = rle.Experiment({"env.id": env_id, "train.env_steps": env_steps}, tmp_path)

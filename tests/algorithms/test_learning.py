@@ -7,6 +7,7 @@ import pytest
 
 import rl_estimator as rle
 from tests.algorithms.tasks import Switches, Throw
+from tests.support import cases
 
 DISCOUNT = 0.8
 BEST_RETURN = Throw.PRIZE - Throw.COST  # 1.75. A throw that ignores the target earns at most 1.
@@ -137,7 +138,7 @@ def learn_the_switches(folder, changes):
     return play_export(run, folder / "export", Switches(), [{"seed": seed} for seed in range(40)])
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", cases(quick=["dqn", "sac", "ppo", "bc", "cql"], long=CASES))
 def test_it_learns_to_pay_now_for_a_later_prize(tmp_path, name):
     episodes = learn_to_throw(name, tmp_path, {})
     assert np.mean([sum(rewards) for rewards, _ in episodes]) > BEST_RETURN - 0.55
@@ -149,6 +150,7 @@ def test_it_learns_to_pay_now_for_a_later_prize(tmp_path, name):
         assert BEST_VALUE / 4 < np.mean(values) < BEST_VALUE * 1.5
 
 
+@pytest.mark.long
 def test_hindsight_learns_goals_that_chance_does_not_reach(tmp_path):
     assert np.mean([rewards[-1] == 0 for rewards, _ in learn_the_switches(tmp_path, {})]) > 0.6
 

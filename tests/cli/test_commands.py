@@ -44,6 +44,7 @@ def test_help_names_the_flags_and_imports_no_tensorflow():
         assert f"  {flag}:" in done.stdout
 
 
+@pytest.mark.long
 def test_set_beats_named_flags_which_beat_the_file_which_beats_the_algorithm(command, tmp_path):
     (tmp_path / "a.yaml").write_text(
         "seed: 1\nenv: {id: CartPole-v1}\nagent: {algo: dqn, n_step: 4}\neval: {every_steps: 0}\n"
@@ -96,6 +97,7 @@ def test_a_run_is_not_served_as_an_export(command, cartpole_run):
     assert "is a run" in command("serve", f"--export_dir={cartpole_run}", "--port=0").error
 
 
+@pytest.mark.long
 def test_the_fallback_from_xla_names_the_op(tmp_path, caplog):
     def torso():
         def through_python(x):
@@ -107,6 +109,7 @@ def test_the_fallback_from_xla_names_the_op(tmp_path, caplog):
     assert "XLA cannot compile" in caplog.text and "PyFunc" in caplog.text
 
 
+@pytest.mark.long
 def test_a_terminal_gets_one_bar_in_place_of_lines(tmp_path, monkeypatch):
     screen, terminal = pty.openpty()
     fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("HHHH", 24, 120, 0, 0))
@@ -161,6 +164,7 @@ def test_what_an_environment_prints_stays_out_of_the_results(command, tmp_path):
     assert json.loads(done.out)["length_mean"] == 8 and "a new episode" in done.err
 
 
+@pytest.mark.long
 def test_checkpoint_all_gives_a_line_for_each(command, cartpole_run):
     flags = ["evaluate", f"--model_dir={cartpole_run}", "--episodes=2"]
     results = [json.loads(line) for line in command(*flags, "--json", "--checkpoint=all").out.splitlines()]
@@ -193,6 +197,7 @@ def test_watch_follows_a_live_run_that_prunes_and_ends_with_it(tmp_path):
     assert Checkpoints(tmp_path).steps() == [640]
 
 
+@pytest.mark.long
 def test_a_checkpoint_that_is_pruned_before_its_turn_is_passed_over(tmp_path):
     def settings(total):
         every_round = {"train.warmup_steps": 32, "checkpoint.every_steps": 32}

@@ -72,6 +72,7 @@ def test_a_crashed_worker_is_noticed_though_its_children_live_and_they_end(notes
     wait_until(lambda: not left_of(noted_processes(notes)), PATIENCE)
 
 
+@pytest.mark.long
 def test_what_a_worker_started_ends_with_it(notes):
     with worker(notes, None, CHILDREN) as group:
         group.step([0], [0])

@@ -11,6 +11,7 @@ from rl_estimator.config import loading
 from tests.support import tiny, tiny_settings
 
 
+@pytest.mark.long
 def test_a_run_keeps_its_values_when_its_preset_and_the_defaults_change(tmp_path, monkeypatch):
     (tmp_path / "presets").mkdir()
     monkeypatch.setattr(loading, "_folder", lambda: tmp_path / "presets")

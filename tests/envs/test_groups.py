@@ -14,7 +14,7 @@ from rl_estimator.config.resolving import resolve
 from rl_estimator.envs.workers import make_group
 from rl_estimator.sources.collector import LocalCollector
 from tests.envs.fakes import Process, Walk, as_lists, collect, made
-from tests.support import ROOT, cases
+from tests.support import ROOT
 
 
 def is_running(pid):
@@ -49,12 +49,14 @@ def test_a_worker_outlasts_sigterm_and_ends_with_its_group():
         os.kill(pid, 0)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "fault, kind, message",
-    cases(
-        quick=[("raise", RuntimeError, "(?s)fakes.py.*the simulator's own words")],
-        long=[("nan", UserError, "reward is nan"), ("exit", UserError, "died with exit code 7")],
-    ),
+    [
+        ("raise", RuntimeError, "(?s)fakes.py.*the simulator's own words"),
+        ("nan", UserError, "reward is nan"),
+        ("exit", UserError, "died with exit code 7"),
+    ],
 )
 def test_a_fault_in_a_worker_reaches_the_trainer(fault, kind, message):
     with workers(functools.partial(Process, fault)) as group, pytest.raises(kind, match=message):

@@ -60,7 +60,8 @@ def test_a_mask_holds_in_a_vector(form, kind, library):
         assert rows["action_mask"][~goes_on].sum(axis=1).max() <= 3  # Never the next episode's.
 
 
-@pytest.mark.parametrize("workers", [False, pytest.param(True, marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("workers", [False, True])
 def test_a_method_masks_training_evaluation_the_export_and_check(tmp_path, command, workers):
     name = "tests.envs.misread:booking"
     run = rle.Experiment(tiny(name, None, {"env.workers": workers}), tmp_path / "run")

@@ -44,6 +44,7 @@ def test_success_is_the_last_word_of_each_episode():
     assert summarize(play(envs, 4))["success_rate"] == 0.5
 
 
+@pytest.mark.long
 def test_an_endless_environment_is_evaluated_up_to_the_cap(tmp_path):
     config = tiny(overrides={"eval.max_episode_steps": 12, "eval.every_steps": 160})
     run = rle.Experiment(config, tmp_path, env_fn=lambda: Fixed(info={"is_success": True}))

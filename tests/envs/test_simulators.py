@@ -36,7 +36,8 @@ def plain(tmp_path_factory):
     return everything(trained(tmp_path_factory.mktemp("plain"), "Plain").model_dir)
 
 
-@pytest.mark.parametrize("name", cases(quick=["Licensed"], long=["SharedWorld", "SeedsGlobals"]))
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["Licensed", "SharedWorld", "SeedsGlobals"])
 def test_it_trains_and_resumes_just_as_a_well_behaved_twin(tmp_path, plain, name):
     experiment(tmp_path, name).train(hooks=[AfterRound(2)])
     run = trained(tmp_path, name)

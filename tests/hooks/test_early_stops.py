@@ -38,6 +38,7 @@ class Scripted:
             return (result[0], self.now if env.age == 1 else 0, *result[2:])
 
 
+@pytest.mark.long
 def test_a_callback_gets_every_line_once_and_a_stop_resumes_exactly(tmp_path, twin):
     seen = []
 

@@ -43,6 +43,7 @@ def test_early_stopping_fires_on_the_return_and_only_then(tmp_path, train):
     assert train(tmp_path / "high", stop_above(1000)) == 160
 
 
+@pytest.mark.long
 def test_early_stopping_fires_beside_a_listener(tmp_path):
     parts, estimator = stock(tmp_path)
     listeners = [tf.train.CheckpointSaverListener()]
@@ -50,6 +51,7 @@ def test_early_stopping_fires_beside_a_listener(tmp_path):
     assert metrics(tmp_path)[-1]["env_steps"] < 128
 
 
+@pytest.mark.long
 def test_a_hook_with_a_variable_can_join_a_run_that_has_begun(stopped, train, twin):
     assert train(stopped, stop_above(1000)) == 160
     variables = everything(stopped)["variables"]
@@ -71,6 +73,7 @@ def test_a_hooks_variable_is_saved_and_restored(tmp_path, train):
     assert checkpoint_values(tmp_path)["rounds_seen"] == 4
 
 
+@pytest.mark.long
 def test_a_warm_start_in_a_hook_loads_the_weights(tmp_path, train, twin_folder):
     class WarmStart(tf.train.SessionRunHook):
         def begin(self):
@@ -83,6 +86,7 @@ def test_a_warm_start_in_a_hook_loads_the_weights(tmp_path, train, twin_folder):
         assert np.array_equal(start.values[name.replace("online", "target", 1)], source[name])
 
 
+@pytest.mark.long
 def test_the_loss_of_train_is_the_rounds(tmp_path, train):
     losses = Fetching(lambda graph: graph.get_collection(tf.GraphKeys.LOSSES)[0])
     train(tmp_path, lambda _: [losses], {"train.log_every_steps": 32})
@@ -92,6 +96,7 @@ def test_the_loss_of_train_is_the_rounds(tmp_path, train):
     )
 
 
+@pytest.mark.long
 def test_a_logging_hook_prints_the_learning_rate(tmp_path, train, caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("tensorflow"), "propagate", True)
     settings = {"agent.learning_rate": 0.5, "agent.final_learning_rate_fraction": 0}
@@ -130,6 +135,7 @@ def test_a_live_tensorboard_shows_our_scalars_and_a_stock_hooks(tmp_path, train)
     assert (shown["train/loss"], shown["eval/return_mean"], shown["global_step/sec"]) == (160, 160, 8)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("histograms", [False, True])
 def test_tensorboard_gets_the_graph_the_settings_and_on_request_histograms(tmp_path, histograms):
     experiment(tmp_path, {"train.histograms": histograms}).train()

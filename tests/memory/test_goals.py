@@ -100,6 +100,7 @@ def test_a_run_that_relabelled_with_a_stale_info_is_told_the_way_on(tmp_path, mo
     assert run.train()["env_steps"] == 256
 
 
+@pytest.mark.long
 def test_a_flag_that_warm_up_never_raised_is_checked_once_it_is(tmp_path):
     def run(marks_the_goal, steps):
         task = functools.partial(tasks.RaisesAFlagLate, marks_the_goal)

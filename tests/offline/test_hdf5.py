@@ -70,6 +70,7 @@ def test_unmarked_cuts_are_made_at_the_time_limit_which_is_asked_for(tmp_path, m
     assert log.terminated.tolist() == [0, 1, 0, 0, 1, 0]
 
 
+@pytest.mark.long
 def test_a_run_cuts_at_the_limit_of_its_environment_also_to_resume_and_to_score(tmp_path):
     arrays = walks([200, 200, 50], [0, 0, 1])
     path = write(tmp_path / "a.hdf5", {**arrays, "observations": np.tile(arrays["observations"], 4)})

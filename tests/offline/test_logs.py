@@ -86,6 +86,7 @@ def test_evaluate_gives_the_tables_own_return(tmp_path):
         assert (found["return_mean"], found["return_std"], found["length_mean"]) == (21, 15, 2)
 
 
+@pytest.mark.long
 def test_the_result_counts_the_logs_rows_and_a_resume_needs_the_same_ones(tmp_path):
     def settings(episodes):
         return tables.brief(tables.steering(tmp_path / "log.csv", tables.at_random, episodes=episodes))

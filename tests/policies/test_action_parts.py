@@ -46,20 +46,16 @@ class Parts(Short):
         return self.seen["湿度"][0] * spaces.flatten(self.action_space, action)[0]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "name, core",
     [
         ("mixed", "none"),
-        *(
-            pytest.param(*case, marks=pytest.mark.long)
-            for case in [
-                ("wide", "none"),
-                ("few", "none"),
-                ("numbers", "lstm"),
-                ("mixed", "gtrxl"),
-                ("wide", "gru"),
-            ]
-        ),
+        ("wide", "none"),
+        ("few", "none"),
+        ("numbers", "lstm"),
+        ("mixed", "gtrxl"),
+        ("wide", "gru"),
     ],
 )
 def test_every_way_to_run_the_policy_gives_the_same_parts(name, core, tmp_path):

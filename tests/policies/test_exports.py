@@ -171,6 +171,7 @@ def test_an_early_checkpoint_keeps_its_own_statistics(tmp_path):
     assert_same(policy.predict(observations), early)
 
 
+@pytest.mark.long
 def test_training_exports_each_new_best(tmp_path):
     settings = {
         **LEARNS,

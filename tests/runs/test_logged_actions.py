@@ -33,6 +33,7 @@ def trained_on(folder, fares):
     return run
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "fares, highest, message",
     [

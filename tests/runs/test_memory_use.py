@@ -60,6 +60,7 @@ def test_a_replay_far_larger_than_memory_is_refused_with_the_estimate(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == [".lock"]
 
 
+@pytest.mark.long
 def test_replay_is_freed_as_training_ends_without_a_garbage_collection(stopped):
     def stores():
         return sum(type(item) is Store for item in gc.get_objects())

@@ -189,6 +189,7 @@ def test_a_run_that_learns_nothing_says_so_exits_with_zero_and_advises_no_export
     assert "no better than random" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "length, every_steps, played", [(6, 0, 0), (40, 0, 0), (6, 160, 10), (40, 160, 10 + 9)], ids=str
 )

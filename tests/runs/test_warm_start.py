@@ -164,6 +164,7 @@ def dosing_run(folder, task, source=None, **settings):
     return run
 
 
+@pytest.mark.long
 def test_the_inputs_settings_come_along_and_a_change_of_algorithm_is_said(tmp_path, caplog):
     source = trained(tmp_path / "old", {"env.frame_stack": 2, "env.omit": ["day"]}, "cql")
     run = warm(tmp_path / "new", source, {"agent.algo": "dqn"})

@@ -18,6 +18,7 @@ def shop_with(baseline, overrides=None):
     return shop.shop_settings({"train.baseline": baseline, **(overrides or {})})
 
 
+@pytest.mark.long
 def test_a_run_that_loses_to_its_baseline_says_so_and_advises_no_export(command, tmp_path):
     settings = shop_with(THE_MOST, {"agent.learning_rate": 1e-9})
     flags = [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]

@@ -49,6 +49,7 @@ def test_steps_are_taken_on_the_main_thread_by_the_weights_from_before_the_lates
     assert taken[-96:] == pytest.approx(np.repeat(live.actions[:3], 32), abs=1e-5)
 
 
+@pytest.mark.long
 def test_where_collecting_pauses_makes_no_difference(tmp_path, twin):
     # In the second run a pause is due after every round, so nothing is collected during one.
     for name, period in (("seldom", 1000), ("always", 32)):

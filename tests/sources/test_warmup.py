@@ -85,6 +85,7 @@ def test_too_few_steps_or_no_known_length_choose_nothing():
     assert chosen([50] * 3, steady, limit=50) == chosen([20, 30] * 9, steady, True, limit=None) == {}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("algo, steps_before", [("dqn", 250), ("ppo", 300)])
 def test_the_model_fn_is_called_once_the_settings_are_final(tmp_path, algo, steps_before):
     """PPO looks at a probe, whose steps do not count."""

@@ -112,6 +112,7 @@ def test_falling_back_to_an_old_best_destroys_no_newer_weights(tmp_path):
     assert [load_state(path)["step"] for path in kept] == [3, 4]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("scattered", [False, True], ids=["a ring", "scattered writes"])
 def test_disk_use_is_bounded_and_a_save_writes_little(tmp_path, scattered):
     size, new = 4000, 200

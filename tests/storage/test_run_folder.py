@@ -42,6 +42,7 @@ def test_a_forked_process_does_not_keep_the_lock(tmp_path):
         simulator.join()
 
 
+@pytest.mark.long
 def test_an_export_outlives_the_pruning_of_its_checkpoint(stopped, tmp_path, monkeypatch):
     export = exporting.export
 
@@ -132,13 +133,12 @@ def test_a_newer_format_is_refused_by_name(stopped, newer):
 
 @pytest.mark.long
 def test_the_best_score_survives_a_restart_and_pruning(tmp_path):
-    training_steps = []
+    envs = {}
 
     def five_and_then_nine(env, result):
         """By the steps of training, since the first evaluation also plays random and constant actions."""
-        if env.evaluating:
-            return result[0], 5 if len(training_steps) < 80 else 9, True, False, {}
-        training_steps.append(result)
+        training = envs.setdefault("first to step", env)
+        return env.evaluating and (result[0], 5 if training.steps < 80 else 9, True, False, {})
 
     def three_but_nine_for_the_best(env, result):
         """The best plays again, after the resumed run's first evaluation."""

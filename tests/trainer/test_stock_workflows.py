@@ -222,6 +222,7 @@ def test_a_loss_that_is_not_finite_names_the_step_under_the_stock_guard(tmp_path
     parts.close()
 
 
+@pytest.mark.long
 def test_export_best_to_is_refused_until_it_is_unset(tmp_path):
     settings = {"eval.every_steps": 1000, "checkpoint.export_best_to": str(tmp_path / "best")}
     experiment(tmp_path / "begun", settings).train([AfterRound(1)])

@@ -37,6 +37,7 @@ def test_multi_discrete_actions_keep_their_type(tmp_path, dtype):
     assert rle.load_policy(run.export(tmp_path / "export")).act([0.0])[0].dtype == dtype
 
 
+@pytest.mark.long
 def test_the_cpu_learns_unless_a_setting_asks_and_then_memory_grows_with_a_warning(tmp_path, caplog):
     def session_config(folder, settings):
         hook = AfterRound(1, lambda context: configs.append(context.session._config))

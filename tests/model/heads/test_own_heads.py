@@ -6,7 +6,7 @@ import pytest
 import rl_estimator as rle
 from rl_estimator.system.compat import tf
 from tests.runs.walks import AfterRound, everything, experiment, metrics
-from tests.support import cases, checkpoint_values
+from tests.support import checkpoint_values
 
 
 class Imitator(rle.Head):
@@ -51,7 +51,8 @@ def imitator(folder, overrides=None, algo=f"{__name__}:Imitator"):
     return experiment(folder, {**settings, **(overrides or {})}, algo, continuous=True)
 
 
-@pytest.mark.parametrize("more", cases(quick=[{"train.xla": True}], long=[{"network.core": "gru"}]), ids=str)
+@pytest.mark.long
+@pytest.mark.parametrize("more", [{"train.xla": True}, {"network.core": "gru"}], ids=str)
 def test_each_objective_has_its_variables_optimiser_rate_and_period(tmp_path, more):
     run = imitator(tmp_path / "run", {**more, "replay.prioritized": False})
     run.train()

@@ -14,7 +14,7 @@ from rl_estimator.trainer import model_fn
 from tests.model.graphs import Rounds, constants, plan, random_batch, updates
 from tests.model.ops.tensors import assert_close, new_session
 from tests.model.tasks import Noisy, box, gym, part, same
-from tests.support import cases, checkpoint_values, tiny
+from tests.support import checkpoint_values, tiny
 
 keras, layers = tf.keras, tf.keras.layers
 KERNEL, BIAS = np.float32([[1, 0], [0, 2], [1, -1]]), np.float32([10, -10])
@@ -84,15 +84,10 @@ def predictions(torso_fn, inputs, spec=None, settings=None):
         return session.run(outputs)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "torso_fn, algo",
-    cases(
-        quick=[(sequential, "dqn")],
-        long=[
-            (functional, "td3"),
-            (subclassed, "reinforce"),
-        ],
-    ),
+    [(sequential, "dqn"), (functional, "td3"), (subclassed, "reinforce")],
 )
 def test_a_pretrained_torso_in_all_three_modes_and_the_export(tmp_path, caplog, torso_fn, algo):
     settings = {"agent.target_rate": 1, "agent.target_every_updates": 1}

@@ -74,6 +74,7 @@ def test_statistics_that_an_earlier_release_floored_keep_their_floor(layer):
         assert_close(call([1e-6]), [0.01])
 
 
+@pytest.mark.long
 def test_a_run_learns_from_a_feature_in_small_units_and_a_warm_start_keeps_that(tmp_path):
     rows = [[sign * 1e-9, int(sign > 0), 1] for sign in np.linspace(-1, 1, 100)]
     path = write(tmp_path / "log.csv", ["current", "action", "reward"], rows)

@@ -57,6 +57,7 @@ def test_cartpole_is_played_to_475_through_the_server_process(tmp_path):
     assert total / len(envs) >= 475
 
 
+@pytest.mark.long
 def test_two_interleaved_clients_of_a_recurrent_policy_without_tensorflow(shipped):
     def episode(client, seed):
         env, state = Cue(), np.zeros((1, 34))
@@ -76,6 +77,7 @@ def test_two_interleaved_clients_of_a_recurrent_policy_without_tensorflow(shippe
     assert sorted(steps[-1][:2] for steps in alone) == [(0, 1.0), (1, 1.0)]  # Opposite cues, both recalled.
 
 
+@pytest.mark.long
 def test_versions_change_under_load_without_a_dropped_request(shipped, tmp_path):
     old, new = shipped("dqn-none"), shipped("reinforce-none")
     inputs, done = {"observation": [[1003, 1000, 1000]]}, threading.Event()
@@ -131,6 +133,7 @@ def test_a_slow_copy_is_taken_up_once_whole_and_deleting_rolls_back(shipped, tmp
     assert "replaced by another policy" in logger.warning.call_args[0][0]
 
 
+@pytest.mark.long
 def test_a_model_that_does_not_fit_its_description_is_not_served(shipped, tmp_path):
     for number in (1, 2):
         publish(tmp_path, shipped("dqn-none").onnx, number)

@@ -16,6 +16,7 @@ from tests.runs.reports.test_report import Page
 from tests.runs.walks import checkpoints
 
 
+@pytest.mark.long
 def test_the_best_checkpoint_is_drawn_over_the_rule_in_the_same_episode(tmp_path):
     settings = {"train.baseline": "tests.runs.shop:the_most", "train.limits": {"day": 6}}
     result = rle.Experiment(shop.shop_settings(settings), tmp_path / "run").train()

@@ -113,6 +113,7 @@ def test_a_long_curve_is_averaged_not_sampled():
     assert curve.x[:2].tolist() == [0.5, 2.5] and curve.y.tolist() == [1] * 200
 
 
+@pytest.mark.long
 def test_a_real_run_gets_every_part_and_needs_no_tensorflow(cartpole_run, tmp_path):
     program = (
         "import sys; from rl_estimator.cli.main import main; main(sys.argv[1:])\n"

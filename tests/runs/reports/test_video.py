@@ -29,6 +29,7 @@ def read_gif(path):
         return [(np.array(f.convert("RGB")), f.info["duration"]) for f in ImageSequence.Iterator(gif)]
 
 
+@pytest.mark.long
 def test_a_gif_holds_the_first_episode_and_changes_no_score(run, tmp_path):
     assert run.evaluate(3, video=tmp_path / "a.gif") == run.evaluate(3)
     frames = read_gif(tmp_path / "a.gif")

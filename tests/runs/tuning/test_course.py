@@ -12,7 +12,6 @@ from rl_estimator.runs.jobs import Ending
 from rl_estimator.storage.run_folder import RunFolder
 from tests.runs import tables
 from tests.runs.reports.test_report import Page
-from tests.support import cases
 
 POOR = {"env.id": "CartPole-v1", "train.env_steps": 300, "agent.learning_rate": 1e-6}
 RATES = {"agent.learning_rate": {"low": 1e-5, "high": 1e-1, "log": True}}
@@ -47,6 +46,7 @@ def test_the_untuned_settings_go_first_and_the_winner_meets_them_on_seeds_that_c
     assert result["real_gain"] and result["gain_mean"] == pytest.approx(peak(best) + 3)
 
 
+@pytest.mark.long
 def test_a_trial_that_was_only_lucky_does_not_win(scripted, tmp_path):
     scripted.score = lambda c: 100 if (c.seed, c.agent.n_step) == (1000, 1) else c.agent.n_step
     result = rle.tune(POOR, tmp_path, 4, STEPS)
@@ -91,6 +91,7 @@ def test_a_study_that_is_cut_anywhere_ends_as_an_undisturbed_one(scripted, tmp_p
     assert cuts > 5 and len(scripted.jobs) == runs + cuts
 
 
+@pytest.mark.long
 def test_the_same_command_trains_nothing_again_and_more_trials_go_on(scripted, command, tmp_path):
     scripted.score = peak
     flags = ["tune", f"--model_dir={tmp_path}", "--config=dqn_cartpole", "--json"]
@@ -112,6 +113,7 @@ def test_the_same_command_trains_nothing_again_and_more_trials_go_on(scripted, c
     assert (tmp_path / "study.json").read_text() == stored
 
 
+@pytest.mark.long
 def test_when_every_trial_fails_it_gives_up_soon_and_a_mended_command_starts_anew(scripted, tmp_path):
     scripted.score = lambda config: Ending("No licence.")
     with pytest.raises(rle.UserError, match=r"All 5 trials failed.*\n  trial 0: No licence"):
@@ -121,9 +123,10 @@ def test_when_every_trial_fails_it_gives_up_soon_and_a_mended_command_starts_ane
     assert RunFolder(tmp_path / "trials" / "0").config().env.id == "Acrobot-v1"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(  # The outage comes at once, in the search, in the choice or in the test.
     "cause, runs_before",
-    cases(quick=[("server", 1), ("disk", 5)], long=itertools.product(["server", "disk"], [0, 1, 5, 9])),
+    list(itertools.product(["server", "disk"], [0, 1, 5, 9])),
 )
 def test_an_outage_spends_no_run(scripted, tmp_path, cause, runs_before):
     def score(config):
@@ -144,6 +147,7 @@ def test_an_outage_spends_no_run(scripted, tmp_path, cause, runs_before):
     assert tune("cut") == tune("whole")
 
 
+@pytest.mark.long
 def test_settings_are_blamed_only_for_two_failures_and_the_next_command_tries_them_again(scripted, tmp_path):
     def score(config):
         return Ending("Oops.") if config.agent.n_step == 4 or len(scripted.jobs) == 1 else config.agent.n_step
@@ -156,6 +160,7 @@ def test_settings_are_blamed_only_for_two_failures_and_the_next_command_tries_th
     assert result["changes"] == {"agent.n_step": 4} and not any(t["failure"] for t in result["trials"])
 
 
+@pytest.mark.long
 def test_no_run_joins_a_study_on_a_log_that_was_replaced(scripted, tmp_path):
     log, study = tmp_path / "log.csv", tmp_path / "study"
 
@@ -189,6 +194,7 @@ def test_no_run_of_a_study_publishes_and_best_yaml_takes_no_folder_over(scripted
         rle.Experiment(result["best_config"], tmp_path / "best").train()
 
 
+@pytest.mark.long
 def test_a_killed_run_resumes_once(scripted, tmp_path):
     def score(config):
         is_killed = config.agent.n_step == 4 or len(scripted.jobs) == 1
