@@ -3,7 +3,7 @@
 python -m benchmarks.logs.gaps  # writes benchmarks/results/logs_gaps.json
 
 The cells are missing at random, in the log and again when the policy acts. All settings are the defaults.
-The values on the same logs without gaps are those of deciding.py, so run that first.
+The values on the same logs without gaps are those of deciding.py.
 """
 
 import csv
@@ -17,8 +17,9 @@ import numpy as np
 import rl_estimator as rle
 from benchmarks import RESULTS
 from benchmarks.logs import tasks
+from benchmarks.logs.deciding import SEEDS
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 TASKS, CUSTOMERS = ("Offers", "OffersUniform"), 50_000
 COLUMN, SHARE = "spend", 0.2
 
@@ -72,12 +73,10 @@ def main() -> None:
     results = {}
     for name in TASKS:
         task = getattr(tasks, name)()
-        whole = json.loads((RESULTS / "logs_deciding" / f"{name}.json").read_text())["runs"]
         results[name] = {
             "logger": tasks.true_value(task),
             "best": [best_value(task, 0), best_value(task, SHARE)],
-            "whole": [run["value"] for run in whole],
-            "with_gaps": [trained_value(task, SHARE, run["seed"]) for run in whole],
+            "with_gaps": [trained_value(task, SHARE, seed) for seed in SEEDS],
         }
         print(name, results[name], flush=True)
     result = {"format_version": FORMAT_VERSION, "tasks": results}

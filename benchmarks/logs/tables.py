@@ -76,10 +76,9 @@ def _estimates() -> str:
 
 def _gaps(name: str, result: Result) -> List[str]:
     logger, (best, best_with_gaps) = result["logger"], result["best"]
-    kept = (np.array(result["with_gaps"]) - logger) / (np.array(result["whole"]) - logger)
-    values = (
-        "; ".join(f"{100 * x:.2f}" for x in own) for own in ([logger], result["whole"], result["with_gaps"])
-    )
+    whole = [run["value"] for run in _results("logs_deciding")[name]["runs"]]
+    kept = (np.array(result["with_gaps"]) - logger) / (np.array(whole) - logger)
+    values = ("; ".join(f"{100 * x:.2f}" for x in own) for own in ([logger], whole, result["with_gaps"]))
     shares = (
         "; ".join(f"{x:.0%}" for x in own)
         for own in (kept, [np.median(kept)], [(best_with_gaps - logger) / (best - logger)])
