@@ -15,7 +15,6 @@ from rl_estimator.envs.registries import import_gym
 from rl_estimator.system.compat import IS_TF1
 from tests.manual.pages import DOCS, FENCED, MANUAL, blocks
 from tests.policies.serving.clients import server_process
-from tests.runs import tables
 from tests.support import ROOT, run_script, script_command, tiny
 
 pytestmark = pytest.mark.long
@@ -68,7 +67,6 @@ def prepare(page, folder):
     if page.name == "tables.md":
         columns = {"observation": ["stock", "forecast"], "action": "order", "reward": "profit"}
         rle.Experiment({"data": {"files": ["log.csv"], "updates": 100, **columns}}, "runs/a").train()
-    tables.offers(folder / "offers.csv")
     (folder / "my_module.py").write_text(BUSIER_SHOP)
 
 
