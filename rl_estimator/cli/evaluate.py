@@ -12,6 +12,7 @@ import sys
 from typing import Any, Dict, Iterator, List
 
 from rl_estimator.errors import UserError, number, with_interval
+from rl_estimator.runs.gain_sentences import could_be_settled, describe_gain
 
 _STANDINGS = {
     "met": "These episodes show that train.limits are met.",
@@ -119,8 +120,6 @@ def _results_of_seeds(flags: Any, model_dir: str) -> Iterator[Dict[str, Any]]:
 
 
 def _sentences(result: Dict[str, Any]) -> str:
-    from rl_estimator.runs.verdict import could_be_settled, describe_gain
-
     if "action_agreement" in result:
         return describe_logged(result)
     own = [

@@ -83,16 +83,15 @@ def _dispatch(arguments: List[str], is_program: bool) -> None:
     if _HELP & set(rest):
         print(command.__doc__, *(_describe(flags[flag]) for flag in flags), sep="\n")
         return
+    takes_arguments = getattr(command, "TAKES_ARGUMENTS", False)
     try:
         positional = flags([name, *rest])[1:]
     except absl_flags.UnrecognizedFlagError as error:
-        hint = _hint(error.flagname, flags)
-        if error.flagname == "model_dir" and getattr(command, "TAKES_ARGUMENTS", False):
-            hint = " Name the folder without a flag."
+        hint = _hint(error.flagname, flags, takes_arguments)
         raise UserError(f"{name} has no flag --{error.flagname}.{hint}") from None
     except absl_flags.Error as error:
         raise UserError(f"{error} See {name} --help.") from None
-    if positional and not getattr(command, "TAKES_ARGUMENTS", False):
+    if positional and not takes_arguments:
         remedy = f"See {name} --help."
         if "set" in flags and flags.set and "=" in positional[0]:
             remedy = "Give each setting its own --set."
@@ -116,7 +115,9 @@ def _describe(flag: Any) -> str:
     return textwrap.fill(f"--{flag.name}: {text}", 100, initial_indent="  ", subsequent_indent="      ")
 
 
-def _hint(unknown: str, flags: Any) -> str:
+def _hint(unknown: str, flags: Any, takes_arguments: bool) -> str:
+    if unknown == "model_dir" and takes_arguments:
+        return " Name the folder without a flag."
     if "set" in flags:
         from rl_estimator.config.schema import KEYS
 

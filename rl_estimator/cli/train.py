@@ -13,6 +13,7 @@ from typing import Any, Dict, List, Optional
 from rl_estimator.cli.main import command_line
 from rl_estimator.errors import UserError, number
 from rl_estimator.runs.estimate_sentences import describe_estimate
+from rl_estimator.runs.gain_sentences import could_be_settled, describe_gain
 
 _KEY_BY_FLAG = {
     "env": "env.id",
@@ -22,9 +23,7 @@ _KEY_BY_FLAG = {
     "data": "data.files",
     "baseline": "train.baseline",
 }
-_MORE_EPISODES = (
-    9  # Times those that could not tell the policy from the baseline, for a third of the interval.
-)
+_MORE_EPISODES = 9  # So many times the episodes give a third of the interval.
 
 
 def define_flags(flags: Any) -> None:
@@ -114,8 +113,6 @@ def _train_seeds(config: Any, model_dir: str, seeds: Optional[List[int]], as_jso
 
 
 def _print_summary(result: Dict[str, Any], config: Any, model_dir: str) -> None:
-    from rl_estimator.runs.verdict import could_be_settled
-
     print(f"Trained for {_extent(result)}, in {result['wall_seconds']:.1f} s.")
     if result["best"]:
         print(_best(result))
@@ -177,8 +174,6 @@ def _best(result: Dict[str, Any]) -> str:
 
 
 def _gain(result: Dict[str, Any]) -> str:
-    from rl_estimator.runs.verdict import describe_gain
-
     if "gain_mean" not in result:
         return ""
     own = result["baseline_return_mean"] + result["gain_mean"]

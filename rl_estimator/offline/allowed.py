@@ -45,10 +45,9 @@ def in_order_of_allowed(actions: Actions, data: DataConfig) -> Actions:
     if not data.allowed or len(actions.choice_counts) != 1 or getattr(actions, "dtype", "") != "string":
         return actions
     places = [_choice_named(name, actions.choices) for name in data.allowed]
-    named = [place for place in places if place is not None]
-    if sorted(named) != list(range(len(actions.choices))):
+    if not _names_each_once(places, actions.choices):
         return actions
-    return discrete_space([tuple(actions.choices[place] for place in named)], ())
+    return discrete_space([tuple(actions.choices[place] for place in places if place is not None)], ())
 
 
 def read_masks(columns: Columns, spec: EnvSpec, is_step: np.ndarray) -> np.ndarray:
@@ -67,7 +66,7 @@ def _ordered(choices: Sequence[Any], data: DataConfig) -> List[str]:
     """By name where each choice has a column that is named after it, and otherwise as they were given."""
     names = data.allowed
     places = [_choice_named(name, choices) for name in names]
-    if sorted(place for place in places if place is not None) == list(range(len(choices))):
+    if _names_each_once(places, choices):
         for name in (name for name, place in zip(names, places) if place is None):
             logger.warning("The column %s is not used, since the log shows no action of that name.", name)
         return [names[places.index(place)] for place in range(len(choices))]
@@ -85,6 +84,10 @@ def _ordered(choices: Sequence[Any], data: DataConfig) -> List[str]:
             )
             ask(data, UserError(question))
     return list(names)
+
+
+def _names_each_once(places: Sequence[Optional[int]], choices: Sequence[Any]) -> bool:
+    return sorted(place for place in places if place is not None) == list(range(len(choices)))
 
 
 def _choice_named(name: str, choices: Sequence[Any]) -> Optional[int]:

@@ -24,10 +24,11 @@ from rl_estimator.run_spec import RunSpec, for_evaluation, for_reading
 from rl_estimator.run_state import RunState
 from rl_estimator.runs.baselines import NO_BASELINE, Baseline, rule_for
 from rl_estimator.runs.estimator_parts import NOT_OUR_INPUT, close_abandoned_call
+from rl_estimator.runs.gain_sentences import describe_gain
 from rl_estimator.runs.planning import Planner, say_what_was_chosen, say_where_it_stands
 from rl_estimator.runs.publishing import BestPublisher
 from rl_estimator.runs.scoring import against_baseline, evaluate_greedy, evaluate_logged, play_baseline
-from rl_estimator.runs.verdict import describe_gain, judge
+from rl_estimator.runs.verdict import judge
 from rl_estimator.storage.checkpoints import Checkpoints, Which, require_room_beside
 from rl_estimator.storage.files import writing_to
 from rl_estimator.storage.metrics_file import MetricsReader

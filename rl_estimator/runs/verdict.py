@@ -6,12 +6,12 @@ from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence
 from rl_estimator.algorithms import ALGORITHMS
 from rl_estimator.envs.limits import BROKEN, against_limits
 from rl_estimator.envs.players import CONSTANT_ACTIONS
-from rl_estimator.errors import number, with_interval
+from rl_estimator.errors import number
+from rl_estimator.runs.significance import FALSE_ALARMS, Score, exceeds, luck_against_random, t_test
 
 Record = Dict[str, Any]
 
-_FALSE_ALARMS = 0.025  # How often luck alone may pass for a gain.
-_HINT = 0.1  # The same, for what only chooses the advice.
+_HINT = 0.1  # In place of FALSE_ALARMS, for what only chooses the advice.
 _STUCK, _OFTEN_STUCK = 0.95, 0.5  # Shares of the steps that actions spend at one bound.
 
 
@@ -19,17 +19,6 @@ class Verdict(NamedTuple):
     random_return: Optional[float]
     learned: Optional[bool]  # Whether it beats random actions. None where that cannot be told.
     warnings: List[str]
-
-
-class _Score(NamedTuple):
-    mean: float
-    deviation: float
-    episodes: int
-    step: int = 0
-
-    @property
-    def variance_of_mean(self) -> float:
-        return self.deviation**2 / max(self.episodes - 1, 1)
 
 
 def judge(
@@ -40,35 +29,6 @@ def judge(
 ) -> Verdict:
     """`settings` are the run's, by dotted key."""
     return _Run(records, settings, time_limit).verdict(stopped_early)
-
-
-def describe_gain(result: Dict[str, Any]) -> str:
-    """Of one run's episodes, or of several seeds' means."""
-    (low, high), gain = result["gain_ci95"], result["gain_mean"]
-    samples = len(result["seeds"]) if "seeds" in result else result["episodes"]
-    unit = "seed" if "seeds" in result else "episode"
-    returns = f"{number(result['return_mean'])} against {number(result['baseline_return_mean'])}"
-    if samples == 1:
-        return f"One {unit} is too few to tell the policy from the baseline: it returns {returns}."
-    where = f"Over {samples} seeds" if "seeds" in result else f"On the same {samples} episodes"
-    if low > 0:
-        finding = "beats the baseline by"
-    elif high < 0:
-        finding, gain, low, high = "is worse than the baseline by", -gain, -high, -low
-    else:
-        finding = "shows no clear difference from the baseline, with a gain of"
-    broken = " and ".join(result.get("baseline_breaks", ()))
-    excuse = f" The baseline breaks the limit on {broken}." if broken else ""
-    return f"{where}, the policy {finding} {with_interval(gain, (low, high))}: {returns}.{excuse}"
-
-
-def could_be_settled(result: Dict[str, Any]) -> bool:
-    """Whether more episodes might tell the policy from the baseline, where these did not."""
-    return (
-        "gain_mean" in result
-        and "seeds" not in result
-        and result["gain_ci95"][0] < 0 < result["gain_ci95"][1]
-    )
 
 
 class _Run:
@@ -82,12 +42,12 @@ class _Run:
             r for r in records if r["kind"] == "eval" and _has(r, "return_mean", "return_std", "episodes")
         ]
         self._scores = [
-            _Score(line["return_mean"], line["return_std"], line["episodes"], line["env_steps"])
+            Score(line["return_mean"], line["return_std"], line["episodes"], line["env_steps"])
             for line in self._evaluations
         ]
         keys = ("random_return", "random_return_std", "random_episodes", "random_return_max")
         known = [[record[key] for key in keys] for record in records if _has(record, *keys)]
-        self.random = _Score(*known[-1][:3]) if known else None
+        self.random = Score(*known[-1][:3]) if known else None
         self._luckiest_random = known[-1][3] if known else math.inf
         ranges = [line for line in self._lines if _has(line, "reward_min", "reward_max")]
         self._lowest_reward = min((line["reward_min"] for line in ranges), default=-math.inf)
@@ -121,13 +81,13 @@ class _Run:
             )
         )
 
-    def _best(self) -> Optional[_Score]:
+    def _best(self) -> Optional[Score]:
         """The checkpoint that the run chose. Release 0.2.0 did not say, and took the later of the highest."""
         step = self._evaluations[-1].get("best_env_steps") if self._evaluations else None
         chosen = [score for score in self._scores if score.step == step] or self._scores
         return max(chosen, key=lambda score: (score.mean, score.step), default=self._end_of_training())
 
-    def _warnings(self, best: Optional[_Score], learned: Optional[bool], stopped: bool) -> Iterator[str]:
+    def _warnings(self, best: Optional[Score], learned: Optional[bool], stopped: bool) -> Iterator[str]:
         failed = learned is False
         causes = [self._no_reward(failed), self._saturation(failed), self._divergence()]
         if not (best and self.random):
@@ -150,7 +110,7 @@ class _Run:
             rising = None if stopped else self._still_rising(gain)  # A higher total would not help.
             yield from filter(None, [self._decline(best, gain), rising])
 
-    def _end_of_training(self) -> Optional[_Score]:
+    def _end_of_training(self) -> Optional[Score]:
         """The episodes of the last fifth, which vary as random ones do if no better."""
         total, episodes, before = 0.0, 0, 0
         for line in (line for line in self._lines if _has(line, "episodes", "return_mean")):
@@ -160,16 +120,14 @@ class _Run:
             before = line["episodes"]
         if episodes < 1 or self.random is None or self.random.episodes < 2:
             return None
-        return _Score(total / episodes, self.random.deviation, episodes)
+        return Score(total / episodes, self.random.deviation, episodes)
 
-    def _has_learned(self, best: _Score, random: _Score) -> Optional[bool]:
+    def _has_learned(self, best: Score, random: Score) -> Optional[bool]:
         """Each evaluation is one chance. The best may be too uneven to prove what a lower one does."""
         scores, luckiest = self._scores or [best], self._luckiest_random
-        for score in scores:
-            if _luck_against_random(score, random, luckiest, bool(self._scores)) < _FALSE_ALARMS / len(
-                scores
-            ):
-                return True
+        luck = min(luck_against_random(score, random, luckiest, bool(self._scores)) for score in scores)
+        if luck < FALSE_ALARMS / len(scores):
+            return True
         # If most episodes beat all the random ones, it is episodes that are lacking, and not a gain.
         return None if best.mean - best.deviation > luckiest else False
 
@@ -207,13 +165,13 @@ class _Run:
             f"counts as better than the constant action that earns more. To count late rewards, {longer}"
         )
 
-    def _greedy(self, best: _Score, random: _Score) -> Optional[str]:
+    def _greedy(self, best: Score, random: Score) -> Optional[str]:
         training = self._end_of_training()
         if not (training and self._scores) or self._settings.get("eval.env_kwargs"):
             return None
         training = training._replace(deviation=max(training.deviation, best.deviation))
         is_most_of_gain = training.mean - best.mean > (training.mean - random.mean) / 2
-        if not (is_most_of_gain and _exceeds(training, best, 1) and _t_test(training, random) < _HINT):
+        if not (is_most_of_gain and exceeds(training, best, 1) and t_test(training, random) < _HINT):
             return None
         draws = self._settings["exploration.kind"] == "policy"
         return (
@@ -279,13 +237,13 @@ class _Run:
             "with network.layer_norm=true."
         )
 
-    def _decline(self, best: _Score, gain: float) -> Optional[str]:
+    def _decline(self, best: Score, gain: float) -> Optional[str]:
         """A deep fall at the end, or a smaller one that has lasted."""
         last, before = self._scores[-1], self._scores[-2]
         scale = min(gain, abs(best.mean))  # Beside ruinous random actions, any fall would look small.
         is_deep = best.mean - last.mean >= scale / 3
         is_lasting = best.mean - max(last.mean, before.mean) >= scale / 10
-        if not (is_deep or is_lasting) or not _exceeds(best, last, len(self._scores)):
+        if not (is_deep or is_lasting) or not exceeds(best, last, len(self._scores)):
             return None
         return (
             f"The run got worse after its best checkpoint: the return fell from {number(best.mean)} at step "
@@ -307,7 +265,7 @@ class _Run:
         ):
             return None
         is_at_ceiling = self._time_limit and last.mean >= 0.95 * self._highest_reward * self._time_limit > 0
-        if is_at_ceiling or not _exceeds(last, early, 1):
+        if is_at_ceiling or not exceeds(last, early, 1):
             return None
         return (
             f"The return was still rising at the end, from {number(early.mean)} at step {early.step:,} to "
@@ -323,66 +281,11 @@ def _loss_to_constant(evaluation: Record) -> Optional[str]:
     keys = ("constant_lead", "constant_lead_std", "constant_episodes")
     if not _has(evaluation, *keys):
         return None
-    lead = _Score(*(evaluation[key] for key in keys))
+    lead = Score(*(evaluation[key] for key in keys))
     is_rounding = lead.mean <= 1e-3 * abs(evaluation["return_mean"])  # The policy may be that very action.
-    if is_rounding or not _exceeds(lead, _Score(0, 0, 1), CONSTANT_ACTIONS):
+    if is_rounding or not exceeds(lead, Score(0, 0, 1), CONSTANT_ACTIONS):
         return None
     return (
         f"This run loses to one constant action: always taking {evaluation.get('constant_action')} earns "
         f"{number(lead.mean)} more than its best checkpoint, on the same {lead.episodes} episodes."
     )
-
-
-def _luck_against_random(score: _Score, random: _Score, luckiest: float, knows_spread: bool) -> float:
-    """A p-value. A t-test alone takes a few rare successes for a gain, so they are also counted."""
-    if score.mean <= random.mean or min(score.episodes, random.episodes) < 1:
-        return 1.0
-    by_means = max(_t_test(score, random), _t_test(score, random, pooled=True))
-    varies = random.deviation > 0 and not math.isclose(luckiest, random.mean, rel_tol=1e-12)
-    if score.mean > luckiest:
-        # By Cantelli's inequality, at least this share of its episodes beat every random one. That proves a
-        # gain even where a few disastrous random episodes make their mean too uncertain for a t-test.
-        share = 1 / (1 + (score.deviation / (score.mean - luckiest)) ** 2) if knows_spread else 0
-        return min(_fisher_test(share, score.episodes, 0, random.episodes), by_means if varies else 1)
-    if not varies:
-        return 1.0
-    # As if each episode either failed, or earned what the luckiest random one did.
-    rate = 1 / (1 + ((luckiest - random.mean) / random.deviation) ** 2)
-    share = rate + (1 - rate) * (score.mean - random.mean) / (luckiest - random.mean)
-    return max(by_means, _fisher_test(share, score.episodes, rate, random.episodes))
-
-
-def _fisher_test(share: float, episodes: int, other_share: float, other_episodes: int) -> float:
-    """The probability that at least so many of all the successes fall to the first episodes."""
-    successes, others = int(share * episodes + 0.5), int(other_share * other_episodes + 0.5)
-    ways = (
-        _log_choose(episodes, successes + moved) + _log_choose(other_episodes, others - moved)
-        for moved in range(min(others, episodes - successes) + 1)
-    )
-    all_ways = _log_choose(episodes + other_episodes, successes + others)
-    return sum(math.exp(way - all_ways) for way in ways)
-
-
-def _log_choose(total: int, chosen: int) -> float:
-    return math.lgamma(total + 1) - math.lgamma(chosen + 1) - math.lgamma(total - chosen + 1)
-
-
-def _exceeds(higher: _Score, lower: _Score, chances: int) -> bool:
-    """With Bonferroni's correction for so many chances."""
-    return _t_test(higher, lower) < _FALSE_ALARMS / chances
-
-
-def _t_test(higher: _Score, lower: _Score, pooled: bool = False) -> float:
-    """The one-sided p-value of Welch's test or Student's. Skewed returns mislead them in opposite ways."""
-    both, gap = (higher, lower), higher.mean - lower.mean
-    variance = higher.variance_of_mean + lower.variance_of_mean
-    if gap <= 0 or not variance:
-        return float(gap <= 0)
-    freedom = 1 / sum((score.variance_of_mean / variance) ** 2 / max(score.episodes - 1, 1) for score in both)
-    if pooled:
-        freedom = max(higher.episodes + lower.episodes - 2, 1)
-        squares = sum(score.deviation**2 * score.episodes for score in both)
-        variance = squares / freedom * (1 / higher.episodes + 1 / lower.episodes)
-    from scipy.special import stdtr  # Here, to spare start-up.
-
-    return float(stdtr(freedom, -gap / math.sqrt(variance)))

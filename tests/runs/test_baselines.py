@@ -7,8 +7,8 @@ import pytest
 
 import rl_estimator as rle
 from rl_estimator.errors import UserError
+from rl_estimator.runs.gain_sentences import describe_gain
 from rl_estimator.runs.reports.statistics import across_seeds
-from rl_estimator.runs.verdict import describe_gain
 from tests.runs import shop
 from tests.support import tiny
 
