@@ -163,7 +163,7 @@ class Trainer:
                 batches = self.state.replay.next_round(counters.env_steps)
             if self.run.config.follows_baseline:
                 batches[BASELINE_WEIGHT] *= guidance.weight(self.run.config, self.state)
-            self._source.on_sampled()  # With train.overlap, collecting may now go on.
+            self._source.on_sampled()  # train.overlap waits for this.
             yield batches
 
     def _collect_without_a_graph(self, run: RunSpec) -> bool:

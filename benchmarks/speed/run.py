@@ -108,11 +108,12 @@ def solved(options: Options) -> Rows:
 
 
 def overlap(options: Options) -> Rows:
-    def measure(overlaps: bool, seed: int) -> Dict[str, Any]:
-        command = our_command({**work.our_row(work.OVERLAP_ROW), "train.overlap": overlaps, "seed": seed})
+    def measure(row: work.Row, overlaps: bool, seed: int) -> Dict[str, Any]:
+        command = our_command({**work.our_row(row), "train.overlap": overlaps, "seed": seed})
         return steady_speed(command, sorted(os.sched_getaffinity(0))[:2], options.seconds)
 
-    yield "overlap", {label: ("ours", partial(measure, x)) for label, x in work.OVERLAP.items()}
+    for name, row in work.OVERLAP_ROWS.items():
+        yield name, {label: ("ours", partial(measure, row, x)) for label, x in work.OVERLAP.items()}
 
 
 PARTS = {part.__name__: part for part in (steady, bare, solved, overlap)}
@@ -184,7 +185,7 @@ def merge(path: Path, part: str, name: str, results: Dict[str, Any]) -> None:
 
 
 def parse_options() -> Options:
-    rows = [*work.ROWS, *work.BARE_RUNS, *zoo.TASKS, "overlap"]
+    rows = [*work.ROWS, *work.BARE_RUNS, *zoo.TASKS, *work.OVERLAP_ROWS]
     cores = sorted(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     add = parser.add_argument

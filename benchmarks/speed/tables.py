@@ -5,7 +5,7 @@ from math import exp, log
 from statistics import mean, median
 from typing import Any, Dict, Iterator, List, Optional
 
-from benchmarks.speed.work import BARE_RUNS, OVERLAP, OVERLAP_ROW, ROWS, Row
+from benchmarks.speed.work import BARE_RUNS, OVERLAP, OVERLAP_ROWS, ROWS, Row
 from benchmarks.speed.zoo import TASKS
 
 SIDES = {"ours": "rl_estimator", "sb3": "SB3", "sbx": "SBX"}
@@ -100,10 +100,12 @@ def _solved(parts: Parts) -> str:
 
 
 def _overlap(parts: Parts) -> str:
-    entries = [parts.get("overlap", {}).get("overlap", {}).get(label) for label in OVERLAP]
-    in_turn, overlapping = (_median(entry, SPEED) for entry in entries)
-    row = [_work(OVERLAP_ROW), *(_cell(entry, SPEED) for entry in entries), _ratio(overlapping, in_turn)]
-    return _table("Steps a second on two cores", [WORK, *map(str.capitalize, OVERLAP), "Times"], [row])
+    rows = []
+    for name, row in OVERLAP_ROWS.items():
+        entries = [parts.get("overlap", {}).get(name, {}).get(label) for label in OVERLAP]
+        in_turn, overlapping = (_median(entry, SPEED) for entry in entries)
+        rows.append([_work(row), *(_cell(entry, SPEED) for entry in entries), _ratio(overlapping, in_turn)])
+    return _table("Steps a second on two cores", [WORK, *map(str.capitalize, OVERLAP), "Times"], rows)
 
 
 def _origins(parts: Parts) -> str:

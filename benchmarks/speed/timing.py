@@ -73,7 +73,6 @@ def steady_speed(command: Command, cores: Sequence[int], seconds: float) -> Dict
     return {
         "startup_seconds": _learning(trace.lines)[0]["time"],
         "steps_per_second": (last["env_steps"] - first["env_steps"]) / elapsed,
-        "updates_per_second": (last["updates"] - first["updates"]) / elapsed,
         "peak_mb": trace.peak_mb,
         "cpu_share": trace.cpu_share,
     }

@@ -64,7 +64,13 @@ BARE_RUNS: Dict[str, Settings] = {
 }
 
 # On two cores, with rounds that take about as long to learn as to collect.
-OVERLAP_ROW = _SMALL_DQN._replace(batch_size=64, updates=128, log_every_steps=4096, warmup_steps=4096)
+_BALANCED = _SMALL_DQN._replace(batch_size=64, updates=128, log_every_steps=4096, warmup_steps=4096)
+OVERLAP_ROWS = {
+    "short_rounds": _BALANCED,
+    "long_rounds": _BALANCED._replace(
+        collect_steps=1024, updates=512, log_every_steps=16384, warmup_steps=16384
+    ),
+}
 OVERLAP = {"in turn": False, "overlapping": True}
 
 

@@ -1,7 +1,7 @@
 """A piece of graph as a function of this process, which runs it once for each row of its inputs."""
 
 import ctypes
-from typing import Any, Dict, List, Mapping, Optional, Sequence
+from typing import Any, Callable, Dict, List, Mapping, Optional, Sequence
 
 import numpy as np
 
@@ -73,6 +73,7 @@ class Runner:
     def __init__(self, compiled: Compiled, by_row: bool = False) -> None:
         """`by_row` says that the tensors are batches of one row, whose axis the turns' then replaces."""
         self._by_row = by_row
+        self.on_leaving_python: Callable[[], None] = lambda: None
         self._program, self._function = compiled.program, compiled.function
         self.variables = [_aligned(buffer.shape, buffer.dtype) for buffer in self._program.variables]
         constants = [np.require(buffer.contents, requirements="CA") for buffer in compiled.constants]
@@ -90,6 +91,7 @@ class Runner:
         feeds, results, turns = self._calls.get(count) or self._prepare(count)
         for feed, array in zip(feeds, arrays):
             feed[...] = array
+        self.on_leaving_python()
         self._function(self._pointers, turns)
         return [result.copy() for result in results]
 

@@ -12,6 +12,7 @@ from typing import Any, Callable, List, Optional, Tuple
 import numpy as np
 
 from rl_estimator.model.acting import NativeActor
+from rl_estimator.model.ops.loops import round_runner
 from rl_estimator.run_state import State
 from rl_estimator.sources.collector import Collected, Request
 from rl_estimator.sources.contract import failing_loudly
@@ -26,12 +27,14 @@ class OverlappingEnvironments(Environments):
     def __init__(self, *of_environments: Any) -> None:
         super().__init__(*of_environments)
         self._weights: Optional[List[np.ndarray]] = (self._state.source or {}).get("snapshot")
-        self._sampled = threading.Event()
+        self._has_left_python = threading.Event()
+        self._is_round_in_c = False
         self._opened = contextlib.ExitStack()
         self._ahead: Optional[Tuple[Request, Collected]] = None
 
     def on_sampled(self) -> None:
-        self._sampled.set()
+        if not self._is_round_in_c:
+            self._has_left_python.set()
 
     def after_round(self) -> None:
         ahead, self._ahead = self._ahead, None
@@ -56,6 +59,9 @@ class OverlappingEnvironments(Environments):
         self._write = fast_callable(session, [setter.inputs[1] for setter in setters], setters)
         self._hold(self._weights or self._read([]))
         self._learner = self._opened.enter_context(ThreadPoolExecutor(1, "learner"))
+        runner = round_runner(live.graph)
+        if runner:  # It needs Python after sampling too, and collecting would not let go of Python's lock.
+            self._is_round_in_c, runner.on_leaving_python = True, self._has_left_python.set
         wrap_steps(live, self._collect_during)
         return actor
 
@@ -76,12 +82,12 @@ class OverlappingEnvironments(Environments):
             try:
                 return step()
             finally:
-                self._sampled.set()  # It may have failed before it sampled.
+                self._has_left_python.set()  # It may have failed before that.
 
-        self._sampled.clear()
+        self._has_left_python.clear()
         learned = self._learner.submit(learn)
         try:
-            self._sampled.wait()  # From then on the round needs no Python, so we may hold its lock.
+            self._has_left_python.wait()
             with failing_loudly():
                 self._ahead = request, self._collector.collect(self._actor, request)
         finally:

@@ -1,5 +1,6 @@
 """`train.overlap`. That it resumes exactly is in tests/runs/test_exact_resume.py."""
 
+import itertools
 import threading
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 import rl_estimator as rle
 from rl_estimator.model.acting import GraphActor
+from rl_estimator.native.runner import Runner
 from rl_estimator.system.compat import tf
 from tests.runs.walk import Walk
 from tests.runs.walks import everything, experiment, metrics, saved_steps
@@ -47,6 +49,26 @@ def test_steps_are_taken_on_the_main_thread_by_the_weights_from_before_the_lates
     rle.Experiment(config, tmp_path, env_fn=lambda: Still(taken)).train(hooks=[live])
     assert np.abs(np.diff(live.actions)).min() > 1e-3
     assert taken[-96:] == pytest.approx(np.repeat(live.actions[:3], 32), abs=1e-5)
+
+
+def test_collecting_begins_as_a_compiled_round_leaves_python(tmp_path, monkeypatch):
+    stepped, seen, rounds, run = threading.Event(), [], itertools.count(1), Runner.run
+
+    def run_and_watch(runner, count, arrays):
+        is_acting = threading.current_thread() is threading.main_thread()
+        if is_acting or next(rounds) != 2:  # Nothing is collected during the first round.
+            return run(runner, count, arrays)
+        stepped.clear()
+        seen.append(stepped.wait(0.2))
+        results = run(runner, count, arrays)
+        seen.append(stepped.wait(10))
+        return results
+
+    monkeypatch.setattr(Runner, "run", run_and_watch)
+    quiet = {"train.log_every_steps": 1000, "eval.every_steps": 0, "checkpoint.every_steps": 0}
+    settings = {**OVERLAP, **quiet, "train.native": True}
+    experiment(tmp_path, settings, on_step=lambda env, result: stepped.set()).train()
+    assert seen == [False, True]
 
 
 @pytest.mark.long

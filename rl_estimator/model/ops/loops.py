@@ -32,6 +32,7 @@ def repeat_in_c(
     feeds = {x: tuple(x.shape.as_list()) for x in (index, *batch.values(), *given.values())}
     compiled = Compiled(feeds, fetches, session_config, guards)
     runner, indices = Runner(compiled), np.arange(count)
+    index.graph.round_runner = runner  # Not in a collection, which would be saved with the graph.
     inputs, changed = [*batches.values(), *shared.values()], [compiled.variables[i] for i in compiled.written]
 
     def run(*arrays: np.ndarray) -> List[np.ndarray]:
@@ -47,6 +48,11 @@ def repeat_in_c(
     with tf.control_dependencies(assigned):
         results = [tf.ensure_shape(x, [count, *fetch.shape.as_list()]) for x, fetch in zip(found, fetches)]
     return tf.unstack(tf.reduce_mean(results[0], 0)), results[1] if keeps else None
+
+
+def round_runner(graph: Any) -> Optional[Runner]:
+    """What `repeat_in_c` made for this graph, if its round is in C."""
+    return getattr(graph, "round_runner", None)
 
 
 def repeat(
