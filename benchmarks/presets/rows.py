@@ -37,7 +37,7 @@ ROWS: Dict[str, Row] = {
     **_preset("ddpg_pendulum_nstep", -165),
     **_preset("td3_pendulum", -165),
     **_preset("sac_pendulum", -165),
-    **_preset("ddpg_mountaincar", 90),
+    **_preset("ddpg_mountaincar", 90, first_seed=6),
     **_preset("td3_lunarlander", 230, first_seed=16),
     **_preset("reinforce_cartpole", 475),
     **_memory("dqn_repeat_lstm", 90),
