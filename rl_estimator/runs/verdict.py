@@ -125,8 +125,8 @@ class _Run:
     def _has_learned(self, best: Score, random: Score) -> Optional[bool]:
         """Each evaluation is one chance. The best may be too uneven to prove what a lower one does."""
         scores, luckiest = self._scores or [best], self._luckiest_random
-        luck = min(luck_against_random(score, random, luckiest, bool(self._scores)) for score in scores)
-        if luck < FALSE_ALARMS / len(scores):
+        p_values = (luck_against_random(score, random, luckiest, bool(self._scores)) for score in scores)
+        if any(p_value < FALSE_ALARMS / len(scores) for p_value in p_values):
             return True
         # If most episodes beat all the random ones, it is episodes that are lacking, and not a gain.
         return None if best.mean - best.deviation > luckiest else False
