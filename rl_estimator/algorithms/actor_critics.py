@@ -123,6 +123,7 @@ DDPG = Algorithm(
         **_search_space(settings),
         "exploration.noise_scale": Range(0.05, 0.8, log=True),
     },
+    left_to_warmup=("agent.n_step",),
 )
 
 TD3 = DDPG._replace(

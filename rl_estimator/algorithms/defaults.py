@@ -25,6 +25,7 @@ _SHORTEST_HORIZON, _USUAL_HORIZON, _LONGEST_HORIZON = 12.5, 100, 200
 _EPISODES_A_LONG_HORIZON, _LONGEST_TRIED_HORIZON = 2, 1000
 _GOAL_HORIZONS_AN_EPISODE, _LONGEST_GOAL_HORIZON = 2.5, 50
 _LONGEST_HOLD = 32
+_FAR_N_STEP = 3
 _SHARE_SPENT_SEARCHING = 0.1
 
 _ROLLOUTS = {
@@ -160,6 +161,8 @@ def exploration_for(found: Findings, warmup_steps: int, budget: int) -> Settings
         # A longer return charges an action with the held ones after it, so it serves only to spread values.
         "agent.one_step_from": 0.5 if hold_steps > 1 else None,
         "agent.novelty_bonus": hold_steps > 1,  # For PPO, which cannot learn from held actions.
+        # For DDPG and TD3, whose actors lose a far reward again if its value travels a step at a time.
+        **({"agent.n_step": _FAR_N_STEP} if hold_steps > 1 else {}),
     }
 
 

@@ -160,6 +160,7 @@ class Algorithm(NamedTuple):
     defaults: Sequence[Layer] = ()  # Over those in defaults.py.
     refusals: Callable[[Settings, Actions], Iterable[str]] = lambda settings, actions: ()
     search_space: Callable[[Settings], Space] = lambda settings: {}  # Beside what every study searches.
+    left_to_warmup: Tuple[str, ...] = ()  # On dense layers, beside the keys that every algorithm leaves.
     is_for_logs: bool = False
     is_cross_validated: bool = False  # offline/choosing/ sets it up, from fits of its own.
     improved_by: Optional[str] = None  # If it only copies a log, and has no values: who can go on from it.

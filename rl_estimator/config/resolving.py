@@ -66,13 +66,15 @@ def _left_to_warmup(settings: Settings, chosen: Settings, run: Situation) -> Set
     # An older run has chosen already, and a log has been looked at.
     if settings["data.files"] or settings["train.warm_start_from"]:
         return history
+    algorithm = algorithm_named(settings["agent.algo"])
     keys = {*DISCOUNTS, *(FAR_EXPLORATION if run.replays else ())}
+    keys.update(algorithm.left_to_warmup if run.is_dense else ())
     if run.is_dense and settings["agent.n_step"] > 1 and "agent.n_step" not in chosen:
         keys.add("agent.one_step_from")
     # A discount of the user's stays as it is.
     left = history | keys.difference(chosen, DISCOUNTS if "agent.discount" in chosen else ())
     # It is not worth a probe of its own.
-    if left and "agent.novelty_bonus" in algorithm_named(settings["agent.algo"]).settings:
+    if left and "agent.novelty_bonus" in algorithm.settings:
         left |= {"agent.novelty_bonus"}.difference(chosen)
     return left
 

@@ -41,11 +41,11 @@ class Transitions:
     def __init__(self, config: Config, spec: EnvSpec, store: Store) -> None:
         self.store = store
         self._spec = spec
-        self._ahead = np.arange(config.agent.n_step + 1)
         self.reconfigure(config)
 
     def reconfigure(self, config: Config) -> None:
-        """Takes a new discount and history."""
+        """Takes a new discount, length of return and history."""
+        self._ahead = np.arange(config.agent.n_step + 1)
         self._frames, self._history, self._rows = config.frames, config.history_steps, config.window_rows
         self.agent = config.agent
         self.look_ahead(config.agent.discount, config.agent.n_step)

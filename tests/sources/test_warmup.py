@@ -36,7 +36,7 @@ def chosen(lengths, pay, terminated=False, limit=200):
     ]
     assert found[0] == pytest.approx(found[1], abs=1e-4)
     searching = exploration_for(found[0], warmup_steps=1000, budget=100_000)
-    usual = rle.load_config({"train.warmup_steps": 1000}).flat()
+    usual = rle.load_config({"train.warmup_steps": 1000, "agent.n_step": 1}).flat()
     changed = {key: value for key, value in searching.items() if value != usual[key]}
     return {**discount_for(found[0]), **long_discount_for(found[0]), **changed}
 
@@ -79,6 +79,7 @@ def test_a_reward_that_follows_from_the_action_alone_leads_to_a_longer_search(pa
     settings = chosen([200] * 3, pay)
     assert settings["train.warmup_steps"] > 1000 and settings["exploration.warmup_hold_steps"] > 1
     assert settings["agent.one_step_from"] == 0.5 and settings["agent.novelty_bonus"]
+    assert settings["agent.n_step"] == 3
 
 
 def test_too_few_steps_or_no_known_length_choose_nothing():
@@ -205,6 +206,43 @@ def test_a_warm_up_that_shows_nothing_goes_on_with_held_actions_and_resumes_exac
     for env_steps in (900, 1000, 1100, 1300):
         desert(tmp_path / "stopped", env_steps, [])
     assert everything(tmp_path / "stopped") == everything(tmp_path / "straight")
+
+
+def far_goal(folder, settings):
+    """Random actions never reach the flag in so short an episode."""
+    task = {"env.id": "MountainCarContinuous-v0", "env.max_episode_steps": 50, "eval.every_steps": 0}
+    size = {
+        "train.env_steps": 400,
+        "agent.schedule_steps": 400,
+        "train.warmup_steps": 250,
+        "train.updates": 2,
+    }
+    run = rle.Experiment({**task, **size, **settings}, folder)
+    run.train()
+    return run.config.agent
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("algo", ["ddpg", "td3"])
+def test_longer_returns_from_warm_up_are_as_if_given_and_resume_exactly(tmp_path, algo):
+    far_goal(tmp_path / "given", {"agent.algo": algo, "agent.n_step": 3})
+    for env_steps in (100, 300, 400):
+        agent = far_goal(tmp_path / "chosen", {"agent.algo": algo, "train.env_steps": env_steps})
+    assert (agent.n_step, agent.one_step_from) == (3, None)
+    assert everything(tmp_path / "chosen")["variables"] == everything(tmp_path / "given")["variables"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"agent.algo": "sac"},
+        {"agent.algo": "ddpg", "agent.n_step": 1},
+        {"agent.algo": "ddpg", "env.id": "Pendulum-v1"},
+    ],
+)
+def test_one_step_returns_stay_for_sac_a_choice_of_the_users_and_rewards_that_show(tmp_path, settings):
+    assert far_goal(tmp_path, settings).n_step == 1
 
 
 @pytest.mark.long
